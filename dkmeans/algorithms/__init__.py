@@ -1,0 +1,1 @@
+"""Seeding, Lloyd, the swap search, sweeps and scores, told in passes."""

@@ -1,0 +1,1 @@
+"""The pass, its blocks, the memory budget and the scheduler."""

@@ -1,0 +1,49 @@
+"""What a caller lends to a run: threads, memory, someone to tell of progress, somewhere to keep checkpoints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+
+class Progress(NamedTuple):
+    stage: str
+    """"compile", "survey", "search", "iterate", "measure" or "label"."""
+    done: int = 0
+    total: int = 0
+    """`done` of `total` rows (searches, in "search") are finished in this pass; 0 when there is no count."""
+    iteration: int | None = None
+    shift: float | None = None
+    tolerance: float | None = None
+
+
+class Journal(Protocol):
+    """Named checkpoints. A run records often, and never changes an array that it has recorded."""
+
+    def recall(self, name: str) -> Arrays | None: ...
+
+    def record(self, name: str, arrays: Arrays) -> None:
+        """Replace the entry. When it reaches storage is the journal's choice; entries get there in order."""
+
+
+class NoJournal:
+    def recall(self, name: str) -> Arrays | None:
+        return None
+
+    def record(self, name: str, arrays: Arrays) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Context:
+    threads: int | None = None
+    memory: int | None = None
+    """In bytes; None takes a share of what the machine or container allows."""
+    memory_covers: Literal["additions", "processes"] = "additions"
+    """What dkmeans adds to each process that does the work, or the whole of this process and its local workers."""
+    observe: Callable[[Progress], None] = lambda progress: None
+    """Called on the caller's thread. An exception from it ends the run."""
+    journal: Journal = field(default_factory=NoJournal)

@@ -1,0 +1,21 @@
+"""What can go wrong, by who can mend it. The command line gives each its own exit code."""
+
+
+class OptionError(ValueError):
+    """An option or a config file is wrong."""
+
+
+class DataError(ValueError):
+    """The input cannot be clustered as it is."""
+
+
+class ResultError(FileExistsError):
+    """The place for a result is in use, or holds something else."""
+
+
+class RetryableError(OSError):
+    """Storage or the cluster failed; the same job may succeed later."""
+
+
+class ClusteringWarning(UserWarning):
+    """The result stands, but its user should know something about it."""

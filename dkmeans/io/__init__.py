@@ -1,0 +1,1 @@
+"""Arrays, tables and cubes in; models and labels out."""

@@ -1,0 +1,1 @@
+"""A job's config, run, checkpoint and publication."""

@@ -1,0 +1,50 @@
+"""A fitted model as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Space:
+    """How a stored row becomes a point, and how far apart two points are.
+
+    A NaN becomes `fill`, and under cosine the row is then normalised. The squared distance between points
+    is the sum of `((x - c) * factors) ** 2`, so scaling needs no copy, and centres stay in the input's units.
+    """
+
+    factors: NDArray[np.float64]
+    fill: NDArray[np.float64]
+    """Each column's mean under `missing="mean"`, otherwise NaN."""
+    cosine: bool = False
+
+    @classmethod
+    def plain(cls, features: int, cosine: bool = False) -> "Space":
+        return cls(np.ones(features), np.full(features, np.nan), cosine)
+
+
+@dataclass(frozen=True)
+class Model:
+    centers: NDArray[np.float64]
+    space: Space
+    options: Mapping[str, Any]
+    """`init` (its name, or "given"), `n_init`, `max_iter`, `tol`, `seed`, `metric`, `scale` and `missing`."""
+    sizes: NDArray[np.int64]
+    inertia: float
+    n_iter: int
+    converged: bool
+    shifts: NDArray[np.float64]
+    """The summed squared movement of the centres in each iteration on all rows."""
+    trail: NDArray[np.float64]
+    """The centres at the start and after each of those iterations; of length 0 where they are large."""
+    tolerance: float
+    """The shift at or below which the iterations stop."""
+    feature_names: tuple[str, ...] | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    ids: NDArray[np.int32] | None = None
+    """Each centre's cluster number, ascending, where numbers kept from an earlier result leave gaps."""
+    others: Mapping[int, NDArray[np.float64]] = field(default_factory=dict)
+    """The centres that a sweep found for its other Ks."""
