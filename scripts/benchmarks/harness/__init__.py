@@ -2,7 +2,7 @@
 
 from benchmarks.harness.child import DKMEANS, best_time, run_command
 from benchmarks.harness.session import Bench
-from benchmarks.harness.table import Result, Table, change, geometric_mean, ratio, seconds, show, times
+from benchmarks.harness.table import Result, Table, change, geometric_mean, megabytes, ratio, seconds, show, times
 
 __all__ = [
     "DKMEANS",
@@ -12,6 +12,7 @@ __all__ = [
     "best_time",
     "change",
     "geometric_mean",
+    "megabytes",
     "ratio",
     "run_command",
     "seconds",

@@ -1,8 +1,10 @@
 """How each program is asked for a fit."""
 
+import math
 import os
 from functools import cache, partial
 from importlib import import_module
+from statistics import fmean
 
 import numpy as np
 
@@ -81,17 +83,21 @@ def time_lloyd(program, path):
     return {"seconds": taken, "iterations": int(iterations), "inertia": inertia(rows, centres)}
 
 
-def time_default(program, path, k, seeds, patience, **options):
-    """Mean time and inertia of default fits with seeds 0, 1, ..., for as many as begin within `patience` seconds."""
-    rows = np.load(path)
+def default_fits(program, rows, k, seeds, patience=math.inf, **options):
+    """The time and centres of default fits with seeds 0, 1, ..., for as many as begin within `patience` seconds."""
     make = partial(estimator(program), **options)
     if program == "dkmeans":
         make(n_clusters=k, random_state=0).fit(rows)
     else:
-        make(n_clusters=8, random_state=0).fit(rows[:2000])
-    taken, inertias = [], []
+        make(n_clusters=4, random_state=0).fit(rows[:200])
+    taken, centres = [], []
     while len(taken) < seeds and sum(taken) < patience:
         once, model = best_time(partial(make(n_clusters=k, random_state=len(taken)).fit, rows), repeats=1)
         taken.append(once)
-        inertias.append(inertia(rows, model.cluster_centers_))
-    return {"seconds": float(np.mean(taken)), "inertia": float(np.mean(inertias)), "seeds": len(taken)}
+        centres.append(model.cluster_centers_)
+    return taken, centres
+
+
+def mean_fit(program, rows, k, seeds, patience=math.inf, **options):
+    taken, centres = default_fits(program, rows, k, seeds, patience, **options)
+    return {"seconds": fmean(taken), "inertia": fmean(inertia(rows, found) for found in centres), "seeds": len(taken)}

@@ -10,6 +10,11 @@ class Result(dict):
     def __missing__(self, key):
         return math.nan
 
+    def part(self, name):
+        """One of several results that a process gave by name. It shares the fate of the whole."""
+        fate = {key: self[key] for key in ("reused", "failed") if key in self}
+        return Result(self.get(name, {}) | fate)
+
 
 class Table:
     def __init__(self, title, *columns):
@@ -33,8 +38,12 @@ def seconds(result):
     if "failed" in result:
         return "failed"
     taken = result["seconds"]
-    text = show(taken * 1e6, "{:.0f} µs") if taken < 1e-3 else show(taken, "{:.3g} s")
+    text = show(taken * 1e6, "{:.0f} µs") if taken < 1e-3 else show(taken, "{:.3g} s" if taken < 100 else "{:.0f} s")
     return ("> " if "stopped" in result else "") + text + ("†" if "reused" in result else "")
+
+
+def megabytes(size):
+    return show(size / 1e6, "{:,.0f} MB")
 
 
 def times(factor):

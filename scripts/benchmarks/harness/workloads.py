@@ -123,6 +123,10 @@ def chosen(bench, workloads):
     return ((workload, cached(bench, workload)) for workload in workloads if bench.wants(workload.name))
 
 
+def speed_workloads(*names):
+    return [workload for workload in SPEED if workload.name in names]
+
+
 def describe(path):
     rows = np.load(path, mmap_mode="r")
     return f"{len(rows):,} x {rows.shape[1]}" + ("" if rows.dtype == np.float32 else f" {rows.dtype}")
