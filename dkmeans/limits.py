@@ -2,3 +2,11 @@
 
 MAX_FEATURES = 1_000_000
 MAX_CLUSTERS = 1_000_000
+MAX_CLASSES = 100_000
+"""Distinct known classes in a column of a table."""
+MAX_CHUNK_BYTES = 8 << 30
+"""One Zarr chunk, decoded."""
+MAX_LINE_BYTES = 64 << 20
+"""One row of a text table."""
+MAX_WORKBOOK_BYTES = 2 << 30
+"""A workbook, unpacked."""

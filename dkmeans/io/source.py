@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.errors import DataError
+
 if TYPE_CHECKING:
     import dask.array as da
+    import pyarrow as pa
+    import xarray as xr
+    from numpy.typing import ArrayLike
 
 
 class Reader(Protocol):
@@ -39,6 +44,29 @@ Rows: TypeAlias = "NDArray[Any] | da.Array | Reader"
 
 
 @dataclass(frozen=True)
+class Grid:
+    """The cells of a cube, which are its rows in C order."""
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coordinates: Callable[[], xr.Dataset]
+    """The coordinates of these dimensions, with their bounds and the grid mapping, not decoded."""
+    mapping: str | None = None
+    """The CF `grid_mapping` attribute of the variables."""
+
+
+@dataclass(frozen=True)
+class Records:
+    """What a table's labels are handed back with."""
+
+    ids: tuple[str, ...] = ()
+    batches: Callable[[], Iterator[pa.Table]] = lambda: iter(())
+    """The id columns, in row order."""
+    parquet: bool = False
+    """Whether the labels go back as Parquet rather than CSV."""
+
+
+@dataclass(frozen=True)
 class Source:
     """An opened input. Nothing large has been read yet."""
 
@@ -63,6 +91,8 @@ class Source:
     """A cheap digest of the stored input as it is at the time of the call; None for data in memory."""
     locate: Callable[[int, int], str] | None = None
     """Words for the place of (row, feature) in the input's own terms, where indices would not do."""
+    grid: Grid | None = None
+    records: Records | None = None
 
     @property
     def rows(self) -> int:
@@ -71,3 +101,16 @@ class Source:
     @property
     def features(self) -> int:
         return int(self.data.shape[1])
+
+    def on_grid(self, values: ArrayLike, name: str = "labels") -> xr.DataArray:
+        """One value for each row, such as a model's `labels_`, on the cube's grid and with its coordinates."""
+        import xarray as xr
+
+        if self.grid is None:
+            raise DataError(f"{self.name} is not a cube, so it has no grid.")
+        flat: Any = values if hasattr(values, "reshape") else np.asarray(values)
+        if flat.shape != (self.rows,):
+            raise DataError(f"The grid has {self.rows:,} cells, but the values have shape {flat.shape}.")
+        attributes = {"grid_mapping": self.grid.mapping} if self.grid.mapping else {}
+        cube = xr.decode_cf(self.grid.coordinates())
+        return cube.assign({name: (self.grid.dims, flat.reshape(self.grid.shape), attributes)})[name]

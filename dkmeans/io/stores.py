@@ -1,0 +1,138 @@
+"""Writing Zarr stores of our own: every chunk is written and checksummed, and a store appears whole."""
+
+from __future__ import annotations
+
+import os
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import zarr
+from numpy.typing import DTypeLike
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from dkmeans.errors import ResultError
+from dkmeans.io import storage
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MARK = "dkmeans"
+"""The attribute that says what kind of store or array of ours this is."""
+DATA_MEMBERS = ("data", "weights", "truth", "ids", "centers")
+_CHUNK_BYTES = 4 << 20
+
+
+def chunk_rows(rows: int, row_bytes: int) -> int:
+    """A power of two that makes chunks of 2 to 4 MiB: few enough files, yet small against any budget."""
+    return max(1, min(rows, 1 << max(0, (_CHUNK_BYTES // max(1, row_bytes)).bit_length() - 1)))
+
+
+def create_group(location: str, kind: str, attributes: Mapping[str, Any] | None = None) -> zarr.Group:
+    def create() -> zarr.Group:
+        group = zarr.open_group(storage.store(location, writable=True), mode="a", zarr_format=3)
+        return group.update_attributes({MARK: kind, **(attributes or {})})
+
+    return storage.retry(create, location)
+
+
+def create_array(
+    group: zarr.Group,
+    name: str,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    chunks: Sequence[int],
+    dims: Sequence[str],
+    *,
+    fill: Any = None,
+    attributes: Mapping[str, Any] | None = None,
+) -> zarr.Array[Any]:
+    # Blosc gives up at once on bytes that do not compress, so noise is read at nearly the speed of a copy.
+    packing = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle", typesize=np.dtype(dtype).itemsize)
+    return group.create_array(
+        name,
+        shape=tuple(map(int, shape)),
+        dtype=dtype,
+        chunks=tuple(max(1, int(size)) for size in chunks),
+        compressors=[packing, Crc32cCodec()],
+        fill_value=fill,
+        dimension_names=tuple(dims),
+        attributes={MARK: "array", **(attributes or {})},
+        config={"write_empty_chunks": True},
+        overwrite=True,
+    )
+
+
+def consolidate(location: str) -> None:
+    """Gather the metadata in one file, without which xarray warns."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*onsolidated metadata")
+        storage.retry(lambda: zarr.consolidate_metadata(storage.store(location, writable=True)), location)
+
+
+def kind_of(location: str) -> str | None:
+    """What store of ours is at this location, if any."""
+    import json
+
+    fs, path = storage.filesystem(storage.join(location, "zarr.json"))
+    try:
+        return str(json.loads(storage.retry(lambda: fs.cat_file(path), location))["attributes"][MARK])
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError):
+        return None
+
+
+@contextmanager
+def building(location: storage.PathLike, kind: str, members: Sequence[str], *, replace: bool) -> Iterator[str]:
+    """A place to build a store in, which moves to `location` when the block ends well.
+
+    Only a store of the same `kind` that holds nothing but `members` is ever replaced.
+    """
+    name, location = storage.display(location), storage.resolve(location)
+    if not storage.is_url(location):
+        location = os.path.realpath(location)
+    present = {file.location[len(location) + 1 :].partition("/")[0] for file in storage.files(location)}
+    if present and (kind_of(location) != kind or present - {"zarr.json", ".DS_Store", *members}):
+        raise ResultError(f"{name} already holds something other than a dkmeans {kind} store; choose another place.")
+    if present and not replace:
+        raise ResultError(f"{name} already exists; replace it with --overwrite, or choose another place.")
+    draft = f"{location}.{uuid.uuid4().hex[:8]}.partial"
+    try:
+        yield draft
+        (_copy_into_place if storage.is_url(location) else _rename_into_place)(draft, location)
+    finally:
+        storage.remove(draft)
+
+
+def _rename_into_place(draft: str, location: str) -> None:
+    old = Path(f"{draft}.old")
+    if Path(location).exists():
+        Path(location).rename(old)
+    try:
+        Path(draft).rename(location)
+    except BaseException:
+        if old.exists():
+            old.rename(location)
+        raise
+    storage.remove(old)
+
+
+def _copy_into_place(draft: str, location: str) -> None:
+    """An object store cannot rename. Without its root metadata a store does not open, so that goes last."""
+    fs, target = storage.filesystem(location)
+    origin = storage.filesystem(draft)[1]
+    keys = [file.location[len(draft) + 1 :] for file in storage.files(draft)]
+    storage.remove(storage.join(location, "zarr.json"))
+    storage.remove(location)
+    for batch in ([key for key in keys if key != "zarr.json"], ["zarr.json"]):
+        pairs = [f"{origin}/{key}" for key in batch], [f"{target}/{key}" for key in batch]
+        storage.retry(lambda pairs=pairs: fs.copy(*pairs), location)  # type: ignore[misc]
+
+
+def write_coordinates(coordinates: xr.Dataset, location: str) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*does not have a Zarr V3 specification")
+        coordinates.to_zarr(storage.store(location, writable=True), mode="a", zarr_format=3, consolidated=False)

@@ -1,0 +1,236 @@
+"""A Zarr array or group as a cube."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import zarr
+from zarr.storage import FsspecStore, LocalStore, ZipStore
+
+from dkmeans.errors import DataError
+from dkmeans.io import storage
+from dkmeans.io.cells import PACKING, Variable
+from dkmeans.io.chunks import Chunked
+from dkmeans.io.cubes import Cube, Member, open_cube
+from dkmeans.io.options import Options, pick_all
+from dkmeans.io.source import Records, Source
+from dkmeans.io.stores import MARK
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import xarray as xr
+
+METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
+
+
+def open_store(location: str, name: str, options: Options) -> Source:
+    store = storage.store(location)
+    with storage.blaming(f"{name} cannot be opened as a Zarr store"):
+        node = storage.retry(lambda: _open_root(store), location)
+    return open_node(node, options, name, location)
+
+
+def _open_root(store: Any) -> zarr.Array[Any] | zarr.Group:
+    path = ""
+    if isinstance(store, ZipStore):
+        import zipfile
+
+        # A folder that was zipped whole holds the store one level down.
+        with zipfile.ZipFile(store.path) as archive:
+            roots = [key.rpartition("/") for key in archive.namelist()]
+        path = min((folder for folder, _, file in roots if file in METADATA_FILES), key=len, default="")
+    try:
+        # A listing cannot be out of date, as consolidated metadata can.
+        return zarr.open_group(store, path=path, mode="r", use_consolidated=None if _is_http(store) else False)
+    except (FileNotFoundError, ValueError):
+        return zarr.open_array(store, path=path, mode="r")
+
+
+def _is_http(store: Any) -> bool:
+    return isinstance(store, FsspecStore) and "http" in store.fs.protocol
+
+
+def _location_of(store: Any) -> str | None:
+    if isinstance(store, LocalStore | ZipStore):
+        return storage.resolve(store.root if isinstance(store, LocalStore) else store.path)
+    return None
+
+
+def open_node(
+    node: zarr.Array[Any] | zarr.Group, options: Options, name: str | None = None, location: str | None = None
+) -> Source:
+    location = location or _location_of(node.store)
+    name = name or storage.display(storage.join(location, node.path) if location else "X")
+    with storage.blaming(f"{name} cannot be opened as a Zarr store"):
+        arrays = {"": node} if isinstance(node, zarr.Array) else storage.retry(lambda: _arrays_in(node), name)
+    ours: dict[str, Any] = dict(node.attrs) if node.attrs.get(MARK) == "data" else {}
+    if ours:
+        options = _with_stored_roles(options, arrays)
+    listed = _listing(node, location)
+    warnings: list[str] = []
+    used: list[str] = []
+
+    def handle(key: str) -> Chunked:
+        chunked = Chunked.of(arrays[key], location or name)
+        if type(chunked.store) is LocalStore and location:
+            chunked = replace(chunked, store=storage.store(location))
+        warnings.extend(chunked.check_present(arrays[key], listed()))
+        used.append(chunked.path)
+        return chunked
+
+    def variable(key: str) -> Variable:
+        packing, sentinel = _packing(arrays[key])
+        if set(packing) == {"_FillValue"} and math.isnan(packing["_FillValue"]):
+            packing = {}
+        if sentinel is not None and "missing_value" not in packing:
+            packing["missing_value" if packing.get("_FillValue", sentinel) != sentinel else "_FillValue"] = sentinel
+        return Variable(key, members[key].dims, handle(key), packing)
+
+    def gather(keys: Sequence[str]) -> xr.Dataset:
+        return _gather({key: arrays[key] for key in keys}, members)
+
+    members = {key: _describe(key, array) for key, array in arrays.items()}
+    source = open_cube(Cube(name, members, variable, gather), replace(options, columns=None) if ours else options)
+    if ours and source.reading.get("array") == "data":
+        source = _as_imported(source, ours, [handle(f"ids/{i}") for i in range(len(ours.get("ids", ())))], options)
+    elif not isinstance(node, zarr.Group) and source.grid and len(source.grid.dims) == 1:
+        source = replace(source, grid=None)
+
+    def fingerprint() -> str:
+        # Only what is read: a store may be given other arrays, even these labels, while a model is in use.
+        assert location
+        if isinstance(node.store, ZipStore) or location.lower().endswith(".zip"):
+            return storage.fingerprint(location)
+        return storage.fingerprint(*(storage.join(location, path) for path in used))
+
+    return replace(source, warnings=(*source.warnings, *warnings), fingerprint=fingerprint if location else None)
+
+
+def _listing(node: zarr.Array[Any] | zarr.Group, location: str | None) -> Any:
+    from functools import cache
+
+    @cache
+    def listed() -> list[storage.File]:
+        if location and isinstance(node.store, ZipStore):
+            import zipfile
+
+            with zipfile.ZipFile(location) as archive:
+                return [storage.File(storage.join(location, key), 0, "") for key in archive.namelist()]
+        return storage.files(storage.join(location, node.path)) if location and not _is_http(node.store) else []
+
+    return listed
+
+
+def _arrays_in(group: zarr.Group) -> dict[str, zarr.Array[Any]]:
+    import warnings
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Object at .* is not recognized")
+        return {key: node for key, node in sorted(group.members(max_depth=None)) if isinstance(node, zarr.Array)}
+
+
+def _dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
+    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return tuple(names) if names and all(names) and len(names) == array.ndim else None
+
+
+def _describe(key: str, array: zarr.Array[Any]) -> Member:
+    names = _dimension_names(array)
+    declared = {"_FillValue", "missing_value"} & set(array.attrs) or _sentinel(array) is not None
+    return Member(
+        names or tuple(f"dim_{axis + 1}" for axis in range(array.ndim)),
+        array.shape,
+        np.dtype(array.dtype),
+        dict(array.attrs),
+        declares_nodata=bool(declared) or (array.dtype.kind == "f" and _fill(array) != _fill(array)),
+        is_coordinate=names == (key.rpartition("/")[2],),
+        has_named_dims=names is not None,
+    )
+
+
+def _fill(array: zarr.Array[Any]) -> Any:
+    return array.fill_value if array.fill_value is not None else 0
+
+
+def _sentinel(array: zarr.Array[Any]) -> Any:
+    """A stored value that marks no data outside the CF attributes. In format 2 the fill value does, but 0 is only
+    its default."""
+    if array.dtype.kind not in "iuf":
+        return None
+    if isinstance(nodata := array.attrs.get("nodata"), int | float):
+        return nodata
+    fill = _fill(array)
+    return fill if array.metadata.zarr_format == 2 and fill != 0 and fill == fill else None
+
+
+def _packing(array: zarr.Array[Any]) -> tuple[dict[str, Any], Any]:
+    packing: dict[str, Any] = {key: array.attrs[key] for key in PACKING if array.attrs.get(key) is not None}
+    if isinstance(text := packing.get("_FillValue"), str) and array.dtype.kind == "f":
+        from xarray.backends.zarr import FillValueCoder
+
+        spelled = text.lower().lstrip("-") in ("nan", "inf", "infinity") or not text.endswith("=")
+        packing["_FillValue"] = float(text) if spelled else FillValueCoder.decode(text, array.dtype)
+    return packing, _sentinel(array)
+
+
+def _gather(arrays: dict[str, zarr.Array[Any]], members: dict[str, Member]) -> xr.Dataset:
+    import dask.array as da
+    import xarray as xr
+
+    coordinates = {}
+    for key, array in arrays.items():
+        attributes = {k: v for k, v in array.attrs.items() if k not in ("_ARRAY_DIMENSIONS", MARK)}
+        if attributes.get("bounds") not in arrays:
+            attributes.pop("bounds", None)
+        large = array.ndim > 1 and array.nbytes > 1 << 24
+        values = da.from_array(array, chunks=array.chunks, name=False) if large else np.asarray(array[...])
+        coordinates[key.rpartition("/")[2]] = (members[key].dims, values, attributes | _packing(array)[0])
+    return xr.Dataset(coords=coordinates)
+
+
+def _with_stored_roles(options: Options, arrays: dict[str, zarr.Array[Any]]) -> Options:
+    """A store from `import` or `generate` needs no options. Its weights count; its classes are scored on request."""
+    chosen = options.array is not None or options.variables is not None
+    weighted = options.weights is None and "weights" in arrays and options.like is None
+    return replace(
+        options,
+        array=options.array if chosen else "data",
+        weights="weights" if weighted else options.weights,
+        feature_dims=options.feature_dims if chosen else "feature",
+    )
+
+
+def _as_imported(source: Source, attributes: dict[str, Any], ids: list[Chunked], options: Options) -> Source:
+    """Give back to the rows of a store of ours what `import` kept of their origin."""
+    from dkmeans.io.arrays import select_features
+
+    def batches() -> Iterator[pa.Table]:
+        import pyarrow as pa
+
+        step = ids[0].chunks[0]
+        for start in range(0, source.rows, step):
+            box = (slice(start, min(start + step, source.rows)),)
+            columns = [column.read(box) for column in ids]
+            yield pa.table([c if c.dtype.kind in "biuf" else pa.array(c.tolist(), pa.string()) for c in columns], names)
+
+    names = attributes.get("ids", [])
+    features = attributes.get("feature_names")
+    source = replace(
+        source,
+        feature_names=tuple(features) if features else None,
+        truth_names=attributes.get("truth_names") if options.truth == "truth" else None,
+        has_nodata=source.has_nodata or attributes.get("has_nodata", False),
+        reading=attributes.get("reading", {}) | {k: v for k, v in source.reading.items() if k == "nodata"},
+        grid=source.grid if source.grid and len(source.grid.dims) > 1 else None,
+        records=Records(tuple(names), batches, attributes["table"] == "parquet") if attributes.get("table") else None,
+        notes=(),
+    )
+    if options.columns is None:
+        return source
+    if source.feature_names is None:
+        raise DataError(f"{source.name} has no column names, so --columns does not apply to it.")
+    return select_features(source, pick_all(options.columns, source.feature_names, "column", source.name))
