@@ -1,0 +1,166 @@
+"""Stored rows, read into the two forms that kernels work on. Only this module knows the stored type."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype, types
+from numpy.typing import NDArray
+
+from dkmeans.kernels import target
+from dkmeans.kernels.jit import aligned, helper, padded, routine
+from dkmeans.kernels.simd import (
+    call_routine,
+    convert,
+    lane_numbers,
+    load,
+    load_first,
+    multiply_add,
+    pointer,
+    splat,
+    store,
+    total,
+    where,
+)
+from dkmeans.kernels.vector import half
+from dkmeans.model import Space
+
+SINGLES = 16
+"""Lanes in a float32 vector."""
+DOUBLES = 8
+"""Lanes in a float64 vector."""
+
+# The rows of a frame. `Rows.space` has the first two. The float32 copy of a frame has FILL already staged,
+# and in REST what rounding took from ORIGIN.
+FILL, FACTOR, ORIGIN, STRETCH, REST = range(5)
+
+_INDICES, _FLOATS, _DOUBLES = (types.CPointer(kind) for kind in (types.int32, types.float32, types.float64))
+
+
+class Rows(NamedTuple):
+    """A block as kernels see it. It does not own the values: keep their array alive."""
+
+    address: int
+    size: int
+    width: int
+    row_bytes: int
+    stride: int
+    """The length of a row of points or centres: zeros pad it to whole vectors."""
+    read_points: int
+    read_staged: int
+    cosine: bool
+    space: NDArray[np.float64]
+
+
+def stride_of(width: int) -> int:
+    return padded(width, SINGLES)
+
+
+def pad_rows(values: NDArray[Any]) -> NDArray[np.float64]:
+    result = aligned((len(values), stride_of(values.shape[1])), np.float64)
+    result[:, : values.shape[1]] = values
+    return result
+
+
+def as_stored(values: NDArray[Any]) -> NDArray[Any]:
+    """The same values in a layout that kernels read; usually the array itself."""
+    dtype = np.dtype(np.float64) if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
+    return np.ascontiguousarray(values, dtype)
+
+
+def view_rows(values: NDArray[Any], space: Space) -> Rows:
+    assert values.flags.c_contiguous and values.dtype.isnative and values.shape[1] == len(space.factors)
+    size, width = values.shape
+    readers = _readers(values.dtype, space.cosine)
+    table = pad_rows(np.array([space.fill, space.factors]))
+    layout = size, width, width * values.itemsize, stride_of(width)
+    return Rows(values.ctypes.data, *layout, readers[0].address, readers[1].address, space.cosine, table)
+
+
+@helper
+def read_points(rows: Rows, which: Any, count: int, out: Any) -> None:
+    """The points of the chosen rows, in float64."""
+    layout = rows.address, rows.size * rows.width, rows.width, which, count, rows.stride
+    call_routine(rows.read_points, layout + (pointer(rows.space, 0), out))  # noqa: RUF005
+
+
+@helper
+def read_staged(rows: Rows, which: Any, count: int, frame: Any, rough_frame: Any, out: Any) -> None:
+    """`(point - origin) * stretch` for the chosen rows, in float32."""
+    layout = rows.address, rows.size * rows.width, rows.width, which, count, rows.stride
+    call_routine(rows.read_staged, layout + (frame, rough_frame, out))  # noqa: RUF005
+
+
+def _loader(lanes: int, result: Any) -> Any:
+    @helper
+    def read(values: Any, end: int, at: int, left: int) -> Any:
+        if left >= lanes:
+            return convert(load(values, at, lanes), result)
+        # Only AVX-512 has quick masked loads of every type. Elsewhere, read on into the next row if there is one.
+        if target.AVX512 or at + lanes > end:
+            return convert(load_first(values, at, left, lanes), result)
+        return where(lane_numbers(lanes) < left, convert(load(values, at, lanes), result), 0)
+
+    return read
+
+
+_read_doubles, _read_singles = _loader(DOUBLES, np.float64), _loader(SINGLES, np.float32)
+
+
+@helper
+def _filled(values: Any, end: int, at: int, left: int, fill: Any) -> Any:
+    x = _read_doubles(values, end, at, left)
+    return where(x == x, x, fill)
+
+
+@helper
+def _normaliser(values: Any, end: int, at: int, width: int, fill: Any) -> Any:
+    """What makes the row a unit vector. A zero row becomes NaN, and so is skipped."""
+    squares = splat(0.0, DOUBLES)
+    for f in range(0, width, DOUBLES):
+        x = _filled(values, end, at + f, width - f, load(fill, f, DOUBLES))
+        squares += x * x
+    return 1 / np.sqrt(total(squares))
+
+
+@cache
+def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
+    def points(values: Any, end: int, width: int, which: Any, count: int, stride: int, fill: Any, out: Any) -> None:
+        if cosine:
+            for r in range(count):
+                unit = _normaliser(values, end, which[r] * width, width, fill)
+                for f in range(0, width, DOUBLES):
+                    x = _filled(values, end, which[r] * width + f, width - f, load(fill, f, DOUBLES))
+                    store(out, r * stride + f, x * unit)
+            return
+        for f in range(0, width, DOUBLES):
+            means = load(fill, f, DOUBLES)
+            for r in range(count):
+                store(out, r * stride + f, _filled(values, end, which[r] * width + f, width - f, means))
+
+    def staged(
+        values: Any, end: int, width: int, which: Any, count: int, stride: int, frame: Any, _: Any, out: Any
+    ) -> None:
+        for r in range(count):
+            at = which[r] * width
+            unit = _normaliser(values, end, at, width, frame) if cosine else 1.0
+            for f in range(0, width, DOUBLES):
+                x = _filled(values, end, at + f, width - f, load(frame, FILL * stride + f, DOUBLES)) * unit
+                x = (x - load(frame, ORIGIN * stride + f, DOUBLES)) * load(frame, STRETCH * stride + f, DOUBLES)
+                store(out, r * stride + f, convert(x, np.float32))
+
+    def staged_in_float32(
+        values: Any, end: int, width: int, which: Any, count: int, stride: int, _: Any, frame: Any, out: Any
+    ) -> None:
+        for f in range(0, width, SINGLES):
+            fill, origin = load(frame, FILL * stride + f, SINGLES), load(frame, ORIGIN * stride + f, SINGLES)
+            stretch, rest = load(frame, STRETCH * stride + f, SINGLES), load(frame, REST * stride + f, SINGLES)
+            for r in range(count):
+                x = _read_singles(values, end, which[r] * width + f, width - f)
+                store(out, r * stride + f, where(x == x, multiply_add(x - origin, stretch, rest), fill))
+
+    stored = half if dtype == np.float16 else types.uint8 if dtype.kind == "b" else from_dtype(dtype)
+    shared = types.CPointer(stored), types.int64, types.int64, _INDICES, types.int64, types.int64, _DOUBLES
+    stage = staged_in_float32 if np.can_cast(dtype, np.float32) and not cosine else staged
+    variant = f"{dtype.name}_{cosine}"
+    return routine(points, types.void(*shared, _DOUBLES), variant), routine(stage, types.void(*shared, _FLOATS, _FLOATS), variant)

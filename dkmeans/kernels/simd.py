@@ -1,0 +1,325 @@
+"""Operations on vectors. A place in memory is an array, read as flat, or a pointer; indices are unchecked."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dkmeans.kernels import target
+from dkmeans.kernels.jit import Compiled
+from dkmeans.kernels.vector import INT32, Vector, common_vector, half, shuffle, spread
+
+_INT64 = ir.IntType(64)
+_LLVM = binding.llvm_version_info[0]
+
+
+class Operand:
+    """An argument of an operation: its Numba type and its LLVM value, with the means to emit code for it."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self.context, self.builder, self.kind, self.value = context, builder, kind, value
+
+    def like(self, vector: Vector) -> Any:
+        return spread(self.context, self.builder, self.value, self.kind, vector)
+
+    @property
+    def integer(self) -> Any:
+        return self.context.cast(self.builder, self.value, self.kind, types.int64)
+
+    def at(self, index: Any) -> Any:
+        is_array = isinstance(self.kind, types.Array)
+        start = self.context.make_array(self.kind)(self.context, self.builder, self.value).data if is_array else self.value
+        return self.builder.gep(start, [index], inbounds=True)
+
+    def load(self, index: Any, lanes: int) -> Any:
+        place = self.at(index)
+        vector = ir.VectorType(self.context.get_data_type(self.kind.dtype), lanes)
+        return self.builder.load(self.builder.bitcast(place, vector.as_pointer()), align=1)
+
+    def store(self, index: Any, value: Any) -> None:
+        self.builder.store(value, self.builder.bitcast(self.at(index), value.type.as_pointer()), align=1)
+
+
+def operation(result_type: Callable[..., Any]) -> Callable[[Callable[..., Any]], Compiled]:
+    """Make `emit(builder, result type, *operands)` callable from kernels."""
+
+    def decorate(emit: Callable[..., Any]) -> Compiled:
+        def typer(_: Any, *kinds: Any) -> Any:
+            def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                operands = (Operand(context, builder, *pair) for pair in zip(kinds, values, strict=True))
+                value = emit(builder, signature.return_type, *operands)
+                return context.get_dummy_value() if value is None else value
+
+            return result_type(*kinds)(*kinds), lower
+
+        typer.__name__ = emit.__name__
+        parameters = list(inspect.signature(emit).parameters.values())[1:]
+        typer.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        compiled: Compiled = intrinsic(prefer_literal=True)(typer)
+        return compiled
+
+    return decorate
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), values)
+
+
+def _nothing(*_: Any) -> Any:
+    return types.void
+
+
+def _loaded(place: Any, *rest: Any) -> Vector:
+    return Vector(place.dtype, rest[-1].literal_value)
+
+
+def _join(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        parts = [shuffle(builder, *parts[i : i + 2], lanes) for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _split(builder: Any, value: Any, lanes: int) -> list[Any]:
+    return [shuffle(builder, value, value, range(i, i + lanes)) for i in range(0, value.type.count, lanes)]
+
+
+@operation(lambda place, index: types.CPointer(place.dtype))
+def pointer(builder: Any, result: Any, place: Operand, index: Operand) -> Any:
+    """A pointer, which Numba indexes with no test for a negative index."""
+    return place.at(index.integer)
+
+
+@operation(lambda place, dtype: types.CPointer(dtype.dtype))
+def recast(builder: Any, result: Any, place: Operand, dtype: Operand) -> Any:
+    return builder.bitcast(place.at(_INT64(0)), place.context.get_value_type(result))
+
+
+@operation(_loaded)
+def load(builder: Any, result: Vector, place: Operand, index: Operand, lanes: Operand) -> Any:
+    return place.load(index.integer, result.lanes)
+
+
+@operation(_loaded)
+def load_first(builder: Any, result: Vector, place: Operand, index: Operand, count: Operand, lanes: Operand) -> Any:
+    """`load` that touches only the first `count` values, and gives zeros for the rest."""
+    counter = Vector(types.int32, result.lanes)
+    mask = builder.icmp_signed("<", ir.VectorType(INT32, result.lanes)(list(range(result.lanes))), count.like(counter))
+    zeros = place.context.get_value_type(result)(None)
+    source = builder.bitcast(place.at(index.integer), zeros.type.as_pointer())
+    alignment = [INT32(1)] if _LLVM < 22 else []
+    return _call(builder, f"masked.load.{result.suffix}.p0", zeros.type, source, *alignment, mask, zeros)
+
+
+@operation(_nothing)
+def store(builder: Any, result: Any, place: Operand, index: Operand, vector: Operand) -> None:
+    assert place.kind.dtype == vector.kind.dtype, (place.kind, vector.kind)
+    place.store(index.integer, vector.value)
+
+
+@operation(lambda table, size, indices: Vector(table.dtype, indices.lanes))
+def lookup(builder: Any, result: Vector, table: Operand, size: Operand, indices: Operand) -> Any:
+    """`table[indices]`, for a float32 table of `size` entries that has room for at least 32."""
+    found = cgutils.alloca_once(builder, table.context.get_value_type(result))
+    fits_registers = builder.icmp_signed("<=", size.integer, _INT64(32 if target.AVX512 else -1))
+    with builder.if_else(fits_registers) as (small, large):
+        with small:
+            if target.AVX512:
+                low, high = table.load(_INT64(0), 16), table.load(_INT64(16), 16)
+                parts = _split(builder, indices.value, 16)
+                parts = [_call(builder, "x86.avx512.vpermi2var.ps.512", low.type, low, part, high) for part in parts]
+                builder.store(_join(builder, parts), found)
+        with large:
+            vector = found.allocated_type(ir.Undefined)
+            for lane in map(INT32, range(result.lanes)):
+                index = builder.zext(builder.extract_element(indices.value, lane), _INT64)
+                vector = builder.insert_element(vector, builder.load(table.at(index)), lane)
+            builder.store(vector, found)
+    return builder.load(found)
+
+
+@operation(_nothing)
+def prefetch(builder: Any, result: Any, address: Operand) -> None:
+    place = builder.inttoptr(address.integer, cgutils.voidptr_t)
+    _call(builder, "prefetch.p0", ir.VoidType(), place, INT32(0), INT32(2), INT32(1))
+
+
+@operation(_nothing)
+def transpose(builder: Any, result: Any, rows: Operand, stride: Operand, columns: Operand, pitch: Operand) -> None:
+    """Write four columns of a register's worth of `rows` as four vectors, `pitch` apart."""
+    lanes = target.REGISTER
+    quads = [rows.load(builder.mul(stride.integer, _INT64(row)), 4) for row in range(lanes)]
+    a, b, c, d = (_join(builder, quads[i::4]) for i in range(4))
+
+    def mix(left: Any, right: Any, pattern: tuple[int, ...]) -> Any:
+        return shuffle(builder, left, right, [quad + i for quad in range(0, lanes, 4) for i in pattern])
+
+    for half in 0, 2:
+        pairs = [mix(*both, (half, lanes + half, half + 1, lanes + half + 1)) for both in ((a, b), (c, d))]
+        for odd in 0, 1:
+            column = mix(pairs[0], pairs[1], (2 * odd, 2 * odd + 1, lanes + 2 * odd, lanes + 2 * odd + 1))
+            columns.store(builder.mul(pitch.integer, _INT64(half + odd)), column)
+
+
+@operation(lambda value, lanes: Vector(types.unliteral(value), lanes.literal_value))
+def splat(builder: Any, result: Vector, value: Operand, lanes: Operand) -> Any:
+    return value.like(result)
+
+
+@operation(lambda lanes: Vector(types.int32, lanes.literal_value))
+def lane_numbers(builder: Any, result: Vector, lanes: Operand) -> Any:
+    return ir.VectorType(INT32, result.lanes)(list(range(result.lanes)))
+
+
+def _from_half(builder: Any, bits: Any) -> Any:
+    lanes = bits.type.count
+    floats, words = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(INT32, lanes)
+    if "f16c" in target.FEATURES or not target.X86:
+        return builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), lanes)), floats)
+    # LLVM would call a helper that the JIT cannot link: move the fields into place and correct the exponent's bias.
+    wide, exponent = builder.sext(bits, words), words([0x7C00] * lanes)
+    moved = builder.and_(builder.shl(wide, words([13] * lanes)), words([~0x70001FFF] * lanes))
+    finite = builder.fmul(builder.bitcast(moved, floats), floats([2.0**112] * lanes))
+    special = builder.bitcast(builder.or_(moved, words([0x7F800000] * lanes)), floats)
+    return builder.select(builder.icmp_signed("==", builder.and_(wide, exponent), exponent), special, finite)
+
+
+@operation(lambda vector, dtype: Vector(dtype.dtype, vector.lanes))
+def convert(builder: Any, result: Vector, vector: Operand, dtype: Operand) -> Any:
+    """The nearest values of a float type, or the low bits of integers."""
+    source, value, kind = vector.kind.dtype, vector.value, vector.context.get_value_type(result)
+    if source == half:
+        source, value = types.float32, _from_half(builder, value)
+    if not result.is_float:
+        return builder.trunc(value, kind)
+    if isinstance(source, types.Integer):
+        return (builder.sitofp if source.signed else builder.uitofp)(value, kind)
+    if source == result.dtype:
+        return value
+    return (builder.fpext if source == types.float32 else builder.fptrunc)(value, kind)
+
+
+@operation(lambda vector, dtype: Vector(dtype.dtype, vector.lanes))
+def view(builder: Any, result: Vector, vector: Operand, dtype: Operand) -> Any:
+    return builder.bitcast(vector.value, vector.context.get_value_type(result))
+
+
+def _elementwise(builder: Any, name: str, result: Vector, *operands: Operand) -> Any:
+    values = [operand.like(result) for operand in operands]
+    return _call(builder, f"{name}.{result.suffix}", values[0].type, *values)
+
+
+@operation(common_vector)
+def multiply_add(builder: Any, result: Vector, x: Operand, y: Operand, z: Operand) -> Any:
+    """`x * y + z`, rounded once or twice as suits the processor. Not for anything that a model depends on."""
+    return _elementwise(builder, "fmuladd", result, x, y, z)
+
+
+@operation(common_vector)
+def fused_multiply_add(builder: Any, result: Vector, x: Operand, y: Operand, z: Operand) -> Any:
+    """`x * y + z`, rounded once on every processor."""
+    return _elementwise(builder, "fma", result, x, y, z)
+
+
+@operation(common_vector)
+def root(builder: Any, result: Vector, x: Operand) -> Any:
+    return _elementwise(builder, "sqrt", result, x)
+
+
+@operation(common_vector)
+def magnitude(builder: Any, result: Vector, x: Operand) -> Any:
+    return _elementwise(builder, "fabs", result, x)
+
+
+@operation(common_vector)
+def lesser(builder: Any, result: Vector, x: Operand, y: Operand) -> Any:
+    """The minimum; `y` if either is NaN."""
+    left, right = x.like(result), y.like(result)
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
+@operation(common_vector)
+def greater(builder: Any, result: Vector, x: Operand, y: Operand) -> Any:
+    """The maximum; `y` if either is NaN."""
+    left, right = x.like(result), y.like(result)
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+@operation(lambda mask, *choices: common_vector(*choices))
+def where(builder: Any, result: Vector, mask: Operand, then: Operand, otherwise: Operand) -> Any:
+    return builder.select(mask.value, then.like(result), otherwise.like(result))
+
+
+@operation(lambda vector: vector.dtype)
+def total(builder: Any, result: Any, vector: Operand) -> Any:
+    """The sum of float lanes, by halves: the same order on every processor."""
+    value = vector.value
+    while value.type.count > 1:
+        value = builder.fadd(*_split(builder, value, value.type.count // 2))
+    return builder.extract_element(value, INT32(0))
+
+
+@operation(lambda vector, index: vector.dtype)
+def lane(builder: Any, result: Any, vector: Operand, index: Operand) -> Any:
+    return builder.extract_element(vector.value, index.integer)
+
+
+@operation(lambda mask: types.int64)
+def bits(builder: Any, result: Any, mask: Operand) -> Any:
+    """One bit for each lane of a comparison."""
+    packed = builder.bitcast(mask.value, ir.IntType(mask.kind.lanes))
+    return builder.zext(packed, _INT64)
+
+
+@operation(lambda value: types.int64)
+def count_bits(builder: Any, result: Any, value: Operand) -> Any:
+    return builder.ctpop(value.integer)
+
+
+@operation(lambda value: types.int64)
+def lowest_bit(builder: Any, result: Any, value: Operand) -> Any:
+    return builder.cttz(value.integer, cgutils.true_bit)
+
+
+@operation(lambda vector, mask: vector)
+def compress(builder: Any, result: Vector, vector: Operand, mask: Operand) -> Any:
+    """The chosen lanes, moved to the front; the others are undefined."""
+    kind = vector.value.type
+    return _call(builder, f"experimental.vector.compress.{result.suffix}", kind, vector.value, mask.value, kind(ir.Undefined))
+
+
+BYTE_LEVELS = 127 if target.VNNI else 63
+"""The largest magnitude of a row's bytes. Without VNNI, pairs of products must fit in 16 bits."""
+
+
+@operation(common_vector)
+def dot_bytes(builder: Any, result: Vector, unsigned: Operand, signed: Operand, sums: Operand) -> Any:
+    """`multiply_add` on four bytes in each int32 lane. Without AVX2 it compiles, but must not be reached."""
+    if not target.AVX2:
+        return sums.value
+    lanes, width = target.REGISTER, 32 * target.REGISTER
+    words, halves, octets = (ir.VectorType(ir.IntType(size), width // size) for size in (32, 16, 8))
+
+    def register(x: Any, y: Any, z: Any) -> Any:
+        if target.VNNI:
+            x, y = (builder.bitcast(value, octets if _LLVM >= 22 else words) for value in (x, y))
+            return _call(builder, f"x86.avx512.vpdpbusd.{width}", words, z, x, y)
+        first, second = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if target.AVX512 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+        pairs = _call(builder, f"x86.{first}", halves, builder.bitcast(x, octets), builder.bitcast(y, octets))
+        return builder.add(z, _call(builder, f"x86.{second}", words, pairs, halves([1] * (2 * lanes))))
+
+    parts = zip(*(_split(builder, operand.like(result), lanes) for operand in (unsigned, signed, sums)), strict=True)
+    return _join(builder, [register(*part) for part in parts])
+
+
+@operation(_nothing)
+def call_routine(builder: Any, result: Any, address: Operand, arguments: Operand) -> None:
+    """Call a `jit.routine` that returns nothing. Its parameters must have the sizes of the tuple's values."""
+    values = cgutils.unpack_tuple(builder, arguments.value)
+    kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    builder.call(builder.inttoptr(address.integer, kind.as_pointer()), values)

@@ -1,0 +1,139 @@
+"""Sums that do not depend on order: each value is cut into limbs on a fixed grid, and limbs add as integers.
+
+The grid reaches from the largest magnitude down to the lowest bit set in any value, so nothing is rounded away.
+A row can then be subtracted again, and chunking, workers and caching cannot change a bit of a mean.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.kernels.jit import aligned, helper, kernel
+from dkmeans.kernels.rows import DOUBLES, FACTOR, Rows, read_points
+from dkmeans.kernels.simd import convert, load, pointer, splat, store, total, view
+
+_ROUNDER = 1.5 * 2.0**52
+"""Adding this many units rounds a value to whole units, and leaves their number in the low bits of the sum."""
+
+
+class Sums(NamedTuple):
+    limbs: NDArray[np.int64]
+    """Cluster by vector of columns by limb by lane. With weights, one more vector holds the weight."""
+    counts: NDArray[np.int64]
+    units: NDArray[np.float64]
+    """What 1 is worth in each limb, largest first."""
+    weighted: bool
+
+
+def grid(largest: float, finest: float, rows: int) -> NDArray[np.float64]:
+    """The limbs' units for `rows` multiples of the power of two `finest`, none above `largest`."""
+    width = min(50, 62 - rows.bit_length())
+    top = math.frexp(largest)[1]
+    bottom = max(math.frexp(finest)[1] - 1, -1074) if 0 < finest < math.inf else -1074 if largest else top - 1
+    count = max(1, -((bottom - top) // width))
+    return np.ldexp(1.0, np.maximum(top - width * np.arange(1, count + 1), -1074))
+
+
+def sums_shape(k: int, width: int, limbs: int, weighted: bool) -> tuple[int, ...]:
+    return k, -(-width // DOUBLES) + weighted, limbs, DOUBLES
+
+
+def zero_sums(k: int, width: int, units: NDArray[np.float64], weighted: bool) -> Sums:
+    return Sums(aligned(sums_shape(k, width, len(units), weighted), np.int64), np.zeros(k, np.int64), units, weighted)
+
+
+def points_scratch(rows: Rows) -> NDArray[np.float64]:
+    """Room for as many points as stay in the first-level cache."""
+    return aligned((max(1, min(64, 2048 // rows.stride)), rows.stride), np.float64)
+
+
+@helper
+def _cut(value: Any, unit: float) -> tuple[Any, Any]:
+    """The nearest whole number of units, and what is left."""
+    rounder = splat(_ROUNDER * unit, DOUBLES)
+    rounded = value + rounder
+    return view(rounded, np.int64) - view(rounder, np.int64), value - (rounded - rounder)
+
+
+@helper
+def transfer(value: Any, limbs: Any, units: Any, count: int, to: int, away: int) -> None:
+    """Add a vector to the limbs at `to`, and take it from those at `away` unless that is negative."""
+    for limb in range(count):
+        whole, value = _cut(value, units[limb])
+        at = limb * DOUBLES
+        store(limbs, to + at, load(limbs, to + at, DOUBLES) + whole)
+        if away >= 0:
+            store(limbs, away + at, load(limbs, away + at, DOUBLES) - whole)
+
+
+@helper
+def move_rows(rows: Rows, weights: Any, which: Any, new: Any, old: Any, count: int, sums: Sums, points: Any) -> None:
+    """Move rows from their `old` cluster, or from none if that is -1, to their `new` one."""
+    limbs, counts, units, depth = pointer(sums.limbs, 0), pointer(sums.counts, 0), pointer(sums.units, 0), len(sums.units)
+    pitch = sums.limbs.shape[1] * depth * DOUBLES
+    for first in range(0, count, len(points)):
+        last = min(count, first + len(points))
+        read_points(rows, pointer(which, first), last - first, pointer(points, 0))
+        for f in range(0, pitch // depth, DOUBLES):
+            for r in range(first, last):
+                x = load(points, (r - first) * rows.stride + f, DOUBLES) if f < rows.width else splat(1.0, DOUBLES)
+                if sums.weighted:
+                    x = x * weights[which[r]]
+                transfer(x, limbs, units, depth, new[r] * pitch + f * depth, old[r] * pitch + f * depth)
+        for r in range(first, last):
+            counts[new[r]] += 1
+            if old[r] >= 0:
+                counts[old[r]] -= 1
+
+
+@helper
+def _value(sums: Sums, at: int) -> Any:
+    value = splat(0.0, DOUBLES)
+    for limb in range(len(sums.units) - 1, -1, -1):
+        value += convert(load(sums.limbs, at + limb * DOUBLES, DOUBLES), np.float64) * pointer(sums.units, 0)[limb]
+    return value
+
+
+@helper
+def _refined(mean: Any, sums: Sums, at: int, count: int) -> Any:
+    """Undo the rounding of the sum, so that the mean of equal rows is that row."""
+    excess, rest = splat(0.0, DOUBLES), mean
+    for limb in range(len(sums.units)):
+        unit = pointer(sums.units, 0)[limb]
+        whole, rest = _cut(rest, unit)
+        excess += convert(load(sums.limbs, at + limb * DOUBLES, DOUBLES) - whole * count, np.float64) * unit
+    return mean + (excess / count - rest)
+
+
+@helper
+def squared_distance(a: Any, b: Any, factors: Any, width: int) -> Any:
+    """Between padded points. The order of the sum is fixed, but is not the reference's."""
+    squares = splat(0.0, DOUBLES)
+    for f in range(0, width, DOUBLES):
+        difference = (load(a, f, DOUBLES) - load(b, f, DOUBLES)) * load(factors, f, DOUBLES)
+        squares += difference * difference
+    return total(squares)
+
+
+@kernel
+def move_centres(sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any) -> float:
+    """Write each cluster's mean and weight, and return the summed squared shift. An empty cluster stays put."""
+    stride, depth = centres.shape[1], len(sums.units)
+    pitch, shift = sums.limbs.shape[1] * depth * DOUBLES, 0.0
+    for j in range(len(centres)):
+        centre, mean, count = pointer(centres, j * stride), pointer(means, j * stride), sums.counts[j]
+        mass = total(_value(sums, (j + 1) * pitch - depth * DOUBLES)) / DOUBLES if sums.weighted else float(count)
+        masses[j], squares = mass, splat(0.0, DOUBLES)
+        for f in range(0, width, DOUBLES):
+            x = _value(sums, j * pitch + f * depth) / mass
+            if not sums.weighted:
+                x = _refined(x, sums, j * pitch + f * depth, count)
+            store(mean, f, x)
+            squares += x * x
+        length = np.sqrt(total(squares)) if cosine else 1.0
+        for f in range(0, width, DOUBLES):
+            store(mean, f, load(mean, f, DOUBLES) / length if mass > 0 and length > 0 else load(centre, f, DOUBLES))
+        shift += squared_distance(mean, centre, pointer(space, FACTOR * stride), width)
+    return shift
