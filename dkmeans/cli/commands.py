@@ -1,0 +1,172 @@
+"""The commands. Each imports what it needs only when it runs, so that `--help` is instant."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dkmeans import __version__
+from dkmeans.cli import printing, progress
+from dkmeans.cli.exits import plain
+from dkmeans.jobs.options import COUNT, Job, options, spell
+
+_HEADINGS = {"place": "Options", "model": "The model", "reading": "Reading the input", "running": "Running"}
+_OPTIONS = {name: (option, default) for name, option, default in options()}
+
+
+class _Command(click.Command):
+    """Lists its options under headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                role = _OPTIONS[parameter.name][0].role if parameter.name in _OPTIONS else "place"
+                text = re.sub(r"  \[\S*x[<>]\S*\]", "", record[1])  # Click's note of the range, such as [x>=1].
+                sections.setdefault(_HEADINGS[role], []).append((record[0], text))
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def _option(name: str, can_undo: bool) -> click.Option:
+    """Its value is None unless it is given, so that it overrides a config file only then."""
+    option, default = _OPTIONS[name]
+    spellings = dict.fromkeys(filter(None, (option.short, spell(name))))
+    if option.type is click.BOOL:
+        switch = f"{spell(name)}/--no-{spell(name)[2:]}" if default or can_undo else spell(name)
+        return click.Option([switch, name], is_flag=True, default=None, help=option.help)
+    shown = f"  [default: {default}]" if default not in (None, "") else ""
+    return click.Option([*spellings, name], type=option.type, metavar=option.metavar, help=option.help + shown)
+
+
+def _command(name: str, *arguments: str, takes: Iterable[str] = ()) -> Callable[[Callable[..., None]], click.Command]:
+    def register(function: Callable[..., None]) -> click.Command:
+        parameters: list[click.Parameter] = [click.Argument([argument]) for argument in arguments]
+        parameters += (_option(each, can_undo=name == "run") for each in takes if each not in arguments)
+        return dkmeans.command(name, cls=_Command, params=parameters)(function)
+
+    return register
+
+
+def _job_command(name: str, *arguments: str) -> Callable[[Callable[..., None]], click.Command]:
+    return _command(name, *arguments, takes=(each for each, option, _ in options() if name in option.commands))
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def dkmeans() -> None:
+    """Exact, fast k-means for data larger than memory.
+
+    Exit codes: 0 done; 1 a bug; 2 bad options; 3 bad data; 4 the result folder is in use or holds something else;
+    5 storage or cluster trouble, worth a retry.
+    """
+
+
+@_job_command("fit", "input")
+def fit(**values: Any) -> None:
+    """Cluster the rows of INPUT.
+
+    For example: dkmeans fit data.zarr -k 8 -o result. With -k auto, a sweep chooses K first.
+    """
+    _execute(Job("fit", **_given(values)))
+
+
+@_job_command("sweep", "input")
+def sweep(**values: Any) -> None:
+    """Fit many Ks, score them and keep the best.
+
+    For example: dkmeans sweep customers.csv -k 2:20 -o result
+    """
+    _execute(Job("sweep", **_given(values)))
+
+
+@_job_command("predict", "model", "input")
+def predict(**values: Any) -> None:
+    """Label the rows of INPUT by a saved model.
+
+    MODEL is a saved model or a result folder. For example: dkmeans predict result today.csv -o labelled
+    """
+    _execute(Job("predict", **_given(values)))
+
+
+@_command("run", "config", takes=_OPTIONS)
+def run(config: str, **values: Any) -> None:
+    """Run the fit, sweep or prediction in a TOML file.
+
+    The file's keys are `command` and the options below, without their dashes. Options given here override it.
+    """
+    from dkmeans.jobs.config import load_job
+
+    _execute(load_job(Path(config), _given(values)))
+
+
+_STORE = click.option("-o", "--output", "store", required=True, metavar="STORE.zarr", help="The store to write.")
+_REPLACE = click.option("--overwrite", "replace", is_flag=True, help="Replace a store that dkmeans wrote there.")
+
+
+@_command("import", takes=[*(name for name, option, _ in options() if option.role == "reading"), "memory", "quiet"])
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@_STORE
+@_REPLACE
+def import_(inputs: tuple[str, ...], store: str, replace: bool, quiet: bool | None, **values: Any) -> None:
+    """Copy any input into a well-chunked Zarr store.
+
+    Several inputs with the same features are joined in order.
+    """
+    from dkmeans.io.importing import import_store
+
+    import_store(list(inputs), store, overwrite=replace, **_given(values))
+    _describe_store(store, quiet)
+
+
+@_command("generate", takes=["quiet"])
+@_STORE
+@click.option("--rows", type=COUNT, required=True, metavar="N")
+@click.option("--features", type=COUNT, required=True, metavar="D")
+@click.option("--clusters", type=COUNT, required=True, metavar="K")
+@click.option("--seed", "draw", type=click.IntRange(min=0), default=0, metavar="N", help="[default: 0]")
+@_REPLACE
+def generate(store: str, rows: int, features: int, clusters: int, draw: int, replace: bool, quiet: bool | None) -> None:
+    """Write a store of Gaussian clusters to try things on."""
+    from dkmeans.io.generate import generate as write
+
+    write(store, rows, features, clusters, draw, overwrite=replace)
+    _describe_store(store, quiet)
+
+
+def _describe_store(store: str, quiet: bool | None) -> None:
+    from dkmeans.io.opening import open as open_source
+
+    if not quiet:
+        source = open_source(store)
+        _print([f"Wrote {source.rows:,} rows of {source.features:,} features to {source.name}."])
+
+
+def _execute(job: Job) -> None:
+    with progress.listener(job.quiet) as listener:
+        from dkmeans.jobs import running
+
+        if job.dry_run:
+            facts = running.plan(job, listener)
+            lines = printing.describe_plan(facts)
+        else:
+            outcome = running.run(job, listener)
+            facts, lines = outcome.summary, printing.describe_result(outcome.summary, outcome.location)
+    for warning in facts.get("warnings", ()):
+        click.echo(f"dkmeans: warning: {plain(warning)}", err=True)
+    if job.json:
+        click.echo(json.dumps(facts, indent=2))
+    elif job.dry_run or not job.quiet:
+        _print(lines)
+
+
+def _print(lines: Iterable[str]) -> None:
+    click.echo("\n".join(map(plain, lines)))

@@ -1,0 +1,100 @@
+"""How a run ends: signals, one sentence for each failure, and the exit code."""
+
+import gc
+import os
+import re
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import NoReturn
+
+import click
+
+from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
+
+BUG, BAD_OPTIONS, BAD_DATA, FOLDER_TAKEN, RETRY = 1, 2, 3, 4, 5
+_GRACE = 10.0  # Seconds from a signal to the exit, however long a running task would take.
+_LINGER = 0.5  # Seconds that a failed run waits for its threads.
+
+_signals: list[int] = []
+
+
+class Stopped(KeyboardInterrupt):
+    """SIGINT or SIGTERM has come."""
+
+
+def raise_if_stopped() -> None:
+    """Python drops an exception that a signal raises inside a finaliser or a callback from C; this raises it again."""
+    if _signals:
+        raise Stopped
+
+
+def plain(text: str) -> str:
+    """Names from the data must not steer the terminal, or forge a log line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def run_to_exit(command: Callable[[], object]) -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    # Imports make a million objects that never die; looking through them again and again costs a tenth of a small run.
+    gc.set_threshold(100_000)
+    code = 0
+    try:
+        command()
+    except SystemExit:
+        raise
+    except BaseException as error:
+        code = _explain(error)
+        _exit_after(_LINGER, code)
+    gc.freeze()
+    sys.exit(code)
+
+
+def _stop(number: int, frame: object) -> None:
+    if _signals:
+        os._exit(128 + _signals[0])
+    _signals.append(number)
+    _exit_after(_GRACE, 128 + number)
+    raise Stopped
+
+
+def _exit_after(seconds: float, code: int) -> None:
+    timer = threading.Timer(seconds, os._exit, [code])
+    timer.daemon = True
+    timer.start()
+
+
+def _explain(error: BaseException) -> int:
+    if _signals:  # Libraries wrap an interruption in errors of their own.
+        _say(f"stopped by {signal.Signals(_signals[0]).name}; the same command will go on from here.")
+        return 128 + _signals[0]
+    if isinstance(error, click.exceptions.NoArgsIsHelpError):
+        error.show()
+        return BAD_OPTIONS
+    if isinstance(error, click.ClickException):
+        _say(f"error: {error.format_message()}")
+        return BAD_OPTIONS
+    for kind, code in ((OptionError, BAD_OPTIONS), (DataError, BAD_DATA), (ResultError, FOLDER_TAKEN)):
+        if isinstance(error, kind):
+            _say(f"error: {error}")
+            return code
+    if isinstance(error, RetryableError):
+        _say(f"error: {error}")
+    elif isinstance(error, OSError):
+        _say(f"error: Storage failed, and the same command will resume once it works: {error}")
+    elif isinstance(error, MemoryError):
+        _say("error: The machine ran out of memory; give a lower --memory, and the run will resume.")
+    else:
+        traceback.print_exception(error)
+        _say("error: This is a bug in dkmeans; please report it with the lines above.")
+        return BUG
+    return RETRY
+
+
+def _say(text: str) -> None:
+    from dkmeans.io import storage
+
+    click.echo(f"dkmeans: {plain(storage.display(text))}", err=True)

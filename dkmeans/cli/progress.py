@@ -1,0 +1,111 @@
+"""What a run shows on standard error as it goes: a live line on a terminal, plain log lines elsewhere."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from dkmeans.cli.exits import plain, raise_if_stopped
+
+if TYPE_CHECKING:
+    import rich.progress
+
+    from dkmeans.engine.context import Progress
+
+_COMPILING = "Compiling the kernels for this processor; only the first run does."
+_LOG_EVERY = 2.0  # Seconds between log lines within one stage.
+
+
+class Silent:
+    def note(self, text: str) -> None:
+        pass
+
+    def observe(self, progress: Progress) -> None:
+        raise_if_stopped()
+
+
+class _Display:
+    """Puts progress into words. Its subclasses show them."""
+
+    def __init__(self) -> None:
+        self._last: Progress | None = None
+        self._seen_at = self._pass_began = time.monotonic()
+        self._has_compiled = False
+
+    def note(self, text: str) -> None:
+        raise NotImplementedError
+
+    def show(self, progress: Progress, words: str, is_new_stage: bool) -> None:
+        raise NotImplementedError
+
+    def observe(self, progress: Progress) -> None:
+        raise_if_stopped()
+        if progress.stage == "compile" and not self._has_compiled:
+            self._has_compiled = True
+            self.note(_COMPILING)
+        last, now = self._last, time.monotonic()
+        is_new_stage = not last or last.stage != progress.stage
+        if not last or is_new_stage or progress.done <= last.done or progress.iteration != last.iteration:
+            self._pass_began = self._seen_at if progress.done else now
+        self._last, self._seen_at = progress, now
+        self.show(progress, ", ".join(self._details(progress, now - self._pass_began)), is_new_stage)
+
+    def _details(self, progress: Progress, seconds: float) -> Iterator[str]:
+        if progress.iteration is not None:
+            yield f"iteration {progress.iteration}"
+        if progress.shift is not None and progress.tolerance is not None:
+            yield f"shift {progress.shift:.2g} (stops at {progress.tolerance:.2g})"
+        if progress.total:
+            yield f"{progress.done:,} of {progress.total:,}"
+        if progress.done and progress.stage != "search" and seconds > 0:
+            rate = progress.done / seconds
+            yield f"{rate / 1e6:,.1f}M rows/s" if rate >= 1e6 else f"{rate:,.0f} rows/s"
+
+
+class Log(_Display):
+    _logged_at = 0.0
+
+    def note(self, text: str) -> None:
+        click.echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {plain(text)}", err=True)
+
+    def show(self, progress: Progress, words: str, is_new_stage: bool) -> None:
+        if progress.stage != "compile" and (is_new_stage or time.monotonic() - self._logged_at >= _LOG_EVERY):
+            self._logged_at = time.monotonic()
+            self.note(f"{progress.stage}: {words}" if words else progress.stage)
+
+
+class Live(_Display):
+    def __init__(self, bar: rich.progress.Progress) -> None:
+        super().__init__()
+        self._bar, self._task = bar, bar.add_task("start", total=None, words="")
+
+    def note(self, text: str) -> None:
+        self._bar.console.print(plain(text), markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+    def show(self, progress: Progress, words: str, is_new_stage: bool) -> None:
+        if is_new_stage:
+            self._bar.remove_task(self._task)
+            self._task = self._bar.add_task(progress.stage, total=None, words=words)
+        self._bar.update(self._task, completed=progress.done, total=progress.total or None, words=words)
+
+
+@contextmanager
+def listener(quiet: bool) -> Iterator[Silent | Log | Live]:
+    if quiet or not sys.stderr.isatty():
+        yield Silent() if quiet else Log()
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
+
+    console = Console(stderr=True)
+    if not console.is_interactive:
+        yield Log()
+        return
+    columns = ("{task.description:<8}", BarColumn(12), "{task.fields[words]}")
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=5) as bar:
+        yield Live(bar)

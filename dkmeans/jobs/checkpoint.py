@@ -1,0 +1,119 @@
+"""The journal of a job, kept in its result folder.
+
+Each flush writes the entries that changed as one numbered `.npz` file, whole or not at all. Read in order, the files
+give the journal as it stood at the last flush. A file goes once later ones have replaced all its entries.
+"""
+
+import io
+import json
+import threading
+import time
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+import numpy as np
+
+from dkmeans.engine.context import Arrays
+from dkmeans.jobs.folders import Folder
+
+_SHARE = 0.02  # Of the run's time, spent on flushing.
+_SHORTEST = 1.0  # Seconds between flushes.
+_BYTES_A_SECOND = 200e6  # To judge what a flush would cost before making it.
+
+
+class Checkpoint:
+    """A `Journal` that a background thread flushes, and that is flushed once more if the run is cut short.
+
+    `prepare` runs before each flush, to make durable whatever the entries claim is done. `every` fixes the
+    seconds between flushes; at 0, `record` itself flushes.
+    """
+
+    def __init__(self, folder: Folder, prepare: Callable[[], None], every: float | None = None) -> None:
+        self._folder, self._prepare, self._every = folder, prepare, every
+        self._entries: dict[str, Arrays] = {}
+        self._pending: dict[str, Arrays] = {}
+        self._homes: dict[str, str] = {}
+        self._files = set(folder.files())
+        self._guard, self._flushing = threading.Lock(), threading.Lock()
+        self._closing = threading.Event()
+        self._failure: Exception | None = None
+        self._flushed_at, self._flush_seconds = time.monotonic(), 0.0
+        self._thread = threading.Thread(target=self._flush_by_time, name="checkpoint", daemon=True)
+        try:
+            for file in sorted(name for name in self._files if name.endswith(".npz")):
+                self._load(file)
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
+            folder.destroy()  # Later entries may rest on the damaged ones.
+            self._entries, self._homes, self._files = {}, {}, set()
+        self.resumed = bool(self._entries)
+
+    def __enter__(self) -> Self:
+        if self._every != 0:
+            self._thread.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        if kind and not issubclass(kind, ValueError):
+            with suppress(OSError):  # The exception that ended the run says more.
+                self.flush()
+
+    def recall(self, name: str) -> Arrays | None:
+        return self._entries.get(name)
+
+    def record(self, name: str, arrays: Arrays) -> None:
+        if self._failure:
+            raise self._failure
+        with self._guard:
+            self._entries[name] = self._pending[name] = dict(arrays)
+        if self._every == 0:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._flushing:
+            with self._guard:
+                batch = dict(self._pending)
+            if not batch:
+                return
+            began = time.monotonic()
+            self._prepare()
+            latest = max((int(name.removesuffix(".npz")) for name in self._files if name.endswith(".npz")), default=0)
+            file = f"{latest + 1:09d}.npz"
+            index = json.dumps({name: list(arrays) for name, arrays in batch.items()})
+            with self._folder.create(file) as stream:
+                values = (array for arrays in batch.values() for array in arrays.values())
+                np.savez(stream, *values, index=np.array(index), allow_pickle=False)
+            with self._guard:
+                self._pending = {name: each for name, each in self._pending.items() if each is not batch.get(name)}
+            self._homes |= dict.fromkeys(batch, file)
+            needed = set(self._homes.values())
+            superseded, self._files = self._files - needed, needed
+            self._folder.delete(superseded)
+            self._flushed_at = time.monotonic()
+            self._flush_seconds = self._flushed_at - began
+
+    def _load(self, file: str) -> None:
+        with np.load(io.BytesIO(self._folder.read(file) or b""), allow_pickle=False) as archive:
+            values = (archive[f"arr_{position}"] for position in range(len(archive.files) - 1))
+            for name, fields in json.loads(str(archive["index"])).items():
+                self._entries[name] = {field: next(values) for field in fields}
+                self._homes[name] = file
+
+    def _interval(self) -> float:
+        if self._every:
+            return self._every
+        with self._guard:
+            size = sum(array.nbytes for arrays in self._pending.values() for array in arrays.values())
+        return max(_SHORTEST, max(self._flush_seconds, size / _BYTES_A_SECOND) / _SHARE)
+
+    def _flush_by_time(self) -> None:
+        try:
+            while not self._closing.wait(min(self._interval(), _SHORTEST) / 4):
+                if time.monotonic() - self._flushed_at >= self._interval():
+                    self.flush()
+        except Exception as error:
+            self._failure = error  # Raised on the run's own thread, by its next record.

@@ -1,0 +1,147 @@
+"""What a fit, a sweep and a prediction compute, and the parts of the result that they write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dkmeans.algorithms.agreement import ContingencyProbe
+from dkmeans.algorithms.dataset import Dataset
+from dkmeans.algorithms.fit import Solution, build_model, solve
+from dkmeans.algorithms.measure import Probe, measure
+from dkmeans.algorithms.predict import measure_model
+from dkmeans.engine.context import Context, Progress
+from dkmeans.errors import OptionError
+from dkmeans.io.labels import LabelWriter, label_map
+from dkmeans.io.models import save_model
+from dkmeans.io.source import Source
+from dkmeans.jobs import renumbering
+from dkmeans.jobs.folders import Folder
+from dkmeans.jobs.inputs import Inputs
+from dkmeans.jobs.labelling import LabelProbe
+from dkmeans.jobs.options import Job
+from dkmeans.jobs.publication import MODEL, REPORT
+from dkmeans.jobs.summary import command_line, summarise, summarise_sweep
+from dkmeans.model import Model
+
+if TYPE_CHECKING:
+    from dkmeans.algorithms.sweep import SweepResult
+
+
+@dataclass
+class Clustering:
+    job: Job
+    inputs: Inputs
+    source: Source
+    context: Context
+
+    def plan(self) -> dict[str, Any]:
+        with self._dataset() as data:
+            plan = data.plan
+        return {
+            "command": self.job.command,
+            "input": self.source.name,
+            "rows": self.source.rows,
+            "features": self.source.features,
+            "blocks": plan.blocks,
+            "block_rows": plan.block_rows,
+            "threads": plan.threads,
+            "workers": plan.workers or None,
+            "memory": plan.memory,
+            "cached": "nothing" if self.inputs.model else plan.keeps,
+        }
+
+    def write(self, folder: Folder, on_accepted: Callable[[], None]) -> dict[str, Any]:
+        """Write the result's parts, and give its summary. `on_accepted` is called once the options have passed."""
+        if model := self.inputs.model:
+            on_accepted()
+            return self._predict(folder, model)
+        previous = self.inputs.previous(self.source)
+        with self._dataset() as data:
+            if previous:
+                renumbering.check_room(previous, max(self._ks()), data.plan.memory)
+            on_accepted()
+            return self._fit(folder, data, previous)
+
+    def _ks(self) -> Sequence[int]:
+        if self.job.k == "auto":
+            from dkmeans.algorithms.sweep import AUTO_KS
+
+            return [k for k in AUTO_KS if k <= self.source.rows] or [1]
+        return [len(self.inputs.model.centers)] if self.inputs.model else self.job.k or ()
+
+    def _dataset(self) -> Dataset:
+        return Dataset(self.source, self.inputs.settings(), self.context, self._ks())
+
+    def _solve(self, data: Dataset) -> tuple[Solution, SweepResult | None]:
+        if not self.job.sweeps:
+            [solution] = solve(data, self._ks()).values()
+            return solution, None
+        from dkmeans.algorithms.sweep import auto_sweep, run_sweep
+
+        sweep = auto_sweep(data) if self.job.k == "auto" else run_sweep(data, self._ks())
+        best = sweep.models[sweep.best_k]
+        return Solution(best.centers, best.n_iter, best.converged, best.shifts, best.trail, best.tolerance), sweep
+
+    def _fit(self, folder: Folder, data: Dataset, previous: renumbering.Previous | None) -> dict[str, Any]:
+        solution, sweep = self._solve(data)
+        numbering = renumbering.renumber(solution.centers, previous, data.space)
+        trail = solution.trail[:, numbering.order] if len(solution.trail) else solution.trail
+        solution = replace(solution, centers=solution.centers[numbering.order], trail=trail)
+
+        for_report: Sequence[Probe] = ()
+        if self.job.report:
+            from dkmeans.report.page import render, report_probes
+
+            for_report = report_probes(data)
+        writer = LabelWriter(self.source, folder.location, data.edges)
+        probes = [LabelProbe(writer, numbering.ids), *for_report, *self._truth_probes()]
+        [measured] = measure(data, [solution.centers], probes, name="label")
+        model = numbering.stamp(build_model(data, solution, measured))
+        if sweep:
+            model = replace(model, others={k: m.centers for k, m in sweep.models.items() if k != sweep.best_k})
+        self._finish(folder, writer, model)
+
+        summary = summarise(self.job, self.source, model, measured, data.reads, data.warnings)
+        summary |= {"next_cluster_id": numbering.next_id, **(summarise_sweep(sweep) if sweep else {})}
+        if previous:
+            summary["drift"] = renumbering.drift(model, previous)
+        if self.job.report:
+            self.context.observe(Progress("report"))
+            picture = label_map(self.source, folder.location)
+            folder.write(REPORT, render(data, model, measured, summary, sweep, command_line(self.job), picture))
+            summary["reads"] = round(float(data.reads), 3)
+        return summary
+
+    def _predict(self, folder: Folder, model: Model) -> dict[str, Any]:
+        writers: list[LabelWriter] = []
+
+        def make_probes(edges: Sequence[int]) -> list[Probe]:
+            writers.append(LabelWriter(self.source, folder.location, edges))
+            return [LabelProbe(writers[0], renumbering.cluster_ids(model)), *self._truth_probes()]
+
+        measured, reads = measure_model(self.source, _with_missing(model, self.job.missing), self.context, make_probes)
+        self._finish(folder, writers[0], model)
+        return summarise(self.job, self.source, model, measured, reads, ())
+
+    def _truth_probes(self) -> list[Probe]:
+        return [] if self.source.truth is None else [ContingencyProbe()]
+
+    def _finish(self, folder: Folder, writer: LabelWriter, model: Model) -> None:
+        self.context.observe(Progress("write"))
+        writer.close()
+        (folder / MODEL).destroy()  # A killed run may have left half of one.
+        save_model(model, (folder / MODEL).location)
+
+
+def _with_missing(model: Model, missing: str) -> Model:
+    """The model, with another rule for missing values than it was fitted with; "auto" leaves its own."""
+    if missing in ("auto", model.options.get("missing")):
+        return model
+    if missing == "mean":
+        raise OptionError("This model holds no column means; fit it with --missing mean, or give --missing skip.")
+    space = replace(model.space, fill=np.full_like(model.space.fill, np.nan))
+    return replace(model, space=space, options={**model.options, "missing": missing})

@@ -1,0 +1,151 @@
+"""All that a job reads, and the key by which the job is known."""
+
+import hashlib
+import io
+import json
+import re
+from dataclasses import fields
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fsspec.utils import glob_translate
+from numpy.typing import NDArray
+
+from dkmeans import __version__
+from dkmeans.algorithms.settings import INITS, Settings
+from dkmeans.errors import OptionError, ResultError, RetryableError
+from dkmeans.io import opening, storage
+from dkmeans.io.models import load_model
+from dkmeans.io.source import Source
+from dkmeans.jobs.folders import open_folder
+from dkmeans.jobs.listener import Listener
+from dkmeans.jobs.options import Job, names_file
+from dkmeans.jobs.publication import PARTS, SUMMARY, WORK, ResultFolder
+from dkmeans.jobs.renumbering import Previous
+from dkmeans.model import Model
+
+_OWN_RESULT = "the result that this job replaces"
+
+
+class InputChangedError(RetryableError):
+    pass
+
+
+class Inputs:
+    def __init__(self, job: Job, listener: Listener) -> None:
+        self._job, self._listener = job, listener
+        self._settings = {each.name: getattr(job, each.name) for each in fields(Settings) if each.name != "init"}
+        Settings(**self._settings)  # Refuses bad options before anything is touched.
+        self._output = open_folder(job.output).location
+        self.data = [job.input, *(value for value in (job.weights, job.truth) if value and _is_stored(value))]
+        self._starts = {"init": job.init if job.init not in INITS else "", "previous": job.previous}
+        self._check_apart()
+        self._at_start = self._fingerprint()
+        self._own: dict[str, tuple[Any, dict[str, Any]]] = {}
+        self._loaded = {
+            name: self._load(name, location)
+            for name, location in {**self._starts, "model": job.model}.items()
+            if location and not self._is_output(location)
+        }
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for jobs that give the same result. The threads, cluster and memory play no part in that.
+
+        A job that follows on from its own folder must still be known when it has replaced what it read there.
+        """
+        job = self._job
+        followed = {name: _OWN_RESULT for name, location in self._starts.items() if location} | self._loaded
+        facts = [__version__, job.command, job.given("model") | followed, job.given("reading"), self._at_start]
+        text = json.dumps(facts, sort_keys=True, default=_digestible)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def follow(self, result: ResultFolder) -> None:
+        """Read what the job wants from its own result folder, which on the first night is empty."""
+        for name, location in self._starts.items():
+            if location and self._is_output(location):
+                if summary := result.summary():
+                    self._own[name] = load_model(location), summary
+                else:
+                    self._listener.note(f"{result.name} holds no result yet, so --{name} has nothing to follow.")
+
+    def open(self, scratch: str) -> Source:
+        job = self._job
+        return opening.open(job.input, **job.given("reading"), like=self.model, scratch=scratch, memory=job.memory)
+
+    @property
+    def model(self) -> Model | None:
+        return self._loaded["model"][0] if "model" in self._loaded else None
+
+    def settings(self) -> Settings:
+        start = (self._loaded | self._own).get("init")
+        return Settings(start[0] if start else "auto" if self._starts["init"] else self._job.init, **self._settings)
+
+    def previous(self, source: Source) -> Previous | None:
+        if earlier := (self._loaded | self._own).get("previous"):
+            return Previous.of(earlier[0], earlier[1].get("next_cluster_id", 0), source)
+        return None
+
+    def check_unchanged(self) -> None:
+        if self._fingerprint() != self._at_start:
+            name = storage.display(self._job.input)
+            raise InputChangedError(f"{name} changed during the run; run again when nothing is writing to it.")
+
+    def _fingerprint(self) -> str:
+        return opening.fingerprint(self.data)
+
+    def _is_output(self, location: str) -> bool:
+        return open_folder(location).location == self._output
+
+    def _check_apart(self) -> None:
+        """Nothing that the job reads may lie within, around or (as a glob) across what it writes."""
+        written = [f"{self._output}/{name}" for name in (SUMMARY, *PARTS, WORK)]
+        starts = [location for location in self._starts.values() if location and not self._is_output(location)]
+        for location in filter(None, (*self.data, self._job.model, *starts)):
+            place = open_folder(location).location
+            covers = re.compile(glob_translate(place)).match
+            if any(each in _lineage(place) or any(map(covers, _lineage(each))) for each in written):
+                name = storage.display(location)
+                raise ResultError(f"The result would overlap {name}, which this job reads; use another folder.")
+
+    def _load(self, name: str, location: str) -> tuple[Any, dict[str, Any]]:
+        """A model or an array of centres, and the summary beside it."""
+        if name == "init" and location.endswith(".npy"):
+            return _load_centres(location), {}
+        result = ResultFolder(location)
+        if name == "init" and not result.folder.children():
+            raise OptionError(f"--init takes {', '.join(INITS)}, a .npy file or a model, and {result.name} is none.")
+        if result.is_moving():
+            with result.locked(self._job.lease, self._listener.note):
+                pass
+        summary = result.summary()
+        model = load_model(location)
+        if result.summary() != summary:
+            raise RetryableError(f"{result.name} was replaced while it was being read.")
+        return model, {"next_cluster_id": summary.get("next_cluster_id", 0)} if summary else {}
+
+
+def _is_stored(value: str) -> bool:
+    return names_file(value) or any(Path(value, name).is_file() for name in ("", "zarr.json", ".zarray"))
+
+
+def _lineage(location: str) -> list[str]:
+    """The location, and every folder that holds it."""
+    return list(accumulate(location.split("/"), "{}/{}".format))
+
+
+def _load_centres(location: str) -> NDArray[Any]:
+    filesystem, path = storage.filesystem(location)
+    try:
+        return np.asarray(np.load(io.BytesIO(filesystem.cat_file(path)), allow_pickle=False))
+    except (FileNotFoundError, ValueError, EOFError) as error:
+        raise OptionError(f"Cannot read centres from {storage.display(location)}: {error}") from error
+
+
+def _digestible(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    return value.item() if isinstance(value, np.generic) else vars(value)

@@ -1,0 +1,74 @@
+"""What summary.json says of a result, and the command that would repeat it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from dkmeans import __version__
+from dkmeans.algorithms.agreement import agreement
+from dkmeans.io import storage
+from dkmeans.jobs.options import Job, spell
+from dkmeans.jobs.renumbering import cluster_ids
+
+if TYPE_CHECKING:
+    from dkmeans.algorithms.measure import Measured
+    from dkmeans.algorithms.sweep import SweepResult
+    from dkmeans.io.source import Source
+    from dkmeans.model import Model
+
+
+def summarise(
+    job: Job, source: Source, model: Model, measured: Measured, reads: float, warnings: Sequence[str]
+) -> dict[str, Any]:
+    """Where there are known classes, the last probe must have been the contingency table's."""
+    return {
+        "command": job.command,
+        "input": source.name,
+        "k": len(model.centers),
+        "rows": source.rows,
+        "rows_skipped": source.rows - int(measured.sizes.sum()),
+        "features": source.features,
+        "feature_names": source.feature_names and list(source.feature_names),
+        "inertia": float(measured.inertia),
+        "n_iter": int(model.n_iter),
+        "converged": bool(model.converged),
+        "cluster_ids": cluster_ids(model).tolist(),
+        "cluster_sizes": measured.sizes.tolist(),
+        **(agreement(measured.probed[-1]) if source.truth is not None else {}),
+        "reads": round(float(reads), 3),
+        "seed": model.options.get("seed"),
+        "notes": list(source.notes),
+        "warnings": list(dict.fromkeys([*source.warnings, *warnings])),
+        "dkmeans_version": __version__,
+    }
+
+
+def summarise_sweep(sweep: SweepResult) -> dict[str, Any]:
+    return {
+        "best_k": sweep.best_k,
+        "elbow_k": sweep.elbow_k,
+        "structure": sweep.structure,
+        "runners_up": list(sweep.runners_up),
+        "verdict": sweep.verdict,
+        "table": sweep.table,
+    }
+
+
+def command_line(job: Job) -> str:
+    """For a POSIX shell, with no credentials."""
+    words = ["dkmeans", job.command, job.input, "-k", _ks(job.k), "-o", job.output]
+    given = {"seed": job.seed, **job.given("model"), **job.given("reading"), "previous": job.previous}
+    for name, value in given.items():
+        if name not in ("k", "report") and value != "":
+            words += [spell(name), ",".join(value) if isinstance(value, tuple) else str(value)]
+    return shlex.join(map(storage.display, words))
+
+
+def _ks(ks: Any) -> str:
+    if ks == "auto":
+        return "auto"
+    if len(ks) > 2 and ks == tuple(range(ks[0], ks[-1] + 1, step := ks[1] - ks[0])):
+        return f"{ks[0]}:{ks[-1]}" + (f":{step}" if step > 1 else "")
+    return ",".join(map(str, ks))
