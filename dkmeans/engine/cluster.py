@@ -90,6 +90,12 @@ def check_workers(client: Client, paths: Sequence[str] | None = None) -> None:
         _call_roll(client, roster)
 
 
+def workers_of(client: Client) -> dict[str, dict[str, Any]]:
+    """What the scheduler knows of each worker, such as its `nthreads` and `memory_limit`, by address."""
+    with _cluster_faults():
+        return dict(_answer(client, lambda: client.scheduler.identity(n_workers=-1))["workers"])  # type: ignore[union-attr]
+
+
 @contextmanager
 def connect(
     workers: int | None = None, scheduler: str | None = None, threads: int | None = None, timeout: float | None = None
@@ -111,14 +117,21 @@ def connect(
         target = stack.enter_context(_local_cluster(workers, threads)) if workers else scheduler
         try:
             client = Client(target, timeout=_patience())
-        except (ValueError, TypeError) as error:
+        except TypeError as error:  # How Dask says that TLS has no context.
+            raise OptionError(
+                f"{scheduler} needs a certificate: set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, and likewise "
+                "CLIENT__CERT and CLIENT__KEY."
+            ) from error
+        except ValueError as error:
             raise OptionError(f"Cannot use the scheduler address {scheduler}: {error}") from error
         except (OSError, RuntimeError) as error:
             raise RetryableError(f"Cannot reach the scheduler at {scheduler}: {error.__cause__ or error}") from error
         stack.callback(_close, client)
-        if scheduler:
-            _await_worker(client)
-        yield client
+        with _cluster_faults():
+            roster = _rosters.setdefault(client, _Roster())
+            while scheduler and not _call_roll(client, roster):
+                time.sleep(_GLANCE)
+            yield client
 
 
 @contextmanager
@@ -182,13 +195,6 @@ def _answer(client: Client, method: Callable[..., Any], *args: Any, **kwargs: An
         reply.cancel()
 
 
-def _await_worker(client: Client) -> None:
-    roster = _rosters.setdefault(client, _Roster())
-    with _cluster_faults():
-        while not _call_roll(client, roster):
-            time.sleep(_GLANCE)
-
-
 def _call_roll(client: Client, roster: _Roster) -> bool:
     """Vet new workers, and give up on a cluster that has had none for too long. Says whether there are any."""
     present = set(_answer(client, client.nthreads))
@@ -232,6 +238,7 @@ def _check_version(who: str, version: str | None) -> None:
 
 @contextmanager
 def _cluster_faults() -> Iterator[None]:
+    from distributed.client import ClosedClientError
     from distributed.comm import CommClosedError
     from distributed.scheduler import KilledWorker
 
@@ -239,5 +246,5 @@ def _cluster_faults() -> Iterator[None]:
         yield
     except KilledWorker as error:
         raise RetryableError("Workers keep dying on one task; they may be short of memory.") from error
-    except (concurrent.futures.CancelledError, CommClosedError) as error:
+    except (concurrent.futures.CancelledError, ClosedClientError, CommClosedError) as error:
         raise RetryableError("The connection to the Dask scheduler was lost.") from error
