@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -162,10 +161,8 @@ def within_allowance(reader: CellReader, options: Options) -> tuple[Reader, tupl
     if repeats <= 2:
         return cut, ()
     scratch = Scratch(options.scratch)
-    if not storage.is_url(scratch.folder):
-        location = scratch.new(".npy")
-        if shutil.disk_usage(scratch.folder).free > 1.2 * reader.shape[0] * reader.row_bytes:
-            return npy.NpyReader.of([_copy_in_row_order(reader, location, options)], owner=scratch), ()
+    if scratch.has_room(reader.shape[0] * reader.row_bytes):
+        return npy.NpyReader.of([_copy_in_row_order(reader, scratch.new(".rows"), options)], owner=scratch), ()
     return cut, (f"Each chunk is decoded {repeats} times a pass to stay within the memory; more would be faster.",)
 
 

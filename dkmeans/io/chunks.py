@@ -6,6 +6,7 @@ import json
 import math
 import re
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
@@ -14,6 +15,7 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
+from zarr.codecs import Crc32cCodec
 from zarr.storage import LocalStore
 
 from dkmeans.errors import DataError
@@ -39,6 +41,7 @@ class Chunked:
     """The unit of decoding: the inner chunks, where there are shards."""
     store: Store = field(compare=False)
     zarr_format: Literal[2, 3]
+    is_checksummed: bool
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Keeps a store that was rewritten at the same path apart from what was cached of the old one."""
 
@@ -49,7 +52,8 @@ class Chunked:
         except NotImplementedError:  # A rectilinear grid: any regular tiling reads it correctly.
             chunks = tuple(int(max(sizes)) for sizes in array.read_chunk_sizes)  # type: ignore[attr-defined,unused-ignore]
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-        handle = cls(location, array.path, array.shape, dtype, chunks, array.store, array.metadata.zarr_format)
+        checked = any(isinstance(codec, Crc32cCodec) for codec in array.compressors)
+        handle = cls(location, array.path, array.shape, dtype, chunks, array.store, array.metadata.zarr_format, checked)
         if handle.chunk_bytes > MAX_CHUNK_BYTES:
             raise DataError(
                 f"One chunk of {handle.name} decodes to {handle.chunk_bytes / 2**30:,.1f} GiB, and the limit is "
@@ -81,7 +85,7 @@ class Chunked:
         if native:
             try:
                 with storage.blaming(self.name):
-                    native.retrieve_chunks_and_apply_index(_items(array, box), out)
+                    self._decode(array, native, box, out)
                 return
             except DataError:
                 pass  # zarrs says neither which chunk failed, nor whether it was the storage that did.
@@ -99,13 +103,33 @@ class Chunked:
                     with storage.blaming(f"The chunk {self.name}/{_key(array, tile)} is corrupt or unreadable"):
                         out[_within(tile, box)] = array[tile]
 
-    def write(self, box: Box, values: NDArray[Any]) -> None:
-        """Write to an array of ours. Concurrent writes must not share a chunk."""
+    def _decode(self, array: zarr.Array[Any], native: Any, box: Box, out: NDArray[Any]) -> None:
+        if not self.is_checksummed:
+            native.retrieve_chunks_and_apply_index(_items(array, box), out)
+            return
+        # zarrs checks only the chunks that it is asked for whole.
+        for tile in tiles(box, self.chunks):
+            if extent(tile) == self.chunks:
+                native.retrieve_chunks_and_apply_index(_items(array, tile, box), out)
+            else:
+                corner = (side.start - side.start % size for side, size in zip(tile, self.chunks, strict=True))
+                whole = tuple(slice(low, low + size) for low, size in zip(corner, self.chunks, strict=True))
+                chunk = np.empty(self.chunks, self.dtype)
+                native.retrieve_chunks_and_apply_index(_items(array, whole), chunk)
+                out[_within(tile, box)] = chunk[_within(tile, whole)]
 
-        def put() -> None:
-            _opened(self)[0][box] = values.reshape(extent(box))
+    def write(self, box: Box, values: NDArray[Any], *, atomic: bool = True) -> None:
+        """Write to an array of ours. Concurrent writes must not share a chunk.
 
-        storage.retry(put, self.name)
+        zarrs is quicker, but its death can leave half a chunk, which only a store still in the making can afford.
+        """
+        array, native = _opened(self)
+        values = np.ascontiguousarray(values).reshape(extent(box))
+        if native and not atomic:
+            with suppress(RuntimeError):  # zarr-python will meet the same fault, and say what it is.
+                native.store_chunks_with_indices(_items(array, box), values.astype(self.dtype, copy=False), True)
+                return
+        storage.retry(lambda: array.__setitem__(box, values), self.name)
 
     def check_visible(self) -> None:
         _opened(self)
@@ -159,14 +183,16 @@ def _key(array: zarr.Array[Any], tile: Box) -> str:
     return array.metadata.encode_chunk_key(tuple(side.start // size for side, size in zip(tile, unit, strict=True)))
 
 
-def _items(array: zarr.Array[Any], box: Box) -> list[Any]:
+def _items(array: zarr.Array[Any], box: Box, target: Box | None = None) -> list[Any]:
+    """Tells zarrs where the stored parts of a box lie in the array that holds `target`."""
     from zarrs._internal import ChunkItem
 
-    unit, shape, prefix = array.shards or array.chunks, extent(box), f"{array.path}/".lstrip("/")
+    target = target or box
+    unit, shape, prefix = array.shards or array.chunks, extent(target), f"{array.path}/".lstrip("/")
     items = []
     for tile in tiles(box, unit):
         inside = [slice(t.start % size, (t.stop - 1) % size + 1) for t, size in zip(tile, unit, strict=True)]
-        items.append(ChunkItem(prefix + _key(array, tile), inside, unit, _within(tile, box), shape))
+        items.append(ChunkItem(prefix + _key(array, tile), inside, unit, _within(tile, target), shape))
     return items
 
 

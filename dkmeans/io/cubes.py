@@ -212,6 +212,6 @@ def _grid(cube: Cube, members: Sequence[Member], dims: tuple[str, ...], shape: t
         for name, member in cube.members.items()
         if (member.is_coordinate or name in described) and member.shape == tuple(map(sizes.get, member.dims))
     ]
-    kept += [bounds for name in kept if (bounds := cube.members[name].attributes.get("bounds")) in cube.members]
+    kept += [bounds for name in kept if (bounds := str(cube.members[name].attributes.get("bounds"))) in cube.members]
     mapping = next((m.attributes["grid_mapping"] for m in members if "grid_mapping" in m.attributes), None)
     return Grid(dims, shape, lambda: cube.gather(kept), mapping)

@@ -76,14 +76,14 @@ def _numbers(frame: Any) -> Any:
     if isinstance(frame, pd.DataFrame):
         return _to_numpy(frame, dtype)
     import dask.array as da
+    from dask.base import compute
+    from dask.delayed import delayed
 
     # Unlike the frame's own, these partitions cannot be merged or split after their lengths are taken.
     parts = frame.to_delayed()
-    import dask
-
-    lengths = dask.compute(*map(dask.delayed(len), parts))
+    lengths = compute(*map(delayed(len), parts))
     width = len(frame.columns)
-    convert = dask.delayed(_to_numpy)
+    convert = delayed(_to_numpy)
     return da.concatenate(
         [da.from_delayed(convert(part, dtype), (rows, width), dtype) for part, rows in zip(parts, lengths, strict=True)]
     )
@@ -103,5 +103,5 @@ def _to_numpy(frame: pd.DataFrame, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _not_numeric(name: Any, why: str) -> DataError:
     return DataError(
-        f"The column {name!r} of X is not numeric ({why}); drop it, or choose with dkmeans.open(X, columns=..., id=...)."
+        f"The column {name!r} of X is not numeric ({why}); drop it, or choose with dkmeans.open(X, columns=...)."
     )

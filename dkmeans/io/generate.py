@@ -41,7 +41,7 @@ def generate(
         raise OptionError("The seed and the spread must be at least 0, and the type must be a float.")
     centers = _centers(np.random.default_rng([seed, 0]), clusters, features)
     step = stores.chunk_rows(rows, features * np.dtype(dtype).itemsize)
-    with stores.building(output, "data", stores.DATA_MEMBERS, replace=overwrite) as draft:
+    with stores.building(output, "data", replace=overwrite) as draft:
         group = stores.create_group(draft, "data", {"seed": seed})
         data, truth, known = (
             Chunked.of(stores.create_array(group, name, shape, kind, chunks, dims), draft)
@@ -59,12 +59,11 @@ def generate(
             points = random.standard_normal((len(members), features), dtype=np.float32)
             points *= spread
             points += centers[members]
-            data.write((span, slice(0, features)), points.astype(dtype, copy=False))
-            truth.write((span,), members)
+            data.write((span, slice(0, features)), points.astype(dtype, copy=False), atomic=False)
+            truth.write((span,), members, atomic=False)
 
         known.write((slice(0, clusters), slice(0, features)), centers)
         for_each(write_chunk, range(0, rows, step), threads)
-        stores.consolidate(draft)
 
 
 def _centers(random: np.random.Generator, clusters: int, features: int) -> np.ndarray:

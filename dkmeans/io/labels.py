@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import uuid
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,15 +53,7 @@ class LabelWriter:
         storage.remove(self._location)
         storage.remove(self._leftovers)
         grid = self._source.grid
-        attributes: dict[str, Any] = {}
-        if grid:
-            coordinates = grid.coordinates().drop_encoding()
-            attributes = {"grid_mapping": grid.mapping} if grid.mapping else {}
-            if others := [
-                str(k) for k, v in coordinates.coords.items() if k not in v.dims and set(v.dims) <= set(grid.dims)
-            ]:
-                attributes["coordinates"] = " ".join(others)
-            stores.write_coordinates(coordinates, self._location)
+        attributes = stores.write_coordinates(grid, self._location) if grid else {}
         group = zarr.open_group(storage.store(self._location, writable=True), mode="a", zarr_format=3)
         chunks = run_shape(self._shape, _chunk_rows(edges))
         dims = grid.dims if grid else ("row",)
@@ -85,8 +78,6 @@ class LabelWriter:
                 self._leave(first, rows)
 
     def _leave(self, start: int, rows: NDArray[Any]) -> None:
-        import uuid
-
         self._arrays[0].check_visible()
         location = storage.join(self._leftovers, f"{start}-{len(rows)}.npy")
         if storage.is_url(location):

@@ -53,15 +53,15 @@ def save_model(model: Model, location: storage.PathLike) -> None:
     }
 
     def write(draft: str) -> None:
+        storage.remove(draft)
         group = stores.create_group(draft, "model", attributes)
         for name, values in arrays.items():
             if values is not None:
                 rows = min(len(values), (64 << 20) // max(1, values[:1].nbytes))
                 chunks = (rows, *values.shape[1:])
                 stores.create_array(group, name, values.shape, values.dtype, chunks, _DIMS[name])[...] = values
-        stores.consolidate(draft)
 
-    with stores.building(location, "model", list(_DIMS), replace=True) as draft:
+    with stores.building(location, "model", replace=True) as draft:
         storage.retry(lambda: write(draft), location)
 
 

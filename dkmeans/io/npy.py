@@ -39,17 +39,20 @@ def inspect(location: str) -> Shard:
     return storage.fetch(read_header, location)
 
 
-def save(location: str, values: NDArray[Any]) -> Shard:
-    values = np.ascontiguousarray(values)
+def save(location: str, *runs: NDArray[Any]) -> Shard:
+    """Write runs of rows of one type as one file."""
+    shape, dtype = (sum(map(len, runs)), *runs[0].shape[1:]), runs[0].dtype
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
 
     def write() -> int:
         with storage.open_file(location, "wb") as file:
-            np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(values))
+            np.lib.format.write_array_header_1_0(file, header)
             offset = file.tell()
-            file.write(values.reshape(-1).view(np.uint8).data)
+            for run in runs:
+                file.write(np.ascontiguousarray(run).reshape(-1).view(np.uint8).data)
         return offset
 
-    return Shard(location, storage.retry(write, location), values.shape, values.dtype)
+    return Shard(location, storage.retry(write, location), shape, dtype)
 
 
 def spans(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:

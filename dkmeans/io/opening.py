@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dkmeans.errors import DataError, OptionError
-from dkmeans.io import arrays, storage
+from dkmeans.io import arrays, finding, storage
 from dkmeans.io.arrays import is_instance
+from dkmeans.io.finding import fingerprint as fingerprint
 from dkmeans.io.options import CUBE_OPTIONS, TABLE_OPTIONS, Names, Options, check_width, is_name, listing
 from dkmeans.io.source import Rows, Source
 
 if TYPE_CHECKING:
     from dkmeans.model import Model
-
-_FORMATS = {
-    "npy": r"\.npy",
-    "parquet": r"\.(parquet|parq|pq)",
-    "workbook": r"\.(xlsx|xlsm|xlsb|xls|ods)",
-    "text": r"\.(csv|tsv|tab|txt|dat|data|psv)(\.(gz|bz2|xz|zst|zip))?",
-}
 
 
 def open(
@@ -77,13 +71,9 @@ def open(
     return _match(opened, like) if like else opened
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
 def _open(source: Any, options: Options) -> Source:
-    if _is_path(source) or (isinstance(source, list | tuple) and source and all(map(_is_path, source))):
-        return _open_paths([source] if _is_path(source) else source, options)
+    if paths := finding.as_paths(source):
+        return _open_paths(paths, options)
     if is_instance(source, "zarr", "Array", "Group"):
         from dkmeans.io.zarr_input import open_node
 
@@ -109,116 +99,33 @@ def _blank(source: Source, options: Options) -> Source:
 
 
 def _open_paths(paths: Sequence[storage.PathLike], options: Options) -> Source:
-    name = storage.display(os.fspath(paths[0])) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
-    locations = [storage.resolve(path) for path in paths]
-    try:
-        if any(map(_is_store, locations)):
-            from dkmeans.io.zarr_input import open_store
+    found = finding.find(paths)
+    if found.kind == "zarr":
+        from dkmeans.io.zarr_input import open_store
 
-            if len(locations) > 1:
-                raise OptionError("A Zarr store must be the only input.")
-            return open_store(locations[0], name, options)
-        kind, found = _find_files(paths)
-    except PermissionError as error:
-        raise DataError(f"{name} cannot be read: {storage.reason(error)}.") from None
-    before = storage.digest(found)
-    members = [file.location for file in found]
-    if kind == "npy":
+        return open_store(found.locations[0], found.name, options)
+    if found.kind == "npy":
         options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "a .npy file")
-        source = arrays.open_shards(members, name)
+        source = arrays.open_shards(found.locations, found.name)
+    elif found.kind == "parquet":
+        from dkmeans.io.parquet import open_parquet
+
+        source = open_parquet(found.locations, found.name, options)
     else:
         from dkmeans.io.tables import open_tables
 
-        source = open_tables(kind, members, name, options)
-
-    def fingerprint() -> str:
-        return storage.digest([file for path in locations for file in _members(path)])
-
-    if kind != "npy" and fingerprint() != before:
-        raise DataError(f"{name} changed while it was being read; run again when it is complete.")
-    return _blank(replace(source, fingerprint=fingerprint), options)
-
-
-def _is_store(location: str) -> bool:
-    if location.lower().endswith(".zip"):
-        return _format(location) is None and storage.exists(location)
-    if _format(location):
-        return False
-    return any(storage.exists(storage.join(location, file)) for file in ("zarr.json", ".zgroup", ".zarray"))
-
-
-def _format(location: str) -> str | None:
-    plain = storage.display(location).lower()
-    return next((kind for kind, pattern in _FORMATS.items() if re.search(pattern + "$", plain)), None)
-
-
-def _members(location: str) -> list[storage.File]:
-    """The data files at a location, in the order of a person's numbering: part-2 before part-10."""
-    found = storage.files(location)
-    if [file.location for file in found] != [location]:
-        # Markers, checksums and lock files lie beside the data, as do the results of earlier runs.
-        results = tuple(file.location[: -len("model.zarr/zarr.json")] for file in found if _is_model(file))
-        root = len(re.split(r"[*?[]", location)[0].rpartition("/")[0] if not storage.exists(location) else location)
-        found = [
-            file
-            for file in found
-            if not re.search(r"/[._~]|/work/dkmeans-", file.location[root:]) and not file.location.startswith(results)
-        ]
-        kinds = {_format(file.location) for file in found} - {None}
-        if kinds & {"npy", "parquet"}:
-            kinds -= {"text"}
-        found = [file for file in found if not kinds or _format(file.location) in kinds]
-    return sorted(found, key=lambda f: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", f.location)])
-
-
-def _is_model(file: storage.File) -> bool:
-    return file.location.endswith("/model.zarr/zarr.json")
-
-
-def _find_files(paths: Sequence[storage.PathLike]) -> tuple[str, list[storage.File]]:
-    found: list[storage.File] = []
-    for path in paths:
-        members = _members(storage.resolve(path))
-        if not members:
-            problem = "holds no data files" if storage.exists(path) else "does not exist"
-            raise DataError(f"{storage.display(os.fspath(path))} {problem}.")
-        found += members
-    first = _sniff_format(found[0].location)
-    kinds = sorted({_format(file.location) or first for file in found[1:]} | {first})
-    if len(kinds) > 1:
-        raise DataError(f"The input mixes {' and '.join(kinds)} files; choose one kind with a glob, such as *.parquet.")
-    return first, found
-
-
-def _sniff_format(location: str) -> str:
-    """Binary formats are known by their first bytes, whatever the file is called."""
-
-    def first_bytes() -> bytes:
-        with storage.open_file(location, block_size=1 << 16) as file:
-            return file.read(8)
-
-    start = storage.fetch(first_bytes, location)
-    if start.startswith((b"\x89HDF", b"CDF\x01", b"CDF\x02", b"II*\x00", b"MM\x00*")):
-        raise DataError(
-            f"{storage.display(location)} is NetCDF, HDF5 or TIFF; open it with xarray and pass that to dkmeans.open, "
-            "or save it as Zarr."
-        )
-    if location.lower().endswith(".npz"):
-        raise DataError(f"{storage.display(location)} is an .npz archive; save the array by itself as .npy.")
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) and not location.lower().endswith(".zip"):
-        return "workbook"
-    if start.startswith((b"\x93NUMPY", b"PAR1")):
-        return "parquet" if start.startswith(b"PAR1") else "npy"
-    return kind if (kind := _format(location)) in ("npy", "parquet") else "text"
+        source = open_tables(found.kind, found.locations, found.name, options)
+    found.check_unchanged()
+    return _blank(replace(source, fingerprint=partial(fingerprint, found.given)), options)
 
 
 def _attach(source: Source, options: Options) -> Source:
     """Add the weights and classes that are not columns or arrays of the input itself."""
     for role in ("weights", "truth"):
         value = getattr(options, role)
-        if value is None or (is_name(value) and getattr(source, role) is not None):
+        if value is None or (_is_member(value) and getattr(source, role) is not None):
             continue
-        if _is_path(value):
+        if isinstance(value, str | os.PathLike):
             if not storage.exists(value):
                 raise OptionError(f"--{role} {storage.display(value)} is neither an array of {source.name} nor a file.")
             other = open(value, scratch=options.scratch, memory=options.memory)
@@ -237,6 +144,11 @@ def _attach(source: Source, options: Options) -> Source:
             rows = rows.reshape(-1)
         source = replace(source, **{role: arrays.as_column(rows, source.rows, f"The {role}")})  # type: ignore[arg-type]
     return source
+
+
+def _is_member(value: Any) -> bool:
+    """Whether the input's own reader may have taken it."""
+    return is_name(value) or is_instance(value, "xarray", "DataArray")
 
 
 def _classes(value: Any) -> tuple[Rows, list[str] | None]:

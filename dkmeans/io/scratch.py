@@ -7,8 +7,15 @@ import uuid
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from dkmeans.io import storage
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.io import npy, storage
+from dkmeans.io.source import Rows
+
+IN_MEMORY_BYTES = 16 << 20
 
 
 @dataclass
@@ -32,6 +39,38 @@ class Scratch:
                 self.folder,
             )
         return storage.join(self.folder, uuid.uuid4().hex[:12] + suffix)
+
+    def has_room(self, size: int) -> bool:
+        """Whether so many bytes fit on a local disk, with some to spare."""
+        if storage.is_url(self.folder):
+            return False
+        return shutil.disk_usage(next(p for p in Path(self.folder).parents if p.exists())).free > 1.2 * size
+
+
+class Spill:
+    """Rows as they come: held while they are few, then written to scratch."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._held: list[NDArray[Any]] = []
+        self._bytes = 0
+        self._shards: list[npy.Shard] = []
+
+    def add(self, values: NDArray[Any]) -> None:
+        self._held.append(values)
+        self._bytes += values.nbytes
+        if self._bytes > IN_MEMORY_BYTES:
+            self.shards()
+
+    def shards(self) -> list[npy.Shard]:
+        """Write what is held, and list all that has been written."""
+        if self._held:
+            self._shards.append(npy.save(self._scratch.new(".npy"), *self._held))
+            self._held, self._bytes = [], 0
+        return self._shards
+
+    def rows(self) -> Rows:
+        return npy.NpyReader.of(self.shards(), owner=self._scratch) if self._shards else np.concatenate(self._held)
 
 
 def _discard(folder: str, owner: int) -> None:

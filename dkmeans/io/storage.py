@@ -29,8 +29,9 @@ PAUSES = (0.1, 0.4, 1.6, 4.0)
 
 _LASTING = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
 _NETWORK_LIBRARIES = ("botocore", "aiobotocore", "aiohttp")
-# s3fs retries by itself; with botocore's own retries under it, a dead server takes minutes to notice.
-_S3_OPTIONS = {"config_kwargs": {"retries": {"total_max_attempts": 1}}}
+# Fewer attempts at each request than botocore's default, with which a dead server takes minutes to notice.
+_S3_OPTIONS = {"config_kwargs": {"retries": {"mode": "standard", "total_max_attempts": 3}}}
+_LOGIN = re.compile(r"://(?:[^/\s:]+:(?!\d+/)\S*|[^/\s]*)@")
 
 
 class File(NamedTuple):
@@ -47,6 +48,8 @@ def is_url(location: PathLike) -> bool:
 def resolve(location: PathLike) -> str:
     """The location in a form that means the same in any working directory."""
     text = os.fspath(location).removeprefix("file://")
+    if (login := _LOGIN.search(text)) and ":" in login[0][1:]:
+        raise OptionError(f"The URL {display(text)} holds a password; put credentials in the environment instead.")
     return text.rstrip("/") if is_url(text) else os.path.abspath(Path(text).expanduser())  # noqa: PTH100
 
 
@@ -56,7 +59,7 @@ def join(location: PathLike, *parts: str) -> str:
 
 def display(text: object) -> str:
     """A location or a message, less the user, password and query of any URL in it."""
-    return re.sub(r"(://[^\s?]*)\?\S*=[^\s'\"]*", r"\1", re.sub(r"://[^/\s]*@", "://", str(text)))
+    return re.sub(r"(://[^\s?]*)\?\S*=[^\s'\"]*", r"\1", _LOGIN.sub("://", str(text)))
 
 
 def filesystem(location: PathLike) -> tuple[AbstractFileSystem, str]:
@@ -186,9 +189,13 @@ def files(location: PathLike) -> list[File]:
         roots = fs.glob(path) if globbed and not is_url(location) else [path]
         if not is_url(location):
             return [file for root in roots for file in _walk(root)]
-        found = fs.glob(path, detail=True) if globbed else None
-        if found is None:
-            found = {path: fs.info(path)} if fs.isfile(path) else fs.find(path, detail=True)
+        try:
+            if globbed:
+                found = fs.glob(path, detail=True)
+            else:
+                found = {path: own} if (own := fs.info(path))["type"] == "file" else fs.find(path, detail=True)
+        except FileNotFoundError:
+            return []
         prefix = location.removesuffix(path.lstrip("/"))
         stamps = ("ETag", "etag", "mtime", "LastModified", "updated", "created")
         return [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import uuid
 import warnings
@@ -19,11 +20,10 @@ from dkmeans.errors import ResultError
 from dkmeans.io import storage
 
 if TYPE_CHECKING:
-    import xarray as xr
+    from dkmeans.io.source import Grid
 
 MARK = "dkmeans"
 """The attribute that says what kind of store or array of ours this is."""
-DATA_MEMBERS = ("data", "weights", "truth", "ids", "centers")
 _CHUNK_BYTES = 4 << 20
 
 
@@ -63,7 +63,6 @@ def create_array(
         dimension_names=tuple(dims),
         attributes={MARK: "array", **(attributes or {})},
         config={"write_empty_chunks": True},
-        overwrite=True,
     )
 
 
@@ -74,34 +73,52 @@ def consolidate(location: str) -> None:
         storage.retry(lambda: zarr.consolidate_metadata(storage.store(location, writable=True)), location)
 
 
-def kind_of(location: str) -> str | None:
-    """What store of ours is at this location, if any."""
-    import json
+def write_coordinates(grid: Grid, location: str) -> dict[str, str]:
+    """Returns the attributes by which an array on the grid refers to them."""
+    coordinates = grid.coordinates().drop_encoding()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*does not have a Zarr V3 specification")
+        coordinates.to_zarr(storage.store(location, writable=True), mode="a", zarr_format=3, consolidated=False)
+    others = [str(k) for k, v in coordinates.coords.items() if k not in v.dims and set(v.dims) <= set(grid.dims)]
+    return {key: value for key, value in (("grid_mapping", grid.mapping), ("coordinates", " ".join(others))) if value}
 
+
+def _attributes(location: str) -> dict[str, Any]:
     fs, path = storage.filesystem(storage.join(location, "zarr.json"))
     try:
-        return str(json.loads(storage.retry(lambda: fs.cat_file(path), location))["attributes"][MARK])
+        return dict(json.loads(storage.retry(lambda: fs.cat_file(path), location))["attributes"])
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError):
-        return None
+        return {}
+
+
+def kind_of(location: str) -> str | None:
+    """What store of ours is at this location, if any."""
+    return _attributes(location).get(MARK)
+
+
+def _top_level(location: str) -> set[str]:
+    return {file.location[len(location) + 1 :].partition("/")[0] for file in storage.files(location)}
 
 
 @contextmanager
-def building(location: storage.PathLike, kind: str, members: Sequence[str], *, replace: bool) -> Iterator[str]:
+def building(location: storage.PathLike, kind: str, *, replace: bool) -> Iterator[str]:
     """A place to build a store in, which moves to `location` when the block ends well.
 
-    Only a store of the same `kind` that holds nothing but `members` is ever replaced.
+    Only a store of the same `kind` that holds nothing but what we put in it is ever replaced.
     """
     name, location = storage.display(location), storage.resolve(location)
     if not storage.is_url(location):
         location = os.path.realpath(location)
-    present = {file.location[len(location) + 1 :].partition("/")[0] for file in storage.files(location)}
-    if present and (kind_of(location) != kind or present - {"zarr.json", ".DS_Store", *members}):
+    present, attributes = _top_level(location), _attributes(location)
+    if present and (attributes.get(MARK) != kind or present - {".DS_Store", *attributes.get("members", ())}):
         raise ResultError(f"{name} already holds something other than a dkmeans {kind} store; choose another place.")
     if present and not replace:
         raise ResultError(f"{name} already exists; replace it with --overwrite, or choose another place.")
     draft = f"{location}.{uuid.uuid4().hex[:8]}.partial"
     try:
         yield draft
+        create_group(draft, kind, {"members": sorted(_top_level(draft))})
+        consolidate(draft)
         (_copy_into_place if storage.is_url(location) else _rename_into_place)(draft, location)
     finally:
         storage.remove(draft)
@@ -130,9 +147,3 @@ def _copy_into_place(draft: str, location: str) -> None:
     for batch in ([key for key in keys if key != "zarr.json"], ["zarr.json"]):
         pairs = [f"{origin}/{key}" for key in batch], [f"{target}/{key}" for key in batch]
         storage.retry(lambda pairs=pairs: fs.copy(*pairs), location)  # type: ignore[misc]
-
-
-def write_coordinates(coordinates: xr.Dataset, location: str) -> None:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*does not have a Zarr V3 specification")
-        coordinates.to_zarr(storage.store(location, writable=True), mode="a", zarr_format=3, consolidated=False)

@@ -30,7 +30,8 @@ class Held:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.variable.dtype).newbyteorder("=")
+        stored: np.dtype[Any] = self.variable.dtype
+        return stored.newbyteorder("=")
 
     @property
     def chunks(self) -> tuple[int, ...]:
@@ -57,7 +58,7 @@ def open_xarray(value: xr.DataArray | xr.Dataset, options: Options) -> Source:
     for role in ("weights", "truth"):
         if isinstance(extra := getattr(options, role), xr.DataArray):
             dataset = xr.merge([dataset, extra.rename(f"_{role}")], join="exact", compat="override")
-            options = replace(options, **{role: f"_{role}"})
+            options = replace(options, weights="_weights") if role == "weights" else replace(options, truth="_truth")
     variables = {str(key): variable for key, variable in dataset.variables.items()}
     members = {
         key: Member(

@@ -96,7 +96,7 @@ def open_node(
     members = {key: _describe(key, array) for key, array in arrays.items()}
     source = open_cube(Cube(name, members, variable, gather), replace(options, columns=None) if ours else options)
     if ours and source.reading.get("array") == "data":
-        source = _as_imported(source, ours, [handle(f"ids/{i}") for i in range(len(ours.get("ids", ())))], options)
+        source = _as_imported(source, ours, [handle(f"id_{i}") for i in range(len(ours.get("ids", ())))], options)
     elif not isinstance(node, zarr.Group) and source.grid and len(source.grid.dims) == 1:
         source = replace(source, grid=None)
 

@@ -1,4 +1,5 @@
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ def write_all(source, folder, edges):
     labels = np.arange(source.rows, dtype=np.int32) % 7 - 1
     writer = LabelWriter(source, folder, edges)
     remote = pickle.loads(pickle.dumps(writer))
-    blocks = list(zip(edges, edges[1:], strict=False))[::-1]
+    blocks = list(pairwise(edges))[::-1]
     for_each(
         lambda block: remote.write(block[0], labels[slice(*block)], labels[slice(*block)] / 2), blocks + blocks[:1]
     )

@@ -1,0 +1,49 @@
+"""Between Arrow and NumPy or Python by buffers, because pyarrow's own conversions first import pandas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def from_strings(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = np.zeros(len(encoded) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, encoded), np.int32, len(encoded)), out=offsets[1:])
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
+def from_numbers(values: NDArray[Any]) -> pa.Array:
+    """NaN becomes null."""
+    values = np.ascontiguousarray(values)
+    known = values == values
+    validity = None if known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(values)])
+
+
+def numpy_type(kind: pa.DataType) -> np.dtype[Any] | None:
+    """What holds the numbers of an Arrow type, if it has numbers."""
+    if pa.types.is_decimal(kind):
+        return np.dtype(np.float64)
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    return np.dtype(f"{letter}{kind.bit_width // 8}") if letter == "f" or pa.types.is_integer(kind) else None
+
+
+def to_numbers(array: pa.Array) -> NDArray[Any]:
+    """Null becomes NaN. Without nulls, this is a view of the array."""
+    if pa.types.is_boolean(array.type):
+        array = array.cast(pa.uint8())
+    if not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+        array = array.cast(pa.float64())
+    dtype = numpy_type(array.type)
+    assert dtype is not None
+    if not len(array):
+        return np.empty(0, dtype)
+    validity, data = array.buffers()
+    values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+    if not array.null_count:
+        return values
+    bits = np.unpackbits(np.frombuffer(validity, np.uint8), count=array.offset + len(array), bitorder="little")
+    return np.where(bits[array.offset :], values, np.nan)

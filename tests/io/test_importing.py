@@ -1,0 +1,68 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import xarray as xr
+
+import dkmeans
+from dkmeans.errors import DataError, OptionError, ResultError
+from dkmeans.io import storage, stores
+from dkmeans.io.generate import generate
+from dkmeans.io.importing import import_store
+from tests.io import test_cubes, test_parquet, test_tables
+from tests.io.helpers import ids_of, whole, write_labels
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(stores, "_CHUNK_BYTES", 1024)
+
+
+def test_a_text_table_keeps_its_names_ids_and_classes(tmp_path):
+    (tmp_path / "t.csv").write_text(test_tables.as_text(), encoding="utf-8")
+    test_tables.assert_clean(import_store(tmp_path / "t.csv", tmp_path / "t.zarr", truth="last"))
+    source = dkmeans.open(tmp_path / "t.zarr", columns="Income", truth="truth")
+    np.testing.assert_array_equal(whole(source.data), test_tables.VALUES[:, 1:])
+    assert [source.truth_names[code] for code in whole(source.truth)[:3]] == ["gold", "silver", "tin"]
+    assert write_labels(source, tmp_path) == ["labels.zarr", "labels.csv"]
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "t.zarr")["data"], test_tables.VALUES)
+
+
+def test_parquet_to_a_store_on_s3(tmp_path, s3):
+    source = import_store([test_parquet.save_parts(tmp_path / "in")], f"{s3}/t.zarr", weights="year")
+    np.testing.assert_array_equal(whole(source.data), test_parquet.VECTORS)
+    np.testing.assert_array_equal(whole(source.weights), np.arange(300) % 5)
+    assert source.data.dtype == np.float16 and ids_of(source) == test_parquet.IDS
+    write_labels(source, tmp_path)
+    assert pq.read_table(tmp_path / "labels.parquet")["doc_id"].to_pylist() == test_parquet.IDS
+
+
+@pytest.mark.filterwarnings("ignore:.*onsolidated metadata")
+def test_a_cube_keeps_its_grid_and_its_nodata(tmp_path):
+    test_cubes.save_cube(tmp_path / "cube")
+    for _ in range(2):
+        source = import_store(tmp_path / "cube", tmp_path / "t", variables="heat,rain,height", overwrite=True)
+    np.testing.assert_array_equal(whole(source.data), test_cubes.CELLS.reshape(-1, 3))
+    assert source.has_nodata and source.feature_names == ("heat", "rain", "height")
+    assert set(source.on_grid(np.zeros(120)).coords) == {"time", "y", "x", "crs"}
+
+
+def test_a_failed_import_leaves_nothing_and_no_store_is_replaced_unasked(tmp_path):
+    (tmp_path / "t.csv").write_text("a\n1\n2\nx\n")
+    with pytest.raises(DataError):
+        import_store(tmp_path / "t.csv", tmp_path / "t.zarr")
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+    generate(tmp_path / "t.zarr", 5, 2, 2)
+    with pytest.raises(ResultError, match="--overwrite"):
+        import_store(np.ones((3, 2)), tmp_path / "t.zarr")
+    with pytest.raises(OptionError, match="apart from the input"):
+        import_store(tmp_path / "t.zarr", tmp_path / "t.zarr", overwrite=True)
+
+
+def test_a_seed_gives_one_store_of_true_clusters(tmp_path):
+    for threads in (1, 2):
+        generate(tmp_path / str(threads), 1000, 4, 5, seed=3, threads=threads)
+    one, two = (dkmeans.open(tmp_path / name, truth="truth") for name in "12")
+    rows, centers = whole(one.data), xr.open_zarr(tmp_path / "1")["centers"].values
+    np.testing.assert_array_equal(rows, whole(two.data))
+    assert np.std(rows - centers[whole(one.truth)]) == pytest.approx(1, abs=0.05)
+    assert len(storage.files(tmp_path / "1/data/c")) == 16
