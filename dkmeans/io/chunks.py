@@ -15,7 +15,6 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
-from zarr.codecs import Crc32cCodec
 from zarr.storage import LocalStore
 
 from dkmeans.errors import DataError
@@ -52,7 +51,7 @@ class Chunked:
         except NotImplementedError:  # A rectilinear grid: any regular tiling reads it correctly.
             chunks = tuple(int(max(sizes)) for sizes in array.read_chunk_sizes)  # type: ignore[attr-defined,unused-ignore]
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-        checked = any(isinstance(codec, Crc32cCodec) for codec in array.compressors)
+        checked = bool(re.search("crc32|adler|fletcher", repr((array.filters, array.compressors)), re.IGNORECASE))
         handle = cls(location, array.path, array.shape, dtype, chunks, array.store, array.metadata.zarr_format, checked)
         if handle.chunk_bytes > MAX_CHUNK_BYTES:
             raise DataError(
@@ -208,7 +207,8 @@ def _open(handle: Chunked) -> tuple[zarr.Array[Any], Any]:
 
     array = open_array(handle.store, handle.path, handle.name, handle.zarr_format)
     plain = array.dtype.kind in "biuf" and array.dtype.isnative and array.ndim and _is_regular(array)
-    if not (plain and type(handle.store) is LocalStore):
+    # Within a shard, zarrs never checks a chunk.
+    if not plain or type(handle.store) is not LocalStore or (array.shards and handle.is_checksummed):
         return array, None
     try:
         return array, CodecPipelineImpl(
