@@ -55,6 +55,14 @@ class Settings:
         if self.metric == "cosine" and self.scale:
             raise OptionError("scale cannot be combined with the cosine metric, which normalises whole rows.")
 
+    @property
+    def starts_as_given(self) -> bool:
+        return not isinstance(self.init, str | Model)
+
+    @property
+    def restarts(self) -> int:
+        return int(self.n_init) if isinstance(self.init, str) else 1
+
     def describe(self) -> dict[str, Any]:
         """The settings as JSON values."""
         return {

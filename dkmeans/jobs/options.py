@@ -44,7 +44,7 @@ def parse_names(value: str | Sequence[str]) -> Names:
 
 
 def parse_memory(text: str) -> int:
-    from dkmeans.engine.budget import parse_size
+    from dkmeans.engine.sizes import parse_size
 
     return parse_size(text)
 

@@ -36,7 +36,9 @@ class Scratch(NamedTuple):
 def scratch_for(rows: Rows, panel: Panel) -> Scratch:
     size = TILE * rows.stride
     floats, lists = aligned(2 * size + LANES_SIZE, np.float32), np.empty(_DUE + _STRETCH + 4 * TILE, np.int32)
-    return Scratch(floats[:size], floats[size : 2 * size], floats[2 * size :], lists, points_scratch(rows), byte_scratch(panel))
+    return Scratch(
+        floats[:size], floats[size : 2 * size], floats[2 * size :], lists, points_scratch(rows), byte_scratch(panel)
+    )
 
 
 @helper
@@ -56,9 +58,17 @@ def _settle_uncertain(rows: Rows, which: Any, count: int, k: int, panel: Panel, 
 def assign(rows: Rows, weights: Any, centres: Any, panel: Panel, margins: Margins, sums: Sums, scratch: Scratch) -> int:
     """`panel` is laid out from `centres`. With no room in `sums`, only labels are made. Returns the rows screened."""
     k, known, width = len(centres), int(margins.last[0]), rows.width
-    lists, lanes, staged, tile = pointer(scratch.lists, 0), pointer(scratch.lanes, 0), pointer(scratch.staged, 0), pointer(scratch.tile, 0)
+    lists, lanes, staged, tile = (
+        pointer(scratch.lists, 0),
+        pointer(scratch.lanes, 0),
+        pointer(scratch.staged, 0),
+        pointer(scratch.tile, 0),
+    )
     labels, values, due = pointer(margins.labels, 0), pointer(margins.values, 0), pointer(lists, _DUE)
-    leaders, reaches = pointer(recast(lanes, np.int32), LEADER), pointer(margins.ledger, REACH * margins.ledger.shape[1])
+    leaders, reaches = (
+        pointer(recast(lanes, np.int32), LEADER),
+        pointer(margins.ledger, REACH * margins.ledger.shape[1]),
+    )
     ratio, tracked = charge_drift(rows, centres, panel, margins), tracks_neighbours(rows, k)
     for i in range(rows.size, len(margins.values)):
         values[i] = math.nan
@@ -104,7 +114,16 @@ def assign(rows: Rows, weights: Any, centres: Any, panel: Panel, margins: Margin
                 reaches[leaders[r]] = lanes[RADIUS + r]
         if moved >= TILE or moved * rows.row_bytes >= 4096 or not count:
             if len(sums.counts):
-                move_rows(rows, pointer(weights, 0), lists, pointer(lists, _NEW), pointer(lists, _OLD), moved, sums, scratch.points)
+                move_rows(
+                    rows,
+                    pointer(weights, 0),
+                    lists,
+                    pointer(lists, _NEW),
+                    pointer(lists, _OLD),
+                    moved,
+                    sums,
+                    scratch.points,
+                )
             moved = 0
         if not count:
             return screened

@@ -131,7 +131,9 @@ def _rescore(staged: Any, r: int, j: int, panel: Panel, lanes: Any, error: Any) 
 
 
 @helper
-def screen_bytes(staged: Any, tile: Any, width: int, k: int, panel: Panel, scratch: Any, coming: Any, lanes: Any) -> bool:
+def screen_bytes(
+    staged: Any, tile: Any, width: int, k: int, panel: Panel, scratch: Any, coming: Any, lanes: Any
+) -> bool:
     """Fill `lanes` as `screen_floats` does, unless there are so many candidates that it would be quicker."""
     _round_tile(tile, width, scratch.words, lanes)
     _score(width, k, panel, scratch, coming, lanes)

@@ -5,6 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 import platformdirs
+from numba.core import event
 from numpy.typing import DTypeLike, NDArray
 
 from dkmeans.kernels import target
@@ -68,6 +70,24 @@ def routine(function: Compiled, signature: Any, variant: str) -> Any:
     """A function that kernels call through its `address`, so that they need no variants of their own."""
     function.__qualname__ = f"{function.__name__}_{variant}"
     return _cached(lambda keep: numba.cfunc(signature, cache=keep, **_OPTIONS)(function))
+
+
+class _CompileListener(event.Listener):  # type: ignore[misc]
+    def __init__(self, announce: Callable[[], None]) -> None:
+        self._waiting = [announce]
+
+    def on_start(self, compile_event: Any) -> None:
+        if self._waiting and compile_event.data["dispatcher"].py_func.__module__.startswith(__package__):
+            self._waiting.pop()()
+
+    def on_end(self, compile_event: Any) -> None:
+        pass
+
+
+def announcing_compiles(announce: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Call `announce` once, on whichever thread, if a kernel is not in the cache."""
+    listening: AbstractContextManager[Any] = event.install_listener("numba:compile", _CompileListener(announce))
+    return listening
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

@@ -70,7 +70,10 @@ def _charge_neighbours(rows: Rows, centres: Any, panel: Panel, ledger: Any, slot
     k, scale = len(centres), panel.scale[0]
     for a in range(0, k, SETTLED):
         own = load(ledger, DRIFT * slots + a, SETTLED)
-        reach, growth = (load(ledger, REACH * slots + a, SETTLED) + own) * _UP, load(ledger, GROWTH * slots + a, SETTLED) + own
+        reach, growth = (
+            (load(ledger, REACH * slots + a, SETTLED) + own) * _UP,
+            load(ledger, GROWTH * slots + a, SETTLED) + own,
+        )
         charge, cap = splat(np.float32(0), SETTLED), splat(np.float32(math.inf), SETTLED)
         for j in range(k):
             drift = ledger[DRIFT * slots + j]

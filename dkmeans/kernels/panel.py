@@ -72,7 +72,11 @@ def rounding(terms: int) -> Any:
 def _choose_frame(centres: Any, space: Any, width: int, panel: Panel) -> None:
     k, stride = centres.shape
     frame, rough, values = pointer(panel.frame, 0), pointer(panel.rough_frame, 0), pointer(centres, 0)
-    origin, pivot, factors = pointer(frame, ORIGIN * stride), pointer(frame, REST * stride), pointer(space, FACTOR * stride)
+    origin, pivot, factors = (
+        pointer(frame, ORIGIN * stride),
+        pointer(frame, REST * stride),
+        pointer(space, FACTOR * stride),
+    )
     # The mean of the centres that are not far from a median of three: one far centre must not drag the origin.
     for f in range(width):
         a, b, c = values[f], values[k // 2 * stride + f], values[(k - 1) * stride + f]

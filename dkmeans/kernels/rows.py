@@ -62,6 +62,12 @@ def pad_rows(values: NDArray[Any]) -> NDArray[np.float64]:
     return result
 
 
+def space_table(space: Space) -> NDArray[np.float64]:
+    table = np.zeros((2, stride_of(len(space.factors))))
+    table[:, : len(space.factors)] = space.fill, space.factors
+    return table
+
+
 def as_stored(values: NDArray[Any]) -> NDArray[Any]:
     """The same values in a layout that kernels read; usually the array itself."""
     dtype = np.dtype(np.float64) if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
@@ -72,9 +78,8 @@ def view_rows(values: NDArray[Any], space: Space) -> Rows:
     assert values.flags.c_contiguous and values.dtype.isnative and values.shape[1] == len(space.factors)
     size, width = values.shape
     readers = _readers(values.dtype, space.cosine)
-    table = pad_rows(np.array([space.fill, space.factors]))
     layout = size, width, width * values.itemsize, stride_of(width)
-    return Rows(values.ctypes.data, *layout, readers[0].address, readers[1].address, space.cosine, table)
+    return Rows(values.ctypes.data, *layout, readers[0].address, readers[1].address, space.cosine, space_table(space))
 
 
 @helper
@@ -163,4 +168,6 @@ def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
     shared = types.CPointer(stored), types.int64, types.int64, _INDICES, types.int64, types.int64, _DOUBLES
     stage = staged_in_float32 if np.can_cast(dtype, np.float32) and not cosine else staged
     variant = f"{dtype.name}_{cosine}"
-    return routine(points, types.void(*shared, _DOUBLES), variant), routine(stage, types.void(*shared, _FLOATS, _FLOATS), variant)
+    return routine(points, types.void(*shared, _DOUBLES), variant), routine(
+        stage, types.void(*shared, _FLOATS, _FLOATS), variant
+    )

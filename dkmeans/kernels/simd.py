@@ -32,7 +32,9 @@ class Operand:
 
     def at(self, index: Any) -> Any:
         is_array = isinstance(self.kind, types.Array)
-        start = self.context.make_array(self.kind)(self.context, self.builder, self.value).data if is_array else self.value
+        start = (
+            self.context.make_array(self.kind)(self.context, self.builder, self.value).data if is_array else self.value
+        )
         return self.builder.gep(start, [index], inbounds=True)
 
     def load(self, index: Any, lanes: int) -> Any:
@@ -78,6 +80,14 @@ def _loaded(place: Any, *rest: Any) -> Vector:
     return Vector(place.dtype, rest[-1].literal_value)
 
 
+def _masked(vector: Vector, place: Operand, index: Operand, count: Operand) -> list[Any]:
+    """The address and the mask, as LLVM's masked moves take them."""
+    builder, numbers = place.builder, ir.VectorType(INT32, vector.lanes)(list(range(vector.lanes)))
+    mask = builder.icmp_signed("<", numbers, count.like(Vector(types.int32, vector.lanes)))
+    address = builder.bitcast(place.at(index.integer), place.context.get_value_type(vector).as_pointer())
+    return [address, INT32(1), mask] if _LLVM < 22 else [address, mask]
+
+
 def _join(builder: Any, parts: list[Any]) -> Any:
     while len(parts) > 1:
         lanes = range(2 * parts[0].type.count)
@@ -108,12 +118,19 @@ def load(builder: Any, result: Vector, place: Operand, index: Operand, lanes: Op
 @operation(_loaded)
 def load_first(builder: Any, result: Vector, place: Operand, index: Operand, count: Operand, lanes: Operand) -> Any:
     """`load` that touches only the first `count` values, and gives zeros for the rest."""
-    counter = Vector(types.int32, result.lanes)
-    mask = builder.icmp_signed("<", ir.VectorType(INT32, result.lanes)(list(range(result.lanes))), count.like(counter))
     zeros = place.context.get_value_type(result)(None)
-    source = builder.bitcast(place.at(index.integer), zeros.type.as_pointer())
-    alignment = [INT32(1)] if _LLVM < 22 else []
-    return _call(builder, f"masked.load.{result.suffix}.p0", zeros.type, source, *alignment, mask, zeros)
+    return _call(builder, f"masked.load.{result.suffix}.p0", zeros.type, *_masked(result, place, index, count), zeros)
+
+
+@operation(_nothing)
+def store_first(builder: Any, result: Any, place: Operand, index: Operand, count: Operand, vector: Operand) -> None:
+    _call(
+        builder,
+        f"masked.store.{vector.kind.suffix}.p0",
+        ir.VoidType(),
+        vector.value,
+        *_masked(vector.kind, place, index, count),
+    )
 
 
 @operation(_nothing)
@@ -290,7 +307,9 @@ def lowest_bit(builder: Any, result: Any, value: Operand) -> Any:
 def compress(builder: Any, result: Vector, vector: Operand, mask: Operand) -> Any:
     """The chosen lanes, moved to the front; the others are undefined."""
     kind = vector.value.type
-    return _call(builder, f"experimental.vector.compress.{result.suffix}", kind, vector.value, mask.value, kind(ir.Undefined))
+    return _call(
+        builder, f"experimental.vector.compress.{result.suffix}", kind, vector.value, mask.value, kind(ir.Undefined)
+    )
 
 
 BYTE_LEVELS = 127 if target.VNNI else 63
@@ -309,7 +328,9 @@ def dot_bytes(builder: Any, result: Vector, unsigned: Operand, signed: Operand, 
         if target.VNNI:
             x, y = (builder.bitcast(value, octets if _LLVM >= 22 else words) for value in (x, y))
             return _call(builder, f"x86.avx512.vpdpbusd.{width}", words, z, x, y)
-        first, second = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if target.AVX512 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+        first, second = (
+            ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if target.AVX512 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+        )
         pairs = _call(builder, f"x86.{first}", halves, builder.bitcast(x, octets), builder.bitcast(y, octets))
         return builder.add(z, _call(builder, f"x86.{second}", words, pairs, halves([1] * (2 * lanes))))
 

@@ -5,6 +5,7 @@ A row can then be subtracted again, and chunking, workers and caching cannot cha
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,20 @@ class Sums(NamedTuple):
     units: NDArray[np.float64]
     """What 1 is worth in each limb, largest first."""
     weighted: bool
+
+    def copy(self) -> "Sums":
+        return self._replace(limbs=self.limbs.copy(), counts=self.counts.copy())
+
+
+def add_sums(parts: Sequence[Sums]) -> Sums:
+    if len(parts) == 1:
+        return parts[0]
+    first, second, *others = parts
+    limbs, counts = first.limbs + second.limbs, first.counts + second.counts
+    for part in others:
+        limbs += part.limbs
+        counts += part.counts
+    return Sums(limbs, counts, first.units, first.weighted)
 
 
 def grid(largest: float, finest: float, rows: int) -> NDArray[np.float64]:
@@ -71,7 +86,12 @@ def transfer(value: Any, limbs: Any, units: Any, count: int, to: int, away: int)
 @helper
 def move_rows(rows: Rows, weights: Any, which: Any, new: Any, old: Any, count: int, sums: Sums, points: Any) -> None:
     """Move rows from their `old` cluster, or from none if that is -1, to their `new` one."""
-    limbs, counts, units, depth = pointer(sums.limbs, 0), pointer(sums.counts, 0), pointer(sums.units, 0), len(sums.units)
+    limbs, counts, units, depth = (
+        pointer(sums.limbs, 0),
+        pointer(sums.counts, 0),
+        pointer(sums.units, 0),
+        len(sums.units),
+    )
     pitch = sums.limbs.shape[1] * depth * DOUBLES
     for first in range(0, count, len(points)):
         last = min(count, first + len(points))
@@ -118,10 +138,12 @@ def squared_distance(a: Any, b: Any, factors: Any, width: int) -> Any:
 
 
 @kernel
-def move_centres(sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any) -> float:
-    """Write each cluster's mean and weight, and return the summed squared shift. An empty cluster stays put."""
+def move_centres(
+    sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any
+) -> tuple[float, int]:
+    """Write each cluster's mean and weight, and return the summed squared shift and how many are empty. Those stay put."""
     stride, depth = centres.shape[1], len(sums.units)
-    pitch, shift = sums.limbs.shape[1] * depth * DOUBLES, 0.0
+    pitch, shift, empty = sums.limbs.shape[1] * depth * DOUBLES, 0.0, 0
     for j in range(len(centres)):
         centre, mean, count = pointer(centres, j * stride), pointer(means, j * stride), sums.counts[j]
         mass = total(_value(sums, (j + 1) * pitch - depth * DOUBLES)) / DOUBLES if sums.weighted else float(count)
@@ -136,4 +158,5 @@ def move_centres(sums: Sums, space: Any, width: int, cosine: bool, centres: Any,
         for f in range(0, width, DOUBLES):
             store(mean, f, load(mean, f, DOUBLES) / length if mass > 0 and length > 0 else load(centre, f, DOUBLES))
         shift += squared_distance(mean, centre, pointer(space, FACTOR * stride), width)
-    return shift
+        empty += not mass > 0
+    return shift, empty

@@ -1,0 +1,122 @@
+"""Anchors: what a block remembers of its last assignment, so that the next screens few rows and may need no read."""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.algorithms.checks import LARGEST_VALUE
+from dkmeans.algorithms.points import NO_WEIGHTS, Distances, Floats, distances_to
+from dkmeans.engine.blocks import Slot
+from dkmeans.kernels.assign import Scratch, assign, scratch_for
+from dkmeans.kernels.margins import fresh_margins
+from dkmeans.kernels.panel import Panel, empty_panel, lay_out
+from dkmeans.kernels.rows import Rows, view_rows
+from dkmeans.kernels.sums import Sums, zero_sums
+from dkmeans.model import Space
+
+_PER_ROW = 8
+"""A label and a margin."""
+
+
+class Centres:
+    """Padded centres. Each process lays them out for its own processor, once."""
+
+    def __init__(self, values: Floats, room: Panel | None = None) -> None:
+        self.values, self._room = values, room
+        self._panel: Panel | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Centres, (np.asarray(self.values),)
+
+    def panel(self, rows: Rows) -> Panel:
+        with self._lock:
+            if self._panel is None:
+                self.values = (
+                    np.require(self.values, requirements=["C", "W", "A"]) if self._room is None else self.values
+                )
+                panel = self._room or empty_panel(len(self.values), rows.width)
+                lay_out(self.values, rows.space, rows.width, panel)
+                self._panel = panel
+            return self._panel
+
+
+class Anchor:
+    """The labels, margins and sums of some rows, for up to `k` centres. Without `units`, it keeps no sums."""
+
+    def __init__(
+        self, values: NDArray[Any], weights: Floats | None, space: Space, k: int, units: Floats | None
+    ) -> None:
+        self._values, self.weights, self._space = values, weights, space
+        self.rows = view_rows(values, space)
+        self._margins = fresh_margins(self.rows, k)
+        self.sums = zero_sums(
+            0 if units is None else k, self.rows.width, NO_WEIGHTS if units is None else units, weights is not None
+        )
+        self._set_aside_at: Floats | None = None
+        self._leeway = math.inf
+
+    @property
+    def labels(self) -> NDArray[np.int32]:
+        return self._margins.labels[: self.rows.size]
+
+    def step(self, centres: Centres, scratch: Scratch | None = None) -> Sums:
+        panel, weights = centres.panel(self.rows), NO_WEIGHTS if self.weights is None else self.weights
+        assign(
+            self.rows,
+            weights,
+            centres.values,
+            panel,
+            self._margins,
+            self.sums,
+            scratch or scratch_for(self.rows, panel),
+        )
+        return self.sums
+
+    def is_doubtful(self) -> bool:
+        """Whether a row may be NaN, infinite or huge: such a row has no margin."""
+        doubtful = ~(self._margins.values[: self.rows.size] > 0)
+        return bool(doubtful.any()) and not (np.abs(self._values[doubtful], dtype=float) <= LARGEST_VALUE).all()
+
+    def distances(self, centres: Centres) -> Distances:
+        return distances_to(self.rows, self.weights, self.labels, centres.values)
+
+    def serves(self, centres: Centres) -> bool:
+        """Whether no row that was set aside can have another label under `centres`."""
+        if self._set_aside_at is None:
+            return True
+        moves = (centres.values - self._set_aside_at)[:, : self.rows.width] * self._space.factors
+        drifts = np.sort(np.sqrt(np.einsum("kf,kf->k", moves, moves)))
+        return bool(drifts[-2:].sum() * (1 + 2.0**-20) + 2.0**-500 < self._leeway)
+
+    def shrink(self, allowance: float) -> bool:
+        """Keep only as many rows as fit in `allowance` bytes: those nearest a boundary. Says whether that helps."""
+        labels, values, ledger, centres, last = self._margins
+        count = int(allowance // (self.rows.row_bytes + _PER_ROW + 8 * (self.weights is not None)))
+        # A skipped row's margin is NaN, which sorts last and is below no cut.
+        cut = np.partition(values, count)[count] if count < len(values) else math.nan
+        cut = math.inf if math.isnan(cut) else cut
+        if cut <= 0:
+            return False
+        kept = np.flatnonzero(values < cut)
+        self._values, self.weights = (
+            self._values.take(kept, axis=0),
+            None if self.weights is None else self.weights[kept],
+        )
+        self.rows = view_rows(self._values, self._space)
+        self._margins = fresh_margins(self.rows, 0)._replace(ledger=ledger, centres=centres, last=last)
+        self._margins.labels[: len(kept)], self._margins.values[: len(kept)] = labels[kept], values[kept]
+        self._set_aside_at, self._leeway = centres.copy(), float(cut) / last[1]
+        return True
+
+
+def keep(slot: Slot, name: Any, anchor: Anchor, rows_are_kept: bool, bytes_per_row: float) -> None:
+    """Shelve as much of a stepped, whole anchor as its allowance holds."""
+    slot.kept.pop(name, None)
+    if slot.can_keep and bytes_per_row > 0:
+        fits = bytes_per_row >= _PER_ROW if rows_are_kept else anchor.shrink(bytes_per_row * slot.size)
+        if fits:
+            slot.kept[name] = anchor

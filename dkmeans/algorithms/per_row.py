@@ -1,0 +1,138 @@
+"""Results with a value for each row: NumPy arrays for rows in memory, lazy Dask arrays for the others."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.algorithms.checks import BadValue, Checks
+from dkmeans.algorithms.points import Floats
+from dkmeans.algorithms.predict import Predictor
+from dkmeans.algorithms.run import needs_of
+from dkmeans.algorithms.sampling import row_cost
+from dkmeans.engine.blocks import Block, as_dask
+from dkmeans.engine.budget import Budget
+from dkmeans.engine.context import Arrays, Context
+from dkmeans.engine.threads import default_threads, map_directly
+from dkmeans.errors import DataError
+from dkmeans.io.source import Source
+from dkmeans.kernels.rows import as_stored
+
+_SLAB_COST = 1e6
+"""In the unit of `row_cost`: long enough to hide the calls, short enough that a slab's scratch stays in cache."""
+
+
+class LabelGatherer:
+    """A probe that collects the labels of rows in memory: in place, or by returning them from a cluster."""
+
+    def __init__(self, out: NDArray[np.int32] | None) -> None:
+        self.out = out
+
+    def take(self, block: Block, centres: Floats, labels: NDArray[np.int32], squared: Floats) -> Arrays:
+        if self.out is None:
+            return {"labels": labels.copy()}
+        self.out[block.start : block.start + len(labels)] = labels
+        return {}
+
+    def merge(self, parts: Sequence[Arrays]) -> Arrays:
+        return {} if self.out is not None else {"labels": np.concatenate([part["labels"] for part in parts])}
+
+
+def _in_memory(source: Source, k: int, fill: Callable[[Block, slice], Any]) -> None:
+    data: NDArray[Any] = source.data  # type: ignore[assignment]
+    length = max(1024, int(_SLAB_COST / row_cost(source.features, k)))
+
+    def visit(start: int) -> None:
+        span = slice(start, start + length)
+        fill(Block(start, as_stored(data[span]), None, None), span)
+
+    try:
+        map_directly(visit, range(0, len(data), length), default_threads() if len(data) > length else 1)
+    except BadValue as bad:
+        raise bad.explain(source) from None
+
+
+class _Unchanged(NamedTuple):
+    name: str
+    fingerprint: Callable[[], str]
+    expected: str
+
+    def __call__(self) -> None:
+        if self.fingerprint() != self.expected:
+            raise DataError(
+                f"{self.name} has changed since it was fitted, so these labels no longer describe it; call predict."
+            )
+
+
+def _lazy_block(work: Callable[[Block], Any], wording: Source, rows: NDArray[Any], start: NDArray[Any], *_: Any) -> Any:
+    try:
+        return work(Block(int(start.item()), as_stored(rows), None, None))
+    except BadValue as bad:
+        raise bad.explain(wording) from None
+
+
+def _lazily(
+    source: Source, k: int, context: Context, work: Callable[[Block], Any], meta: NDArray[Any], fingerprint: str | None
+) -> Any:
+    import dask
+    import dask.array as da
+
+    needs = needs_of(source, [k])._replace(passes_once=True)
+    edges = Budget(source, context, None, needs).plan(needs).edges
+    rows, starts = as_dask(source.data, edges), da.from_array(np.array(edges[:-1]), chunks=1, name=False)
+    wording = Source(np.empty((0, 0)), name=source.name, feature_names=source.feature_names, locate=source.locate)
+    guards = (
+        [dask.delayed(_Unchanged(source.name, source.fingerprint, fingerprint).__call__)(), None]
+        if fingerprint and source.fingerprint
+        else []
+    )
+    function, index, axes = partial(_lazy_block, work, wording), "ik"[: meta.ndim], {"k": k} if meta.ndim == 2 else None
+    options = {"concatenate": True, "align_arrays": False, "adjust_chunks": {"i": rows.chunks[0]}, "new_axes": axes}
+    return da.blockwise(
+        function,
+        index,
+        rows,
+        "if",
+        starts,
+        "i",
+        *guards,
+        meta=meta,
+        name=f"{rows.name}-{dask.base.uuid.uuid4().hex}",
+        **options,
+    )
+
+
+def predict(
+    source: Source, predictor: Predictor, checks: Checks, context: Context, fingerprint: str | None = None
+) -> Any:
+    """Lazy labels refuse to be computed unless the source still has the `fingerprint`, if one is given."""
+    if not isinstance(source.data, np.ndarray):
+        return _lazily(
+            source, predictor.k, context, partial(predictor.labels, checks=checks), np.empty(0, np.int32), fingerprint
+        )
+    out = np.empty(source.rows, np.int32)
+    _in_memory(source, predictor.k, lambda block, span: np.copyto(out[span], predictor.labels(block, checks)))
+    return out
+
+
+def _new_distances(predictor: Predictor, checks: Checks, dtype: Any, block: Block) -> NDArray[Any]:
+    return predictor.distances(block, checks, np.empty((len(block.rows), predictor.k), dtype))
+
+
+def transform(source: Source, predictor: Predictor, checks: Checks, context: Context) -> Any:
+    """float32 for float32 rows, as in scikit-learn, and otherwise float64."""
+    dtype = np.float32 if source.data.dtype == np.float32 else np.float64
+    if not isinstance(source.data, np.ndarray):
+        return _lazily(
+            source,
+            predictor.k,
+            context,
+            partial(_new_distances, predictor, checks, dtype),
+            np.empty((0, 0), dtype),
+            None,
+        )
+    out = np.empty((source.rows, predictor.k), dtype)
+    _in_memory(source, predictor.k, lambda block, span: predictor.distances(block, checks, out[span]))
+    return out

@@ -1,0 +1,55 @@
+"""Applying a model to rows that no survey has seen."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.algorithms.anchors import Anchor, Centres
+from dkmeans.algorithms.checks import LARGEST_VALUE, Checks
+from dkmeans.algorithms.measure import Measured, Measuring, Probe, as_models
+from dkmeans.algorithms.points import Floats
+from dkmeans.algorithms.run import Run, needs_of
+from dkmeans.algorithms.stepping import Anchoring
+from dkmeans.engine.blocks import Block
+from dkmeans.engine.context import Context
+from dkmeans.io.source import Source
+from dkmeans.kernels.rows import pad_rows, view_rows
+from dkmeans.kernels.table import distance_table
+from dkmeans.model import Model, Space
+
+
+def measure_model(
+    source: Source,
+    model: Model,
+    context: Context,
+    make_probes: Callable[[Sequence[int]], Sequence[Probe]] = lambda edges: (),
+) -> tuple[Measured, float]:
+    """One read; the second value is `Run.reads`."""
+    with Run(source, context, needs_of(source, [len(model.centers)])._replace(passes_once=True)) as run:
+        anchoring, checks = Anchoring.of(model.space, None, run.plan, 1), Checks.of(source, model.options["missing"])
+        return Measuring(as_models([model.centers]), make_probes(run.edges), anchoring, checks).run(run, "label")[
+            0
+        ], run.reads
+
+
+class Predictor:
+    """Per-row results for one block at a time."""
+
+    def __init__(self, centres: Floats, space: Space, ids: NDArray[np.int32] | None) -> None:
+        self.k, self._centres, self._space, self._ids = len(centres), Centres(pad_rows(centres)), space, ids
+
+    def labels(self, block: Block, checks: Checks) -> NDArray[np.int32]:
+        anchor = Anchor(block.rows, None, self._space, self.k, None)
+        anchor.step(self._centres)
+        if anchor.is_doubtful():
+            checks.check_values(block)
+        return anchor.labels if self._ids is None else np.append(self._ids, np.int32(-1))[anchor.labels]
+
+    def distances(self, block: Block, checks: Checks, out: NDArray[Any]) -> NDArray[Any]:
+        """To every centre; NaN for a skipped row."""
+        rows = view_rows(block.rows, self._space)
+        if not distance_table(rows, self._centres.panel(rows), out) < LARGEST_VALUE:
+            checks.check_values(block)
+        return out

@@ -1,0 +1,117 @@
+"""Passes over one source within one budget, with progress and checkpoints."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from dkmeans.algorithms.checks import BadValue
+from dkmeans.engine import cluster
+from dkmeans.engine.blocks import Block, Slot
+from dkmeans.engine.budget import Budget, Needs
+from dkmeans.engine.context import Arrays, Context, NoJournal, Progress
+from dkmeans.engine.passes import Passes
+from dkmeans.errors import DataError
+from dkmeans.io.source import Source
+from dkmeans.kernels.jit import announcing_compiles
+from dkmeans.kernels.panel import uses_bytes
+from dkmeans.kernels.rows import stride_of
+from dkmeans.kernels.screen import TILE
+from dkmeans.kernels.sums import sums_shape
+
+_PER_CENTRE_VALUE = 48
+"""The start, the centres, their means, the result, and the panel's three copies."""
+
+
+def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sample_rows: int = 0, search_rows: int = 0) -> Needs:
+    """What it takes to run a model for each of `ks` together."""
+    features, largest, stride = source.features, max(ks), stride_of(source.features)
+    row_bytes = features * source.data.dtype.itemsize + 24
+    sums = 8 * int(np.prod(sums_shape(sum(ks), features, limbs, source.weights is not None))) + 32 * sum(ks)
+    scratch = 4 * TILE * (3 * stride + largest * uses_bytes(largest, features)) + 8 * largest * stride + 2**20
+    search = (
+        search_rows * (row_bytes + 8 * stride + 160) + largest * stride * 4 * _PER_CENTRE_VALUE if search_rows else 0
+    )
+    return Needs(
+        len(ks),
+        largest,
+        sum(ks) * stride * _PER_CENTRE_VALUE,
+        sums,
+        scratch,
+        sample_rows * (2 * row_bytes + 32),
+        search,
+    )
+
+
+class Run:
+    def __init__(self, source: Source, context: Context, needs: Needs) -> None:
+        if not source.rows:
+            raise DataError(f"{source.name} has no rows: found 0 sample(s), while a minimum of 1 is required.")
+        self.source, self.context = source, context
+        self._client = cluster.active_client()
+        if self._client:
+            cluster.check_workers(self._client)
+        self._budget = Budget(source, context, self._client, needs)
+        self.plan = self._budget.plan(needs)
+        self.passes = Passes(source, self.plan, self._client)
+        self.is_journaled = not isinstance(context.journal, NoJournal)
+        self._announcing = announcing_compiles(lambda: context.observe(Progress("compile")))
+
+    def __enter__(self) -> Self:
+        self._announcing.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._announcing.__exit__(None, None, None)
+        self.passes.close()
+
+    @property
+    def edges(self) -> Sequence[int]:
+        return self.plan.edges
+
+    @property
+    def reads(self) -> float:
+        """Rows read, over the rows that there are."""
+        return self.passes.rows_read / self.source.rows
+
+    def revise(self, needs: Needs) -> None:
+        self.plan = self.passes.plan = self._budget.revise(self.plan, needs)
+
+    def counter(self, stage: str, done: int = 0, **facts: Any) -> Callable[[int], None]:
+        """Reports the start of a pass now, and its progress when called with more finished rows."""
+
+        def count(rows: int) -> None:
+            nonlocal done
+            done += rows
+            self.context.observe(Progress(stage, done, self.source.rows, **facts))
+
+        count(0)
+        return count
+
+    def read(
+        self,
+        stage: str,
+        name: str | None,
+        function: Callable[[Block, Slot], Arrays],
+        merge: Callable[[Sequence[Arrays]], Arrays],
+        inputs: Sequence[np.ndarray] = (),
+    ) -> Arrays:
+        """One pass over every row. Under a `name` it resumes from its checkpoint, if that had the same `inputs`."""
+        try:
+            if name is None or not self.is_journaled:
+                return self.passes.over_rows(function, merge, self.counter(stage))
+            # Labels are written block by block, so only other passes may be taken over from other blocks.
+            digests = [zlib.crc32(np.ascontiguousarray(values).data) for values in (np.array(self.edges), *inputs)]
+            found = dict(self.context.journal.recall(name) or {})
+            *known, rows = found.pop("place", np.zeros(1, int)).tolist()
+            if known[1:] == digests[1:] and rows == self.source.rows and stage != "label":
+                return found
+            parts, rows = ([found], rows) if known == digests else ([], 0)
+            count = self.counter(stage, rows)
+            for wave in self.passes.waves(self.edges.index(rows)):
+                parts = [merge([*parts, self.passes.over_rows(function, merge, count, wave)])]
+                self.context.journal.record(name, {**parts[0], "place": np.array([*digests, self.edges[wave.stop]])})
+            return parts[0]
+        except BadValue as bad:
+            raise bad.explain(self.source) from None

@@ -1,0 +1,196 @@
+"""The one place that divides memory: first what a pass needs, then the sample, then anchors, then the rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from dkmeans.engine.blocks import cut, is_resident, natural_edges
+from dkmeans.engine.context import Context
+from dkmeans.engine.threads import default_threads
+from dkmeans.errors import OptionError
+from dkmeans.io.source import Source
+
+MB = 10**6
+_RUNTIME = 330 * MB
+"""A process that has loaded Dask, Zarr and Numba, and compiled the kernels."""
+_STILL_TO_LOAD = 130 * MB
+_BLOCK_BYTES = 32 * 2**20
+_BLOCK_ROWS = 2**20
+_PER_ROW = 48
+"""Labels, margins, distances and a writer's copies, for a row in flight."""
+_ANCHOR_PER_ROW = 8
+_TASK_WORK = 4_000_000
+"""Multiply-adds that are worth waking another thread for."""
+
+
+class Needs(NamedTuple):
+    """What the algorithm asks for, in bytes, summed over the models that it runs together."""
+
+    models: int
+    largest_k: int
+    centres: int
+    sums: int
+    scratch: int
+    """For each thread."""
+    sample: int
+    search: int
+    """For each search that runs at once."""
+    passes_once: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    edges: Sequence[int]
+    threads: int
+    """In each worker."""
+    workers: int
+    memory: int | None
+    """The budget; None where the job is too small to need one."""
+    fan_in: int
+    resident: bool
+    keeps_rows: bool
+    anchor_bytes: float
+    """For all the anchors of a block together, for each of its rows."""
+    shelf_bytes: int
+
+    @property
+    def blocks(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def block_rows(self) -> int:
+        return int(np.diff(self.edges).max())
+
+    @property
+    def keeps(self) -> str:
+        if self.resident or self.keeps_rows:
+            return "all the rows"
+        return "the rows nearest a boundary" if self.anchor_bytes else "nothing"
+
+
+class _Room(NamedTuple):
+    threads: int
+    workers: int
+    budget: int | None
+    taken: int
+    """The part of the budget that the processes themselves take."""
+    shares: int
+    """How many processes the budget is for."""
+
+    @property
+    def per_worker(self) -> float:
+        return math.inf if self.budget is None else (self.budget - self.taken) / self.shares
+
+
+def _machine_memory() -> int:
+    from distributed.system import MEMORY_LIMIT  # It knows of containers, but takes half a second to import.
+
+    return int(min(MEMORY_LIMIT - psutil.Process().memory_info().rss, psutil.virtual_memory().available))
+
+
+def _runtime(process: psutil.Process) -> int:
+    return max(_RUNTIME, int(process.memory_info().rss) + _STILL_TO_LOAD)
+
+
+def _find_room(context: Context, client: Any, job_bytes: int) -> _Room:
+    budget, covers_processes = context.memory, context.memory is not None and context.memory_covers == "processes"
+    if client is None:
+        if budget is None and job_bytes > 256 * MB:
+            budget = _machine_memory() * 6 // 10
+        taken = _runtime(psutil.Process()) if covers_processes else 0
+        return _Room(context.threads or default_threads(), 1, budget, taken, 1)
+    workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+    count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
+    if covers_processes:
+        return _Room(threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count)
+    if budget is None:
+        # Workers begin to spill at 60% of their limit.
+        limit = min((worker["memory_limit"] or _machine_memory() // count for worker in workers), default=0)
+        budget = max(0, limit * 55 // 100 - _RUNTIME)
+    return _Room(threads, count, budget, 0, 1)
+
+
+class Budget:
+    """Plans a run on one source."""
+
+    def __init__(self, source: Source, context: Context, client: Any, needs: Needs) -> None:
+        self._source, self._client, self._is_given = source, client, context.memory is not None
+        self._row_bytes = (
+            source.features * source.data.dtype.itemsize
+            + 8 * (source.weights is not None)
+            + 8 * (source.truth is not None)
+        )
+        self._resident = client is None and is_resident(source.data)
+        self._natural = natural_edges(source.data)
+        self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
+        job_bytes = source.rows * (self._row_bytes + _ANCHOR_PER_ROW * needs.models) + 16 * needs.sums
+        self._room = _find_room(context, client, job_bytes)
+
+    def plan(self, needs: Needs) -> Plan:
+        """Blocks as large as are useful, on as many threads as fit."""
+        room, rows = self._room, self._source.rows
+        threads, least = room.threads, max(self._longest_piece, min(rows, 4096))
+        while threads > 1 and self._client is None and self._working(needs, threads, least) > room.per_worker:
+            threads -= 1
+        target = self._useful_rows(needs, threads * room.workers)
+        # Blocks in flight earn nothing by being large: they get a quarter of what is left at most.
+        ceiling = (room.per_worker + 3 * self._working(needs, threads, least)) / 4
+        while target > least and self._working(needs, threads, target) > min(ceiling, room.per_worker):
+            target = max(least, target // 2)
+        edges = cut(rows, self._natural, target)
+        fan_in = 8 if needs.sums < MB else 2
+        return self.revise(Plan(edges, threads, room.workers, room.budget, fan_in, self._resident, False, 0, 0), needs)
+
+    def revise(self, plan: Plan, needs: Needs) -> Plan:
+        """The same blocks, and what can be kept beside them for these needs."""
+        room, rows = self._room, self._source.rows
+        working = self._working(needs, plan.threads, plan.block_rows)
+        if self._is_given and working > room.per_worker:
+            enough = math.ceil((room.taken + working * room.shares) * 1.03 / (10 * MB)) * 10
+            raise OptionError(
+                f"A memory budget of {(room.budget or 0) / MB:,.0f}MB is too small for blocks of {plan.block_rows:,} rows "
+                f"by {self._source.features:,} features and K={needs.largest_k:,}; {enough}MB would do."
+            )
+        if needs.passes_once:
+            return plan
+        # Blocks do not divide evenly among workers.
+        spare = (room.per_worker - working) * plan.blocks / -(-plan.blocks // room.workers) * 0.95
+        fixed = plan.blocks * (needs.sums + needs.centres // 4)
+        for_rows = 0 if self._resident else rows * self._row_bytes
+        whole = rows * _ANCHOR_PER_ROW * needs.models
+        if spare >= for_rows + whole + fixed:
+            return replace(
+                plan, keeps_rows=not self._resident, anchor_bytes=math.inf, shelf_bytes=for_rows + whole + fixed
+            )
+        if for_rows and spare >= for_rows:
+            return replace(
+                plan, keeps_rows=True, anchor_bytes=max(0, spare - for_rows - fixed) / rows, shelf_bytes=int(spare)
+            )
+        per_row = (spare - fixed) / rows
+        is_useful = per_row >= (_ANCHOR_PER_ROW if self._resident else self._row_bytes / 500)
+        return replace(plan, keeps_rows=False, anchor_bytes=per_row * is_useful, shelf_bytes=int(spare) * is_useful)
+
+    def _useful_rows(self, needs: Needs, slots: int) -> int:
+        rows, features = self._source.rows, self._source.features
+        work = rows * (features + 8) * (needs.largest_k + 16)
+        # Several blocks for each thread even out their loads, unless the blocks' sums would cost more than that gains.
+        per_slot = int(
+            np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / (64 * _TASK_WORK)) // slots, 1, 4)
+        )
+        blocks = max(1, min(work // _TASK_WORK, slots * per_slot))
+        most = 2**21 if self._resident else min(_BLOCK_ROWS, max(_BLOCK_BYTES, 4 * needs.sums) // self._row_bytes)
+        blocks = max(blocks, slots * -(-rows // (slots * max(most, 1))) if rows > most else 1)
+        return int(-(-rows // blocks)) if self._natural is None else int(min(max(most, 1), -(-rows // blocks)))
+
+    def _working(self, needs: Needs, threads: int, block_rows: int) -> int:
+        overhead = (
+            0.0 if self._resident else getattr(self._source.data, "overhead", 2.0 if self._natural is not None else 1.0)
+        )
+        in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + needs.scratch)
+        sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
+        searches = needs.search * min(threads, needs.models)
+        return int(needs.centres + sums + needs.sample + max(in_flight, searches))

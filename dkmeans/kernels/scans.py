@@ -1,0 +1,158 @@
+"""Kernels that visit every row of a block once."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dkmeans.kernels.jit import helper, kernel
+from dkmeans.kernels.rows import DOUBLES, FACTOR, Rows, read_points
+from dkmeans.kernels.simd import (
+    bits,
+    fused_multiply_add,
+    greater,
+    lesser,
+    load,
+    magnitude,
+    pointer,
+    splat,
+    store,
+    view,
+    where,
+)
+from dkmeans.kernels.sums import Sums, move_rows, squared_distance, transfer
+
+BATCH = 64
+"""The most rows in `points` scratch."""
+# The rows of `survey`'s table. SUM and SQUARES are about PIVOT; FINEST is at most the lowest bit set in any value.
+PIVOT, SUM, SQUARES, MINIMUM, MAXIMUM, FINEST = range(6)
+
+
+@helper
+def read_batch(rows: Rows, first: int, which: Any, points: Any) -> int:
+    count, indices = min(len(points), rows.size - first), pointer(which, 0)
+    for r in range(count):
+        indices[r] = first + r
+    read_points(rows, indices, count, pointer(points, 0))
+    return count
+
+
+@helper
+def _is_finite(points: Any, first: int, last: int, rows: Rows) -> bool:
+    poison = splat(0.0, DOUBLES)
+    for f in range(0, rows.width, DOUBLES):
+        for r in range(first, last):
+            poison = view(
+                view(poison, np.int64) | view(load(points, r * rows.stride + f, DOUBLES) * 0, np.int64), np.float64
+            )
+    return bool(bits(poison != 0) == 0)
+
+
+@kernel
+def survey(rows: Rows, table: Any, which: Any, points: Any) -> int:
+    """Fill in the columns' statistics over the rows whose points are finite, and count those rows."""
+    stride, usable = rows.stride, 0
+    for first in range(0, rows.size, len(points)):
+        count = read_batch(rows, first, which, points)
+        if not _is_finite(points, 0, count, rows):
+            read, count = count, 0
+            for r in range(read):
+                for f in range(0, rows.width, DOUBLES):
+                    store(points, count * stride + f, load(points, r * stride + f, DOUBLES))
+                count += _is_finite(points, r, r + 1, rows)
+        for f in range(0, rows.width if count else 0, DOUBLES):
+            column = pointer(table, f)
+            pivot = load(column, PIVOT * stride, DOUBLES) if usable else load(points, f, DOUBLES)
+            plain, squares = load(column, SUM * stride, DOUBLES), load(column, SQUARES * stride, DOUBLES)
+            least, most = load(column, MINIMUM * stride, DOUBLES), load(column, MAXIMUM * stride, DOUBLES)
+            finest = load(column, FINEST * stride, DOUBLES)
+            for r in range(count):
+                x = load(points, r * stride + f, DOUBLES)
+                offset, pattern = x - pivot, view(magnitude(x), np.int64)
+                plain, squares, least, most = (
+                    plain + offset,
+                    squares + offset * offset,
+                    lesser(x, least),
+                    greater(x, most),
+                )
+                # Clearing the lowest bit takes that bit off, or from a power of two at least half of it.
+                lowest = magnitude(x) - view(pattern & (pattern - 1), np.float64)
+                finest = where(x != 0, lesser(lowest, finest), finest)
+            store(column, PIVOT * stride, pivot)
+            store(column, SUM * stride, plain)
+            store(column, SQUARES * stride, squares)
+            store(column, MINIMUM * stride, least)
+            store(column, MAXIMUM * stride, most)
+            store(column, FINEST * stride, finest)
+        usable += count
+    return usable
+
+
+@helper
+def _add(value: Any, sums: Sums, f: int) -> None:
+    depth = len(sums.units)
+    transfer(value, pointer(sums.limbs, 0), pointer(sums.units, 0), depth, f * depth, -1)
+
+
+@kernel
+def add_moments(rows: Rows, weights: Any, plain: Sums, squares: Sums, which: Any, points: Any) -> None:
+    """Sum w x and w x^2 over the finite points, with what the products' rounding lost."""
+    for first in range(0, rows.size, len(points)):
+        for r in range(read_batch(rows, first, which, points)):
+            if not _is_finite(points, r, r + 1, rows):
+                continue
+            weight = weights[first + r] if plain.weighted else 1.0
+            for f in range(0, rows.width, DOUBLES):
+                x = load(points, r * rows.stride + f, DOUBLES)
+                product = x * weight
+                _add(product, plain, f)
+                _add(product * x, squares, f)
+                _add(fused_multiply_add(product, x, product * x * -1), squares, f)
+                if plain.weighted:
+                    lost = fused_multiply_add(x, weight, product * -1)
+                    _add(lost, plain, f)
+                    _add(lost * x, squares, f)
+            if plain.weighted:
+                _add(splat(weight, DOUBLES), plain, rows.width + -rows.width % DOUBLES)
+
+
+@kernel
+def measure(
+    rows: Rows, weights: Any, labels: Any, centres: Any, squared: Any, errors: Any, which: Any, points: Any
+) -> tuple[float, float]:
+    """Write each row's squared distance to the centre of its label, and add it, weighted, to that label's error.
+
+    Returns the weighted total as two parts, which together are good to about 100 bits.
+    """
+    stride, factors, out = rows.stride, pointer(rows.space, FACTOR * rows.stride), pointer(squared, 0)
+    high = low = 0.0
+    for first in range(0, rows.size, len(points)):
+        for r in range(read_batch(rows, first, which, points)):
+            label = pointer(labels, first)[r]
+            if label < 0:
+                out[first + r] = math.nan
+                continue
+            square = squared_distance(
+                pointer(points, r * stride), pointer(centres, label * stride), factors, rows.width
+            )
+            out[first + r] = square
+            error = square * pointer(weights, first)[r] if len(weights) else square
+            pointer(errors, 0)[label] += error
+            rounded = high + error
+            taken = rounded - high
+            high, low = rounded, low + ((high - (rounded - taken)) + (error - taken))
+    return high, low
+
+
+@kernel
+def add_rows(rows: Rows, weights: Any, which: Any, labels: Any, old: Any, sums: Sums, points: Any) -> None:
+    """Add the chosen rows to the sums of `labels`, and take them from those of `old` where that is not -1."""
+    move_rows(
+        rows, pointer(weights, 0), pointer(which, 0), pointer(labels, 0), pointer(old, 0), len(which), sums, points
+    )
+
+
+@kernel
+def copy_points(rows: Rows, which: Any, out: Any) -> None:
+    for first in range(0, len(which), BATCH):
+        read_points(rows, pointer(which, first), min(BATCH, len(which) - first), pointer(out, first * rows.stride))
