@@ -43,12 +43,17 @@ def time_kinds(program, path, store):
     rows, start = np.load(path), np.load(start_file(path))
     inputs = (rows, pd.DataFrame(rows), da.from_array(rows, chunks=(CHUNK_ROWS, -1)), zarr.open_array(store, mode="r"))
     model = estimator(program)(len(start), init=start, max_iter=ITERATIONS, tol=0)
-    model.fit(rows[:20_000])
-    timings = {}
-    for kind, data in zip(KINDS, inputs, strict=True):
-        for name, call in (("fit", model.fit), ("predict", lambda data: np.asarray(model.predict(data)))):
-            timings[f"{name}, {kind}"] = warm_time(lambda call=call, data=data: call(data))
-    return timings
+
+    def time_kind(kind, data):
+        def given():
+            return np.asarray(data) if program != "dkmeans" and kind in ("Dask", "Zarr") else data
+
+        return {
+            f"fit, {kind}": warm_time(lambda: model.fit(given())),
+            f"predict, {kind}": warm_time(lambda: np.asarray(model.predict(given()))),
+        }
+
+    return {name: result for pair in zip(KINDS, inputs, strict=True) for name, result in time_kind(*pair).items()}
 
 
 def both(bench, key, function, *arguments):

@@ -52,10 +52,11 @@ def times(factor):
 
 def ratio(other, ours):
     """How many times as long `other` took; a bound if either was stopped at its time limit."""
-    if "stopped" in other and "stopped" in ours:
+    factor = other["seconds"] / ours["seconds"]
+    if math.isnan(factor) or ("stopped" in other and "stopped" in ours):
         return "n/a"
     bound = "> " if "stopped" in other else "< " if "stopped" in ours else ""
-    return bound + times(other["seconds"] / ours["seconds"])
+    return bound + times(factor)
 
 
 def change(ours, other):
