@@ -6,19 +6,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.io import npy, storage
+from dkmeans.io import npy
 from dkmeans.io.arrays import blank, with_nan
 from dkmeans.io.boxes import Box, boxes, extent, run_edges, run_shape, slab_shape, tiles
 from dkmeans.io.options import Options
-from dkmeans.io.scratch import Scratch
 from dkmeans.io.source import Reader
-from dkmeans.io.threads import for_each
+from dkmeans.io.staging import staged
 
 PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
@@ -105,13 +103,13 @@ class CellReader:
 
     @property
     def edges(self) -> Sequence[int]:
-        return run_edges(self.grid, self.run or slab_shape(self.grid, self.chunks))
+        return run_edges(self.grid, self.run) if self.run else self.units
 
     @property
     def overhead(self) -> float:
         first = self.variables[0]
         as_stored = len(self.variables) == 1 and first.dims == self.dims + self.feature_dims and len(self.dims) == 1
-        copies = 3 if any(variable.is_packed for variable in self.variables) else 0 if as_stored else 1
+        copies = 3 if any(v.is_packed for v in self.variables) else 0 if as_stored and not self.run else 1
         # Against at least 4 MiB: what a smaller read needs beyond its share is too little to plan for.
         unit = max(4 << 20, math.prod(self.run or slab_shape(self.grid, self.chunks)) * self.row_bytes)
         working = max(variable.stored.working_bytes for variable in self.variables)
@@ -128,6 +126,23 @@ class CellReader:
             self.read_box(box, out[at : at + count].reshape(*extent(box), self.shape[1]))
             at += count
         return out
+
+    @cached_property
+    def units(self) -> Sequence[int]:
+        return run_edges(self.grid, slab_shape(self.grid, self.chunks))
+
+    def copy_unit(self, index: int, file: IO[bytes]) -> None:
+        """Decode a slab tile by tile, and write each tile's runs of rows where they belong."""
+        (slab,) = boxes(self.units[index], self.units[index + 1], self.grid)
+        for tile in tiles(slab, _tile_shape(extent(slab), self.chunks, math.prod(self.run))):
+            values = np.empty((*extent(tile), self.shape[1]), self.dtype)
+            self.read_box(tile, values)
+            axis = max((axis for axis, size in enumerate(extent(tile)) if size < self.grid[axis]), default=0)
+            corner = [side.start for side in tile]
+            for place in np.ndindex(values.shape[:axis]):
+                cell = [low + step for low, step in zip(corner, place, strict=False)] + corner[axis:]
+                file.seek((int(np.ravel_multi_index(cell, self.grid)) - self.units[index]) * self.row_bytes)
+                file.write(npy.as_bytes(values[place]))
 
     def read_box(self, box: Box, out: NDArray[Any]) -> None:
         at = 0
@@ -160,37 +175,14 @@ def within_allowance(reader: CellReader, options: Options) -> tuple[Reader, tupl
     repeats = math.prod(-(-min(c, size) // run) for c, size, run in zip(cut.chunks, cut.grid, cut.run, strict=True))
     if repeats <= 2:
         return cut, ()
-    scratch = Scratch(options.scratch)
-    if scratch.has_room(reader.shape[0] * reader.row_bytes):
-        return npy.NpyReader.of([_copy_in_row_order(reader, scratch.new(".rows"), options)], owner=scratch), ()
+    if copied := staged(cut, options.scratch):
+        return copied, ()
     return cut, (f"Each chunk is decoded {repeats} times a pass to stay within the memory; more would be faster.",)
 
 
-def _copy_in_row_order(reader: CellReader, location: str, options: Options) -> npy.Shard:
-    """Decode each chunk once, and write its runs of rows where they belong in one file."""
-    features, grid = reader.shape[1], reader.grid
-    steps = [min(chunk, size) for chunk, size in zip(reader.chunks, grid, strict=True)]
-    room = max(1, min(options.allowance, 16 << 20) // reader.row_bytes)
-    for axis in reversed(range(len(grid))):
-        steps[axis] = min(grid[axis], steps[axis] * max(1, room // math.prod(steps)))
-    while math.prod(steps) > 1 and math.prod(steps) * reader.row_bytes > 2 * options.allowance:
-        axis = next(axis for axis, step in enumerate(steps) if step > 1)
-        steps[axis] = -(-steps[axis] // 2)
-    Path(location).touch()
-
-    def copy(tile: Box) -> None:
-        values = np.empty((*extent(tile), features), reader.dtype)
-        reader.read_box(tile, values)
-        axis = max((axis for axis, size in enumerate(extent(tile)) if size < grid[axis]), default=0)
-        corner = np.array([side.start for side in tile])
-        with Path(location).open("r+b") as file:
-            for index in np.ndindex(values.shape[:axis]):
-                cell = corner + np.array(index + (0,) * (len(grid) - axis))
-                file.seek(int(np.ravel_multi_index(tuple(cell), grid)) * reader.row_bytes)
-                file.write(values[index].reshape(-1).view(np.uint8).data)
-
-    working = 4 * math.prod(steps) * reader.row_bytes + max(v.stored.working_bytes for v in reader.variables)
-    threads = max(1, min(options.threads, 8 * options.allowance // working))
-    whole = tuple(slice(0, size) for size in grid)
-    for_each(lambda tile: storage.retry(lambda: copy(tile), location), tiles(whole, steps), threads)
-    return npy.Shard(location, 0, reader.shape, reader.dtype)
+def _tile_shape(slab: Sequence[int], chunks: Sequence[int], cells: int) -> list[int]:
+    """At most so many cells: whole chunks if they fit, and as long along the last dimensions as can be."""
+    steps = [min(chunk, size) for chunk, size in zip(chunks, slab, strict=True)]
+    for axis in reversed(range(len(steps))):
+        steps[axis] = min(slab[axis], steps[axis] * max(1, cells // math.prod(steps)))
+    return list(run_shape(steps, cells))

@@ -32,13 +32,13 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
             raise OptionError(f"The store {storage.display(output)} must lie apart from the input.")
     with stores.building(output, "data", replace=overwrite) as draft:
         beside = None if storage.is_url(draft) else f"{draft}/scratch"
-        options = replace(Options(**reading), scratch=reading.get("scratch") or beside)
+        options = replace(Options(**reading), scratch=reading.get("scratch") or beside, is_read_once=True)
         group = stores.create_group(draft, "data")
         found = finding.find(paths) if paths else None
         if found and found.kind in ("text", "workbook"):
             source = _import_text(found, options, group, draft)
         else:
-            source = opening.open(inputs, **vars(options))
+            source = opening.open_with(inputs, options)
             before = source.fingerprint and source.fingerprint()
             _import_source(source, options, group, draft)
             if source.fingerprint and source.fingerprint() != before:
@@ -157,7 +157,7 @@ def _import_text(found: finding.Found, options: Options, group: zarr.Group, draf
     names = ["data", *(role for role in ("weights", "truth") if getattr(roles, role))]
     names += [f"id_{at}" for at in range(len(roles.ids))]
     appenders = {name: _Appender(group, draft, name, ["row"], [_UNKNOWN_ROWS]) for name in names}
-    _write(appenders, stream(), options.threads)
+    _write(appenders, stream(), options.parallelism)
     found.check_unchanged()
     for appender in appenders.values():
         appender.trim()
@@ -178,12 +178,12 @@ def _import_source(source: Source, options: Options, group: zarr.Group, draft: s
     for name, rows in (("data", source.data), ("weights", source.weights), ("truth", source.truth)):
         if rows is not None:
             appender = _Appender(group, draft, name, dims, shape, attributes)
-            _write({name: appender}, ({name: run} for run in _runs(rows, options)), options.threads)
+            _write({name: appender}, ({name: run} for run in _runs(rows, options)), options.parallelism)
     if source.records and (ids := source.records.ids):
         appenders = {f"id_{at}": _Appender(group, draft, f"id_{at}", dims, shape) for at in range(len(ids))}
         tables = source.records.batches()
         stream = ({f"id_{at}": _id_values(table.column(at), name) for at, name in enumerate(ids)} for table in tables)
-        _write(appenders, stream, options.threads)
+        _write(appenders, stream, options.parallelism)
 
 
 def _runs(rows: Rows, options: Options) -> Iterator[NDArray[Any]]:
@@ -199,5 +199,5 @@ def _runs(rows: Rows, options: Options) -> Iterator[NDArray[Any]]:
         if edges[-1] + least <= edge < count:
             edges.append(edge)
     largest = max(high - low for low, high in pairwise([*edges, count])) * row_bytes * getattr(rows, "overhead", 2)
-    threads = max(1, min(options.threads, int(8 * options.allowance // largest) - 2))
+    threads = max(1, min(options.parallelism, int(8 * options.allowance // largest) - 2))
     return in_order(lambda span: arrays.read_rows(rows, *span), pairwise([*edges, count]), threads)

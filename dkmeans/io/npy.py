@@ -49,7 +49,7 @@ def save(location: str, *runs: NDArray[Any]) -> Shard:
             np.lib.format.write_array_header_1_0(file, header)
             offset = file.tell()
             for run in runs:
-                file.write(np.ascontiguousarray(run).reshape(-1).view(np.uint8).data)
+                file.write(as_bytes(run))
         return offset
 
     return Shard(location, storage.retry(write, location), shape, dtype)
@@ -97,8 +97,17 @@ class NpyReader:
         out = np.empty((stop - start, math.prod(self.shape[1:])), self.dtype)
         for index, low, high in spans(self.starts, start, stop):
             shard, at = self.shards[index], self.starts[index] + low - start
-            storage.fetch(partial(_read_rows, shard, low, out[at : at + high - low]), shard.location)
+            read_into(out[at : at + high - low], shard, low)
         return out.reshape(len(out), *self.shape[1:])
+
+
+def read_into(out: NDArray[Any], shard: Shard, low: int) -> None:
+    """Fill rows by features from row `low` of a shard on."""
+    storage.fetch(partial(_read_rows, shard, low, out), shard.location)
+
+
+def as_bytes(values: NDArray[Any]) -> memoryview:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
 def _read_rows(shard: Shard, low: int, out: NDArray[Any]) -> None:

@@ -40,6 +40,7 @@ def open(
     like: Model | None = None,
     scratch: storage.PathLike | None = None,
     memory: int | None = None,
+    threads: int | None = None,
 ) -> Source:
     """Open an array, a frame, an xarray object, or a path, URL, glob or list of them, as rows to cluster.
 
@@ -55,6 +56,7 @@ def open(
     like : a model whose features to find in this input.
     scratch : where large text is parsed to, which workers must see; by default the temporary folder.
     memory : the budget in bytes, within which the input is opened and its blocks are cut.
+    threads : how many may parse at once; by default one for each core.
     """
     if like is None and type(source) is np.ndarray and source.ndim == 2 and source.dtype.char in "fd":
         given = (columns, id, weights, truth, sheet, header, delimiter, decimal, encoding, array, variables)
@@ -63,12 +65,16 @@ def open(
             return Source(source)
     options = Options(
         *(columns, id, weights, truth, sheet, header, delimiter, decimal, encoding, array, variables, feature_dims),
-        *(None if nodata is None else float(nodata), like, scratch, memory),
+        *(None if nodata is None else float(nodata), like, scratch, memory, threads),
     )
+    return open_with(source, options)
+
+
+def open_with(source: Any, options: Options) -> Source:
     opened = _open(source, options)
     check_width(opened.features, opened.name)
     opened = _attach(opened, options)
-    return _match(opened, like) if like else opened
+    return _match(opened, options.like) if options.like else opened
 
 
 def _open(source: Any, options: Options) -> Source:

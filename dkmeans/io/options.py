@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dkmeans.errors import DataError, OptionError
+from dkmeans.io.threads import thread_count
 from dkmeans.limits import MAX_FEATURES
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class Options:
     like: Model | None = None
     scratch: PathLike | None = None
     memory: int | None = None
+    threads: int | None = None
+    is_read_once: bool = False
 
     def refuse(self, names: Sequence[str], what: str) -> None:
         for name in names:
@@ -56,11 +59,10 @@ class Options:
         return max(8 << 20, self.memory // 24) if self.memory else 256 << 20
 
     @property
-    def threads(self) -> int:
+    def parallelism(self) -> int:
         """How many threads may parse or copy at once, at about 64 MB each beside the runtime."""
-        from dkmeans.io.threads import thread_count
-
-        return min(thread_count(), max(1, (self.memory >> 26) - 4)) if self.memory else thread_count()
+        most = self.threads or thread_count()
+        return min(most, max(1, (self.memory >> 26) - 4)) if self.memory else most
 
 
 def is_name(value: Any) -> bool:

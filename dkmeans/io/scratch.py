@@ -30,7 +30,7 @@ class Scratch:
         if not storage.is_url(self.folder):
             weakref.finalize(self, _discard, self.folder, os.getpid())
 
-    def new(self, suffix: str) -> str:
+    def create(self) -> None:
         if not storage.is_url(self.folder):
             storage.retry(
                 lambda: Path(self.folder).mkdir(
@@ -38,13 +38,16 @@ class Scratch:
                 ),
                 self.folder,
             )
+
+    def new(self, suffix: str) -> str:
+        self.create()
         return storage.join(self.folder, uuid.uuid4().hex[:12] + suffix)
 
     def has_room(self, size: int) -> bool:
         """Whether so many bytes fit on a local disk, with some to spare."""
         if storage.is_url(self.folder):
             return False
-        return shutil.disk_usage(next(p for p in Path(self.folder).parents if p.exists())).free > 1.2 * size
+        return shutil.disk_usage(next(p for p in Path(self.folder).parents if p.exists())).free > 1.5 * size
 
 
 class Spill:

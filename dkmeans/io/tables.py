@@ -44,7 +44,7 @@ class Parse:
         self.notes = [*first.sheet.notes, *self.roles.notes]
         self.warnings = list(self.roles.warnings)
         self.name, self.rows = name, 0
-        self._threads = options.threads
+        self._threads = options.parallelism
         self._files: list[_File] = []
         later = zip(locations[1:], names[1:], strict=True)
         self._tables = chain([first], (open_table(*file, options, self.roles) for file in later))

@@ -25,7 +25,7 @@ from dkmeans.limits import MAX_LINE_BYTES
 HEAD_BYTES = 128 << 10
 PIECE_BYTES = 4 << 20
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -68,7 +68,7 @@ def _encoding(location: str, given: str | None) -> str:
         with _open(location) as file:
             return chardet.detect(file.read(HEAD_BYTES), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
-    return codecs.lookup(storage.fetch(detect, location)).name
+    return codecs.lookup(storage.fetch(detect, location)).name.replace("ascii", "utf-8")
 
 
 def _delimiter(head: bytes, given: str | None) -> str:

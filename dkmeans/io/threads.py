@@ -1,6 +1,5 @@
 """Parallel streaming on this machine, for the work that comes before and after the passes."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,7 +10,10 @@ R = TypeVar("R")
 
 
 def thread_count() -> int:
-    return min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    """The cores that the container allows; past 16, the one thread that feeds them is the limit."""
+    from dask.system import CPU_COUNT
+
+    return min(16, int(CPU_COUNT))
 
 
 def in_order(function: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Iterator[R]:

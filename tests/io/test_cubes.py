@@ -118,7 +118,7 @@ def test_rows_keep_their_order_however_the_cube_is_chunked(tmp_path, monkeypatch
     monkeypatch.setattr(Scratch, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_cube(tmp_path, chunks=chunks), variables="heat,rain,height")
     np.testing.assert_array_equal(whole(source.data), CELLS.reshape(-1, 3))
-    assert has_room or (np.diff(source.data.edges).max() <= 13 and "times a pass" in source.warnings[0])
+    assert np.diff(source.data.edges).max() <= 13 and bool(source.warnings) != has_room
 
 
 @pytest.mark.parametrize("kind", ["memory", "dask", "backend", "packed"])

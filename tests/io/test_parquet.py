@@ -1,3 +1,6 @@
+import shutil
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -6,9 +9,10 @@ import pytest
 
 import dkmeans
 from dkmeans.errors import DataError, OptionError
-from dkmeans.io import label_tables, parquet, storage
+from dkmeans.io import label_tables, parquet_rows, storage
 from dkmeans.io.options import Options
 from dkmeans.io.scratch import Scratch
+from dkmeans.io.threads import in_order
 from tests.io.helpers import ids_of, whole, write_labels
 
 VECTORS = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float16)
@@ -26,7 +30,7 @@ def save_parts(folder, kind=None, **options):
 
 @pytest.mark.parametrize("kind", [None, pa.list_(pa.float16()), pa.large_list(pa.float16())])
 def test_embeddings_are_read_as_stored_and_labelled_by_id(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(parquet, "_BATCH_BYTES", 16 * 16)
+    monkeypatch.setattr(parquet_rows, "_BATCH_BYTES", 16 * 16)
     monkeypatch.setattr(label_tables, "_BATCH_ROWS", 90)
     source = dkmeans.open(save_parts(tmp_path / "in", kind, row_group_size=70), truth="year", weights="year")
     assert source.data.dtype == np.float16 and source.data.edges == [0, 70, 100, 170, 240, 300]
@@ -44,9 +48,22 @@ def test_a_huge_row_group_is_read_in_parts(tmp_path, monkeypatch, has_room):
     monkeypatch.setattr(Options, "allowance", 20 * 16)
     monkeypatch.setattr(Scratch, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_parts(tmp_path))
-    assert isinstance(source.data, parquet.ParquetReader) != has_room
-    assert has_room or np.diff(source.data.edges).max() == 40
+    assert np.diff(source.data.edges).max() == 40
     np.testing.assert_array_equal(whole(source.data), VECTORS)
+
+
+def test_threads_decode_each_huge_row_group_once_between_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(Options, "allowance", 5 * 16)
+    source = dkmeans.open(save_parts(tmp_path / "in"), scratch=tmp_path / "scratch")
+    decoded, batches_of = [], parquet_rows.batches_of
+    monkeypatch.setattr(
+        parquet_rows, "batches_of", lambda group, *rest: decoded.append(group) or batches_of(group, *rest)
+    )
+    blocks = in_order(lambda span: source.data.read(*span), pairwise(source.data.edges), threads=4)
+    np.testing.assert_array_equal(np.concatenate(list(blocks)), VECTORS)
+    assert len(decoded) == 2
+    shutil.rmtree(tmp_path / "scratch")
+    np.testing.assert_array_equal(source.data.read(0, 300), VECTORS)
 
 
 def test_plain_columns_nulls_and_an_index(tmp_path):

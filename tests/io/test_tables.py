@@ -178,9 +178,11 @@ def test_numbers_as_people_write_them(cell, decimal, value):
 
 def test_a_decimal_after_many_whole_numbers_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "IN_MEMORY_BYTES", 1000)
-    (tmp_path / "t.csv").write_text("id,a\n" + "".join(f"{i:07d},{i % 9}\n" for i in range(100_000)) + "last,2.5\n")
+    (tmp_path / "t.csv").write_text(
+        "id,a\n" + "".join(f"{i:07d},{i % 9}\n" for i in range(100_000)) + "läst,2.5\n", "utf-8"
+    )
     source = dkmeans.open(tmp_path / "t.csv", scratch=tmp_path / "scratch")
-    assert (source.rows, whole(source.data)[-1, 0], ids_of(source)[-2:]) == (100_001, 2.5, ["0099999", "last"])
+    assert (source.rows, whole(source.data)[-1, 0], ids_of(source)[-2:]) == (100_001, 2.5, ["0099999", "läst"])
     del source
     assert not list((tmp_path / "scratch").iterdir())
 
