@@ -38,7 +38,9 @@ def seconds(result):
     if "failed" in result:
         return "failed"
     taken = result["seconds"]
-    text = show(taken * 1e6, "{:.0f} µs") if taken < 1e-3 else show(taken, "{:.3g} s" if taken < 100 else "{:.0f} s")
+    text = (
+        show(taken * 1e6, "{:.0f} µs") if abs(taken) < 1e-3 else show(taken, "{:.3g} s" if taken < 100 else "{:.0f} s")
+    )
     return ("> " if "stopped" in result else "") + text + ("†" if "reused" in result else "")
 
 
