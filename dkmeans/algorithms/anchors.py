@@ -63,6 +63,12 @@ class Anchor:
     def labels(self) -> NDArray[np.int32]:
         return self._margins.labels[: self.rows.size]
 
+    @property
+    def margins(self) -> Floats:
+        """In the units of distances."""
+        margins: Floats = self._margins.values[: self.rows.size] / self._margins.last[1]
+        return margins
+
     def step(self, centres: Centres, scratch: Scratch | None = None) -> Sums:
         panel, weights = centres.panel(self.rows), NO_WEIGHTS if self.weights is None else self.weights
         assign(

@@ -58,6 +58,16 @@ class Checks(NamedTuple):
                 raise BadValue(block.start + first + row, column, float(block.rows[first + row, column]))
 
 
+def check_shape(source: Source) -> None:
+    # In scikit-learn's words, which its checks look for.
+    for count, ours, theirs in (source.rows, "rows", "sample(s)"), (source.features, "columns", "feature(s)"):
+        if not count:
+            shape = source.rows, source.features
+            raise DataError(
+                f"{source.name} has no {ours}: 0 {theirs} (shape={shape}) while a minimum of 1 is required."
+            )
+
+
 def check_weights(weights: NDArray[Any], start: int) -> None:
     is_good = (weights >= 0) & (weights <= LARGEST_WEIGHT)
     if not is_good.all():

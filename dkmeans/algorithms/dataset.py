@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dkmeans import limits
 from dkmeans.algorithms import survey
-from dkmeans.algorithms.checks import Checks
+from dkmeans.algorithms.checks import Checks, check_shape
 from dkmeans.algorithms.points import ONE, Extent, Floats, to_points
 from dkmeans.algorithms.run import Run, needs_of
 from dkmeans.algorithms.sampling import Sample, sample_rows, search_rows
@@ -49,6 +49,7 @@ class Dataset(Run):
         self.source, self.settings = source, settings
         self.warnings = list(source.warnings)
         self._wants_sample = wants_sample or not settings.starts_as_given
+        check_shape(source)
         self.check_ks(ks, source.rows)
         self._ks = list(ks)
         usual_limbs = (2 if source.data.dtype.kind == "f" else 1) + 2 * (source.weights is not None)
@@ -59,7 +60,7 @@ class Dataset(Run):
             check_count("n_clusters", k)
         if max(ks) > limits.MAX_CLUSTERS:
             raise OptionError(f"K={max(ks):,} is past the limit of {limits.MAX_CLUSTERS:,} clusters.")
-        if 0 < rows < max(ks):
+        if rows < max(ks):
             raise DataError(
                 f"{self.source.name} has fewer usable rows than clusters: n_samples={rows} should be >= n_clusters={max(ks)}."
             )

@@ -73,7 +73,7 @@ class Measuring(NamedTuple):
         if self.checks and block.weights is not None:
             check_weights(block.weights, block.start)
         masses = sizes.astype(float) if block.weights is None else np.bincount(labels + 1, block.weights, k + 1)[1:]
-        found = {"inertia": np.array(total), "sizes": sizes, "masses": masses, "errors": errors}
+        found = {"inertia": np.array(add_exactly([total])), "sizes": sizes, "masses": masses, "errors": errors}
         for position, probe in enumerate(self.probes):
             found |= _prefixed(
                 f"{position}.", probe.take(block, centres.values[:, : anchor.rows.width], labels, squared)

@@ -1,5 +1,6 @@
 """Results with a value for each row: NumPy arrays for rows in memory, lazy Dask arrays for the others."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from dkmeans.engine.budget import Budget
 from dkmeans.engine.context import Arrays, Context
 from dkmeans.engine.threads import default_threads, map_directly
 from dkmeans.errors import DataError
+from dkmeans.io.arrays import read_rows
 from dkmeans.io.source import Source
 from dkmeans.kernels.rows import as_stored
 
@@ -41,15 +43,14 @@ class LabelGatherer:
 
 
 def _in_memory(source: Source, k: int, fill: Callable[[Block, slice], Any]) -> None:
-    data: NDArray[Any] = source.data  # type: ignore[assignment]
     length = max(1024, int(_SLAB_COST / row_cost(source.features, k)))
 
     def visit(start: int) -> None:
         span = slice(start, start + length)
-        fill(Block(start, as_stored(data[span]), None, None), span)
+        fill(Block(start, as_stored(read_rows(source.data, start, min(span.stop, source.rows))), None, None), span)
 
     try:
-        map_directly(visit, range(0, len(data), length), default_threads() if len(data) > length else 1)
+        map_directly(visit, range(0, source.rows, length), default_threads() if source.rows > length else 1)
     except BadValue as bad:
         raise bad.explain(source) from None
 
@@ -99,16 +100,21 @@ def _lazily(
         "i",
         *guards,
         meta=meta,
-        name=f"{rows.name}-{dask.base.uuid.uuid4().hex}",
+        name=f"{rows.name}-{uuid.uuid4().hex}",
         **options,
     )
 
 
 def predict(
-    source: Source, predictor: Predictor, checks: Checks, context: Context, fingerprint: str | None = None
+    source: Source,
+    predictor: Predictor,
+    checks: Checks,
+    context: Context,
+    is_eager: bool,
+    fingerprint: str | None = None,
 ) -> Any:
     """Lazy labels refuse to be computed unless the source still has the `fingerprint`, if one is given."""
-    if not isinstance(source.data, np.ndarray):
+    if not is_eager:
         return _lazily(
             source, predictor.k, context, partial(predictor.labels, checks=checks), np.empty(0, np.int32), fingerprint
         )
@@ -121,10 +127,10 @@ def _new_distances(predictor: Predictor, checks: Checks, dtype: Any, block: Bloc
     return predictor.distances(block, checks, np.empty((len(block.rows), predictor.k), dtype))
 
 
-def transform(source: Source, predictor: Predictor, checks: Checks, context: Context) -> Any:
+def transform(source: Source, predictor: Predictor, checks: Checks, context: Context, is_eager: bool) -> Any:
     """float32 for float32 rows, as in scikit-learn, and otherwise float64."""
     dtype = np.float32 if source.data.dtype == np.float32 else np.float64
-    if not isinstance(source.data, np.ndarray):
+    if not is_eager:
         return _lazily(
             source,
             predictor.k,

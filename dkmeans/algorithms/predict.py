@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.algorithms.anchors import Anchor, Centres
-from dkmeans.algorithms.checks import LARGEST_VALUE, Checks
+from dkmeans.algorithms.checks import LARGEST_VALUE, Checks, check_shape
 from dkmeans.algorithms.measure import Measured, Measuring, Probe, as_models
 from dkmeans.algorithms.points import Floats
 from dkmeans.algorithms.run import Run, needs_of
@@ -27,6 +27,7 @@ def measure_model(
     make_probes: Callable[[Sequence[int]], Sequence[Probe]] = lambda edges: (),
 ) -> tuple[Measured, float]:
     """One read; the second value is `Run.reads`."""
+    check_shape(source)
     with Run(source, context, needs_of(source, [len(model.centers)])._replace(passes_once=True)) as run:
         anchoring, checks = Anchoring.of(model.space, None, run.plan, 1), Checks.of(source, model.options["missing"])
         return Measuring(as_models([model.centers]), make_probes(run.edges), anchoring, checks).run(run, "label")[
@@ -38,6 +39,7 @@ class Predictor:
     """Per-row results for one block at a time."""
 
     def __init__(self, centres: Floats, space: Space, ids: NDArray[np.int32] | None) -> None:
+        self.centres = centres
         self.k, self._centres, self._space, self._ids = len(centres), Centres(pad_rows(centres)), space, ids
 
     def labels(self, block: Block, checks: Checks) -> NDArray[np.int32]:

@@ -12,7 +12,6 @@ from dkmeans.engine.blocks import Block, Slot
 from dkmeans.engine.budget import Budget, Needs
 from dkmeans.engine.context import Arrays, Context, NoJournal, Progress
 from dkmeans.engine.passes import Passes
-from dkmeans.errors import DataError
 from dkmeans.io.source import Source
 from dkmeans.kernels.jit import announcing_compiles
 from dkmeans.kernels.panel import uses_bytes
@@ -46,8 +45,6 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sample_rows: int
 
 class Run:
     def __init__(self, source: Source, context: Context, needs: Needs) -> None:
-        if not source.rows:
-            raise DataError(f"{source.name} has no rows: found 0 sample(s), while a minimum of 1 is required.")
         self.source, self.context = source, context
         self._client = cluster.active_client()
         if self._client:
@@ -101,13 +98,11 @@ class Run:
         try:
             if name is None or not self.is_journaled:
                 return self.passes.over_rows(function, merge, self.counter(stage))
-            # Labels are written block by block, so only other passes may be taken over from other blocks.
-            digests = [zlib.crc32(np.ascontiguousarray(values).data) for values in (np.array(self.edges), *inputs)]
+            digests = [zlib.crc32(np.ascontiguousarray(values).data) for values in inputs]
             found = dict(self.context.journal.recall(name) or {})
             *known, rows = found.pop("place", np.zeros(1, int)).tolist()
-            if known[1:] == digests[1:] and rows == self.source.rows and stage != "label":
-                return found
-            parts, rows = ([found], rows) if known == digests else ([], 0)
+            # A retry may have other blocks; it can go on only from one of their edges.
+            parts, rows = ([found], rows) if rows and known == digests and rows in self.edges else ([], 0)
             count = self.counter(stage, rows)
             for wave in self.passes.waves(self.edges.index(rows)):
                 parts = [merge([*parts, self.passes.over_rows(function, merge, count, wave)])]

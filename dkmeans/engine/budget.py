@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
+from dkmeans.engine import cluster
 from dkmeans.engine.blocks import cut, is_resident, natural_edges
 from dkmeans.engine.context import Context
 from dkmeans.engine.threads import default_threads
@@ -103,7 +104,7 @@ def _find_room(context: Context, client: Any, job_bytes: int) -> _Room:
             budget = _machine_memory() * 6 // 10
         taken = _runtime(psutil.Process()) if covers_processes else 0
         return _Room(context.threads or default_threads(), 1, budget, taken, 1)
-    workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+    workers = list(cluster.workers_of(client).values())
     count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
     if covers_processes:
         return _Room(threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import uuid
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import count, cycle, pairwise
@@ -184,7 +185,7 @@ class Passes:
         make = partial(Shelf, self._name, self.plan.shelf_bytes // tasks, -(-tasks // workers))
         if self.client is None:
             return [make() for _ in self._bundles]
-        homes = cycle(sorted(self.client.nthreads()) or [None])
+        homes = cycle(sorted(cluster.workers_of(self.client)) or [None])
         return [
             self.client.submit(make, key=(f"shelf-{self._name}", i), workers=next(homes), allow_other_workers=True)
             for i in range(tasks)
@@ -237,7 +238,8 @@ class Passes:
             callbacks = [(None, None, None, after, None)]
             return list(dask.threaded.get(graph, keys, pool=pool(self.plan.threads), callbacks=callbacks, chunksize=1))
         # Only the results are held as futures: holding every block's sums would pin them in memory.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # The sample, or rows that only the client has.
             futures = self.client.get(graph, keys, sync=False)
         if keys is watched:
             return cluster.gather(self.client, futures, on_done)

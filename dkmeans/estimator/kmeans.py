@@ -9,13 +9,12 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from dkmeans.algorithms import per_row
-from dkmeans.algorithms.checks import Checks
+from dkmeans.algorithms.checks import Checks, check_shape
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.fit import build_model, solve
 from dkmeans.algorithms.measure import measure
@@ -97,7 +96,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         fingerprint = source.fingerprint() if source.fingerprint else None
         with Dataset(source, settings, context, [self.n_clusters], wants_sample=False) as data:
             (solution,) = solve(data, [self.n_clusters]).values()
-            is_in_memory, is_local = isinstance(source.data, np.ndarray), data.passes.client is None
+            is_in_memory, is_local = _is_eager(X, source), data.passes.client is None
             gatherer = per_row.LabelGatherer(np.empty(source.rows, np.int32) if is_in_memory and is_local else None)
             (measured,) = measure(data, [solution.centers], [gatherer] if is_in_memory else [], "label")
             model = build_model(data, solution, measured)
@@ -113,7 +112,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def predict(self, X: Any) -> Any:
         """The label of each row's nearest centre."""
         source = self._open_like(X)
-        return per_row.predict(source, self._predictor(), self._checks(source), self._context())
+        return per_row.predict(source, self._predictor(), self._checks(source), self._context(), _is_eager(X, source))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -121,7 +120,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre, in the fitted space."""
         source = self._open_like(X)
-        return per_row.transform(source, self._predictor(), self._checks(source), self._context())
+        return per_row.transform(source, self._predictor(), self._checks(source), self._context(), _is_eager(X, source))
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).transform(X)
@@ -165,7 +164,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if "_model" in state:
             state.update(
                 _make_labels=None,
-                _laid_out=None,
+                _predictors={},
                 _labels=self._labels if isinstance(self._labels, np.ndarray) else None,
             )
         return state
@@ -210,7 +209,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _adopt(self, model: Model, source: Source | None, fingerprint: str | None) -> None:
         self._model, self._labels = model, None
-        self._laid_out: tuple[NDArray[Any], Predictor] | None = None
+        self._predictors: dict[str, Predictor] = {}
         self.cluster_centers_, self.cluster_sizes_ = model.centers.copy(), model.sizes
         self.cluster_ids_ = np.arange(len(model.centers), dtype=np.int32) if model.ids is None else model.ids
         self.inertia_, self.n_iter_, self.converged_ = model.inertia, model.n_iter, model.converged
@@ -231,17 +230,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return replace(self._model, centers=np.array(self.cluster_centers_, np.float64))
 
     def _predictor(self) -> Predictor:
-        if self._laid_out is None or not np.array_equal(self._laid_out[0], self.cluster_centers_):
+        """Laid out once, and again if the centres are edited."""
+        predictor = self._predictors.get("last")
+        if predictor is None or not np.array_equal(predictor.centres, self.cluster_centers_):
             model = self._current_model()
-            self._laid_out = model.centers, Predictor(model.centers, model.space, model.ids)
-        return self._laid_out[1]
+            predictor = self._predictors["last"] = Predictor(model.centers, model.space, model.ids)
+        return predictor
 
     def _open_like(self, X: Any, sample_weight: Any = None) -> Source:
         if not hasattr(self, "_model"):
             check_is_fitted(self)
         source = opening.open(X, weights=sample_weight, like=self._model, memory=self._context().memory)
-        if not source.rows:
-            raise DataError(f"{source.name} has no rows: found 0 sample(s), while a minimum of 1 is required.")
+        check_shape(source)
         return source
 
     def _checks(self, source: Source) -> Checks:
@@ -257,7 +257,13 @@ def load(path: Any) -> KMeans:
 
 def _labels_of(model: Model, source: Source, context: Context, fingerprint: str | None) -> Any:
     predictor = Predictor(model.centers, model.space, model.ids)
-    return per_row.predict(source, predictor, Checks.of(source, model.options["missing"]), context, fingerprint)
+    checks = Checks.of(source, model.options["missing"])
+    return per_row.predict(source, predictor, checks, context, _is_eager(None, source), fingerprint)
+
+
+def _is_eager(X: Any, source: Source) -> bool:
+    """Whether per-row results are NumPy arrays: for rows that the caller holds, and not for files or lazy arrays."""
+    return isinstance(X, np.ndarray) or (isinstance(source.data, np.ndarray) and source.fingerprint is None)
 
 
 def _seed(random_state: Any) -> Any:

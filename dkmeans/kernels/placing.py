@@ -18,7 +18,7 @@ def _draw(shares: Any, groups: int, weights: Any, nearest: Any, fraction: float)
         middle = (low + high) // 2
         low, high = (low, middle) if shares[middle] > target else (middle + 1, high)
     target -= shares[low - 1] if low else 0.0
-    drawn = low * LANES
+    drawn = 0  # When every row lies on a centre already.
     for i in range(low * LANES, (low + 1) * LANES):
         if target >= 0 and weights[i] * nearest[i] > 0:
             drawn = i

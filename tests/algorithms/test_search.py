@@ -1,0 +1,73 @@
+"""The default fit finds the true clusters."""
+
+import numpy as np
+import pytest
+import sklearn.cluster
+
+from dkmeans import KMeans
+from tests.reference import nearest, overlapping
+
+
+def finds(centres, means):
+    """Centroid index 0: mapping either set to the other leaves none out."""
+    return len(set(nearest(centres, means))) == len(means) and len(set(nearest(means, centres))) == len(centres)
+
+
+def lattice(side, sizes, seed):
+    random = np.random.default_rng(seed)
+    means = 6 * np.indices((side, side)).reshape(2, -1).T + random.normal(size=(side**2, 2)) / 2
+    groups = np.repeat(np.arange(len(means)), np.resize(sizes, len(means)))
+    return means[groups] + random.normal(size=(len(groups), 2)), means
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("side", "sizes"), [(7, [100]), (3, [1000, 200]), (10, [700])])
+def test_true_clusters_of_sorted_rows(side, sizes, seed):
+    rows, means = lattice(side, sizes, seed)
+    assert finds(KMeans(len(means), random_state=seed).fit(rows).cluster_centers_, means)
+
+
+@pytest.mark.parametrize(("features", "k"), [(2, 60), (8, 40)])
+def test_better_than_ten_restarts_where_there_is_no_true_k(features, k):
+    rows = overlapping(4000, features, 12)
+    assert (
+        KMeans(k, random_state=0).fit(rows).inertia_
+        < sklearn.cluster.KMeans(k, n_init=10, random_state=0).fit(rows).inertia_
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("size", "far_rows", "distance"), [(20_000, 1, -9999), (1_000_000, 3, 2000)])
+def test_a_few_far_rows_get_a_centre_and_cost_the_others_nothing(size, far_rows, distance, seed):
+    rows = overlapping(size, 4, 8).astype("f4")
+    alone = KMeans(8, random_state=seed).fit(rows)
+    beside = KMeans(9, random_state=seed).fit(np.concatenate([rows, np.full((far_rows, 4), distance, "f4")]))
+    assert beside.cluster_sizes_[beside.labels_[-1]] == far_rows
+    assert beside.inertia_ < alone.inertia_ * 1.002
+
+
+def test_a_few_heavy_rows_are_not_missed():
+    rows, weights = overlapping(500_000, 2, 1), np.ones(500_000)
+    rows[1234], weights[1234] = 30, 1e6
+    model = KMeans(3, random_state=0).fit(rows, sample_weight=weights)
+    assert model.cluster_sizes_[model.labels_[1234]] == 1
+
+
+def test_converged_speaks_of_all_rows():
+    rows = overlapping(300_000, 6, 30)
+    assert not KMeans(10, max_iter=1, tol=1e-9, random_state=0).fit(rows).converged_
+    model = KMeans(10, tol=0, random_state=0).fit(rows)
+    assert model.converged_
+    np.testing.assert_allclose(model.cluster_centers_[0], rows[model.labels_ == 0].mean(axis=0), atol=1e-12)
+
+
+def test_two_level_seeding_gives_distinct_rows():
+    rows = overlapping(12_000, 40, 50).astype("f4")
+    assert KMeans(1500, init="k-means++", max_iter=1, random_state=0).fit(rows).cluster_sizes_.min() > 0
+
+
+def test_restarts_keep_the_best():
+    rows, _ = lattice(5, [40], 0)
+    inertias = [KMeans(25, init="random", n_init=count, random_state=0).fit(rows).inertia_ for count in (1, 4, 16)]
+    assert inertias == sorted(inertias, reverse=True)
+    assert inertias[-1] < inertias[0]

@@ -1,0 +1,150 @@
+"""Every screen and bound gives the reference's labels, however the rows and the centres' moves are chosen."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dkmeans.algorithms.anchors import Anchor, Centres
+from dkmeans.algorithms.points import column_table, extent_of, labelled_sums
+from dkmeans.kernels import target
+from dkmeans.kernels.assign import assign, scratch_for
+from dkmeans.kernels.margins import fresh_margins
+from dkmeans.kernels.panel import uses_bytes
+from dkmeans.kernels.rows import pad_rows, view_rows
+from dkmeans.kernels.sums import grid, zero_sums
+from dkmeans.model import Space
+from tests.reference import nearest, overlapping, squared_distances
+
+# Few columns with neighbours tracked; the float32 screen; the byte screen; and edges of the vector widths.
+SHAPES = [(1, 40), (2, 1), (2, 24), (3, 9), (5, 2), (16, 33), (17, 7), (33, 130), (64, 200), (130, 101)]
+
+
+def _near_ties(random, rows, centres):
+    pairs = centres[random.integers(len(centres), size=(2, len(rows)))]
+    nudges = 10.0 ** random.uniform(-17, -1, (len(rows), 1)) * random.choice([-1, 0, 1], (len(rows), 1))
+    return pairs.mean(axis=0) + nudges * (pairs[0] - pairs[1]), centres
+
+
+def _twin_centres(random, rows, centres):
+    twins = centres[random.integers(len(centres), size=len(centres))]
+    return rows, twins + twins * random.choice([0, 1e-15, 1e-7, 1e-3], (len(centres), 1))
+
+
+def _dominant_column(random, rows, centres):
+    stretch = np.r_[10.0 ** random.uniform(1, 8), np.ones(rows.shape[1] - 1)]
+    return np.c_[rows[:, :1].round(), rows[:, 1:]] * stretch, np.c_[centres[:, :1].round(), centres[:, 1:]] * stretch
+
+
+def _far_few(random, rows, centres):
+    far = random.choice([1e4, 1e9, 1e13, 1e20, -3.4e38])
+    rows[:5], centres[random.integers(len(centres))] = far * (1 - 1e-3 * random.random((5, rows.shape[1]))), far
+    return rows, centres
+
+
+def _rescaled(random, rows, centres):
+    scale = 10.0 ** random.choice([-44, -38, -20, 20, 36])
+    return rows * scale, centres * scale
+
+
+def _offset(random, rows, centres):
+    offset = 10.0 ** random.uniform(2, 13)
+    return rows + offset, centres + offset
+
+
+def _worst_bytes(random, rows, centres):
+    """Every value half a step from a whole byte, on the side that adds up."""
+    return (np.round(rows * 20) + 0.499).clip(-127, 127), (np.round(centres * 20) + 0.499).clip(-127, 127)
+
+
+HARDSHIPS = [
+    lambda random, rows, centres: (rows, centres),
+    lambda random, rows, centres: (rows.round(), centres.round()),
+    _near_ties,
+    _twin_centres,
+    _dominant_column,
+    _far_few,
+    _rescaled,
+    _offset,
+    _worst_bytes,
+]
+
+
+def _moved(random, centres):
+    """As Lloyd and the search move centres: all a little, one far, or some added or dropped."""
+    spread, how = np.median(np.abs(centres - np.median(centres, axis=0)), axis=0), random.integers(6)
+    if how < 3:
+        movers = random.random((len(centres), 1)) < (1, 0.5, 0.1)[how]
+        return centres + movers * spread * random.normal(size=centres.shape) * 10.0 ** random.uniform(-7, -0.5)
+    jumped = centres[random.integers(len(centres))] + spread * random.normal(size=(1, centres.shape[1])) / 4
+    kept = centres[: max(1, len(centres) - (how > 3))]
+    return kept if how == 4 else np.concatenate([kept, jumped])
+
+
+@settings(max_examples=250)
+@given(
+    st.sampled_from(SHAPES),
+    st.lists(st.sampled_from(HARDSHIPS), min_size=1, max_size=2),
+    st.sampled_from(["f4", "f8"]),
+    st.booleans(),
+    st.integers(0, 2**32),
+)
+def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, is_scaled, seed):
+    (width, k), random = shape, np.random.default_rng(seed)
+    rows = overlapping(int(random.integers(5, 1200 if width < 20 else 150)) + k, width, 12, seed)
+    centres = rows[:k] + random.normal(size=(k, width)) / 4
+    for hardship in hardships:
+        rows, centres = hardship(random, rows.copy(), centres.copy())
+    rows = rows.clip(-3.4e38, 3.4e38).astype(dtype)
+    space = Space(10.0 ** random.uniform(-2, 2, width) if is_scaled else np.ones(width), np.full(width, np.nan))
+    units = grid(*extent_of(column_table(rows, space)[1]), len(rows))
+    anchor = Anchor(rows, None, space, k + 6, units)
+    for _ in range(6):
+        sums = anchor.step(Centres(pad_rows(centres)))
+        squares = squared_distances(rows, centres, space.factors)
+        assert np.array_equal(anchor.labels, squares.argmin(axis=1))
+        assert np.array_equal(sums.limbs, labelled_sums(rows, None, anchor.labels, k + 6, space, units).limbs)
+        if len(centres) > 1:
+            closest = np.sqrt(np.sort(squares, axis=1)[:, :2])
+            assert (anchor.margins <= closest[:, 1] - closest[:, 0]).all()
+        centres = _moved(random, centres)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "u1"])
+@pytest.mark.parametrize("width", [1, 7, 40])
+def test_narrow_types_are_read_as_stored(dtype, width):
+    rows = np.abs(overlapping(999, width, 5) * 20).astype(dtype)
+    rows[:3] = np.array([[6e-8], [0], [255]]).astype(dtype)
+    anchor = Anchor(rows, None, Space.plain(width), 90, None)
+    anchor.step(Centres(pad_rows(rows[:90] + 0.25)))
+    assert np.array_equal(anchor.labels, nearest(rows, (rows[:90] + 0.25).astype(float)))
+
+
+def test_every_float16_is_read_exactly():
+    from dkmeans.algorithms.points import to_points
+
+    values = np.arange(2**16).astype(np.uint16).view(np.float16).reshape(-1, 8)
+    with np.errstate(invalid="ignore"):
+        assert np.array_equal(to_points(values, Space.plain(8)), values.astype(float), equal_nan=True)
+
+
+@pytest.mark.parametrize(("width", "k"), [(3, 8), (16, 32), (128, 128)])
+@pytest.mark.parametrize("far", [0, 1e30])
+def test_margins_spare_most_rows_even_beside_a_far_centre(width, k, far):
+    values = overlapping(4000, width, k).astype("f4") + np.float32(1000)
+    centres = values[:k].astype(float)
+    centres[0] += far
+    rows = view_rows(values, Space.plain(width))
+    margins, sums = fresh_margins(rows, k), zero_sums(0, width, np.empty(0), False)
+    screened = []
+    for nudge in 0, 1e-5:
+        laid_out = Centres(pad_rows(centres + nudge))
+        panel = laid_out.panel(rows)
+        screened.append(assign(rows, np.empty(0), laid_out.values, panel, margins, sums, scratch_for(rows, panel)))
+    assert screened[0] == 4000
+    assert screened[1] < 100
+
+
+def test_the_shapes_reach_the_byte_screen_where_there_is_one():
+    assert uses_bytes(200, 64) == uses_bytes(101, 130) == target.AVX2
+    assert not uses_bytes(33, 16)

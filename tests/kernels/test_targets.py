@@ -1,0 +1,50 @@
+"""The kernels are right on every kind of processor that this one can stand in for, and agree to the bit."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dkmeans.kernels import target
+
+AVX2 = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+popcnt"
+TARGETS = {
+    "generic": ("generic", ""),
+    "avx2": ("haswell", AVX2),
+    "avx-vnni": ("haswell", f"{AVX2},+avxvnni"),
+    "avx512": ("skylake-avx512", f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq,+avx512cd"),
+}
+FIT_THEN_TEST = """
+import sys, pytest
+from tests.kernels.test_targets import fingerprint
+print(fingerprint(), flush=True)
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-p", "no:xdist", "tests/kernels/test_assign.py"]))
+"""
+
+
+def fingerprint():
+    import hashlib
+
+    import numpy as np
+
+    from dkmeans.algorithms.search import search
+    from dkmeans.model import Space
+
+    rows = np.random.default_rng(0).integers(1000, size=(1500, 70)).astype("f4") / 7
+    return hashlib.sha256(search(rows, None, Space.plain(70), 180, 0).tobytes()).hexdigest()
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_compiled_for_another_processor(name):
+    cpu, features = TARGETS[name]
+    if not {feature[1:] for feature in features.split(",") if feature} <= target.FEATURES:
+        pytest.skip(f"this processor cannot run {name} code")
+    environment = {**os.environ, "NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        [sys.executable, "-c", FIT_THEN_TEST], cwd=root, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.split()[0] == fingerprint()
