@@ -117,7 +117,7 @@ def open_array(value: Any) -> Source:
 
 
 def open_shards(locations: Sequence[str], name: str) -> Source:
-    from dkmeans.io.threads import in_order
+    from dkmeans.io.machine import in_order
 
     shards = list(in_order(npy.inspect, locations))
     for shard in shards:

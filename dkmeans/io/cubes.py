@@ -102,7 +102,7 @@ def open_cube(cube: Cube, options: Options) -> Source:
 
     def locate(row: int, feature: int) -> str:
         cell = ", ".join(f"{dim}={index}" for dim, index in zip(dims, np.unravel_index(row, grid), strict=True))
-        return f"{feature_names[feature] if feature_names else feature} at {cell} of {cube.name}"
+        return f"{feature_names[feature] if feature_names else feature}, {cell}"
 
     return Source(
         data,

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from dkmeans.errors import OptionError
 from dkmeans.io import storage, stores
 from dkmeans.io.chunks import Chunked
-from dkmeans.io.threads import for_each
+from dkmeans.io.machine import for_each
 from dkmeans.limits import MAX_CLUSTERS, MAX_FEATURES
 
 

@@ -16,9 +16,9 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.io import arrays, finding, opening, storage, stores
 from dkmeans.io.boxes import boxes, run_shape
 from dkmeans.io.chunks import Chunked
+from dkmeans.io.machine import for_each, in_order
 from dkmeans.io.options import Options
 from dkmeans.io.source import Records, Rows, Source
-from dkmeans.io.threads import for_each, in_order
 
 _UNKNOWN_ROWS = 1 << 40
 

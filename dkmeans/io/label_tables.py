@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
 from dkmeans.io import arrow, storage
+from dkmeans.io.machine import in_order, thread_count
 from dkmeans.io.source import Source
-from dkmeans.io.threads import in_order, thread_count
 
 Labels: TypeAlias = Callable[[int, int], list[NDArray[Any]]]
 

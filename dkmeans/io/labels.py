@@ -17,8 +17,8 @@ from dkmeans.errors import DataError
 from dkmeans.io import npy, storage, stores
 from dkmeans.io.boxes import boxes, extent, run_edges, run_shape
 from dkmeans.io.chunks import Chunked, open_array
+from dkmeans.io.machine import for_each
 from dkmeans.io.source import Source
-from dkmeans.io.threads import for_each
 
 _ARRAYS = {"labels": (np.int32, -1), "distances": (np.float64, np.nan)}
 _LEFTOVER = np.dtype([(name, dtype) for name, (dtype, _) in _ARRAYS.items()])

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dkmeans.errors import DataError, OptionError
-from dkmeans.io.threads import thread_count
+from dkmeans.io.machine import thread_count
 from dkmeans.limits import MAX_FEATURES
 
 if TYPE_CHECKING:

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from dkmeans.errors import DataError
 from dkmeans.io import arrow, storage
 from dkmeans.io.arrays import as_column, with_nan
+from dkmeans.io.machine import in_order
 from dkmeans.io.options import CUBE_OPTIONS, TEXT_OPTIONS, Options, check_width, listing
 from dkmeans.io.parquet_rows import Group, ParquetReader, batches_of, footer_of, place_of, plain, steady_batches
 from dkmeans.io.roles import Column as Described
@@ -26,7 +27,6 @@ from dkmeans.io.scratch import Scratch, Spill
 from dkmeans.io.sheets import Classes
 from dkmeans.io.source import Reader, Records, Source
 from dkmeans.io.staging import Staged, staged
-from dkmeans.io.threads import in_order
 
 
 def _element(kind: pa.DataType) -> pa.DataType | None:
@@ -116,7 +116,8 @@ def open_parquet(locations: Sequence[str], name: str, options: Options) -> Sourc
 
     def locate(row: int, feature: int) -> str:
         index = bisect_right(reader.units, row) - 1
-        return place_of(groups[index], 0, origins[feature], row - reader.units[index])
+        place = place_of(groups[index], 0, origins[feature], row - reader.units[index])
+        return place if len(locations) > 1 else place.removesuffix(f" of {storage.display(locations[0])}")
 
     def columns(chosen: list[str]) -> Iterator[pa.Table]:
         for group in groups:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.io import npy, storage
+from dkmeans.io.machine import free_memory
 from dkmeans.io.source import Rows
 
 IN_MEMORY_BYTES = 16 << 20
@@ -74,6 +75,42 @@ class Spill:
 
     def rows(self) -> Rows:
         return npy.NpyReader.of(self.shards(), owner=self._scratch) if self._shards else np.concatenate(self._held)
+
+
+class Hoard(Spill):
+    """Likewise, but with no budget given it keeps what fits a quarter of the memory, in one array."""
+
+    def __init__(self, scratch: Scratch, memory: int | None) -> None:
+        super().__init__(scratch)
+        self._may_grow = memory is None
+        self._store: NDArray[Any] | None = None
+        self._count = 0
+
+    def add(self, values: NDArray[Any]) -> None:
+        if self._may_grow and self._bytes + values.nbytes > IN_MEMORY_BYTES:
+            # Only the pages that are written to take memory.
+            self._store = np.empty((_room() // values[0].nbytes, *values.shape[1:]), values.dtype)
+            earlier, self._held, self._bytes, self._may_grow = self._held, [], 0, False
+            for run in earlier:
+                self.add(run)
+        if self._store is not None and self._count + len(values) <= len(self._store):
+            self._store[self._count : self._count + len(values)] = values
+            self._count += len(values)
+            return
+        if self._store is not None:
+            super().add(self._store[: self._count])
+            self._store = None
+        super().add(values)
+
+    def rows(self) -> Rows:
+        return super().rows() if self._store is None else self._store[: self._count]
+
+
+def _room() -> int:
+    import dask
+
+    # A cluster's workers read for themselves.
+    return 0 if dask.config.get("scheduler", None) == "dask.distributed" else free_memory() // 4
 
 
 def _discard(folder: str, owner: int) -> None:

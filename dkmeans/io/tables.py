@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
 from dkmeans.io import storage
+from dkmeans.io.machine import in_order
 from dkmeans.io.options import CUBE_OPTIONS, Options
 from dkmeans.io.roles import Roles
-from dkmeans.io.scratch import IN_MEMORY_BYTES, Scratch, Spill
+from dkmeans.io.scratch import IN_MEMORY_BYTES, Hoard, Scratch, Spill
 from dkmeans.io.sheets import CellError, Classes, Piece, Table
 from dkmeans.io.source import Records, Rows, Source
-from dkmeans.io.threads import in_order
 
 
 class _File(NamedTuple):
@@ -74,7 +74,7 @@ class Parse:
             reading=self.roles.reading,
             notes=tuple(self.notes),
             warnings=tuple(self.warnings),
-            locate=lambda row, feature: self.place(row, self.roles.features[feature]),
+            locate=lambda row, feature: self.place(row, self.roles.features[feature]).removesuffix(f" of {self.name}"),
             records=records,
         )
 
@@ -155,7 +155,7 @@ def _load_table(location: str) -> pa.Table:
 def open_tables(kind: str, locations: Sequence[str], name: str, options: Options) -> Source:
     parse = Parse(kind, locations, name, options)
     roles, scratch, classes = parse.roles, Scratch(options.scratch), Classes()
-    data, weights, truth, ids = Spill(scratch), Spill(scratch), Spill(scratch), _Ids(scratch)
+    data, weights, truth, ids = Hoard(scratch, options.memory), Spill(scratch), Spill(scratch), _Ids(scratch)
     for piece in parse.pieces():
         data.add(piece.values)
         if piece.weights is not None:

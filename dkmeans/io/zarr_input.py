@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from warnings import catch_warnings, filterwarnings
 
 import numpy as np
 import zarr
@@ -29,9 +31,17 @@ METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 def open_store(location: str, name: str, options: Options) -> Source:
     store = storage.store(location)
-    with storage.blaming(f"{name} cannot be opened as a Zarr store"):
+    with storage.blaming(f"{name} cannot be opened as a Zarr store"), _quietly():
         node = storage.retry(lambda: _open_root(store), location)
     return open_node(node, options, name, location)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Stray files, and metadata of both formats, are no concern of the user's."""
+    with catch_warnings():
+        filterwarnings("ignore", message="Object at .* is not recognized|Both zarr.json")
+        yield
 
 
 def _open_root(store: Any) -> zarr.Array[Any] | zarr.Group:
@@ -126,10 +136,7 @@ def _listing(node: zarr.Array[Any] | zarr.Group, location: str | None) -> Any:
 
 
 def _arrays_in(group: zarr.Group) -> dict[str, zarr.Array[Any]]:
-    import warnings
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Object at .* is not recognized")
+    with _quietly():
         return {key: node for key, node in sorted(group.members(max_depth=None)) if isinstance(node, zarr.Array)}
 
 

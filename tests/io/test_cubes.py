@@ -94,7 +94,7 @@ def test_a_group_of_several_arrays_lists_them(tmp_path):
 def test_a_packed_cube_is_decoded_and_labelled_on_its_grid(tmp_path, zarr_format):
     source = dkmeans.open(save_cube(tmp_path / "cube", zarr_format), variables="heat,rain,height")
     np.testing.assert_array_equal(whole(source.data), CELLS.reshape(-1, 3))
-    assert source.has_nodata and source.locate(7, 1).startswith("rain at time=0, y=1, x=1")
+    assert source.has_nodata and source.locate(7, 1).startswith("rain, time=0, y=1, x=1")
     write_labels(source, tmp_path)
     for labels in (xr.open_zarr(tmp_path / "labels.zarr")["labels"], source.on_grid(np.arange(120) % 3)):
         assert labels.dtype.kind == "i" and labels.values.ravel().tolist() == [0, 1, 2] * 40

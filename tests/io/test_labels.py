@@ -9,7 +9,7 @@ import dkmeans
 from dkmeans.errors import DataError
 from dkmeans.io import labels as labels_module
 from dkmeans.io.labels import LabelWriter, label_map
-from dkmeans.io.threads import for_each
+from dkmeans.io.machine import for_each
 
 
 def write_all(source, folder, edges):

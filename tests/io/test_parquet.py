@@ -10,9 +10,9 @@ import pytest
 import dkmeans
 from dkmeans.errors import DataError, OptionError
 from dkmeans.io import label_tables, parquet_rows, storage
+from dkmeans.io.machine import in_order
 from dkmeans.io.options import Options
 from dkmeans.io.scratch import Scratch
-from dkmeans.io.threads import in_order
 from tests.io.helpers import ids_of, whole, write_labels
 
 VECTORS = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float16)

@@ -65,6 +65,7 @@ def save(request, tmp_path, monkeypatch):
         monkeypatch.setattr(text, "HEAD_BYTES", 1200)
         monkeypatch.setattr(text, "PIECE_BYTES", 150)
         monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 200)
+        monkeypatch.setattr(scratch, "free_memory", lambda: 4 * 800)
 
     def save(content, name="table.csv"):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -176,12 +177,15 @@ def test_numbers_as_people_write_them(cell, decimal, value):
     assert number(cell, decimal) == value
 
 
-def test_a_decimal_after_many_whole_numbers_is_read(tmp_path, monkeypatch):
+@pytest.mark.parametrize("memory", [None, 10**9])
+def test_a_decimal_after_many_whole_numbers_is_read(tmp_path, monkeypatch, memory):
+    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 1000)
     monkeypatch.setattr(tables, "IN_MEMORY_BYTES", 1000)
     (tmp_path / "t.csv").write_text(
         "id,a\n" + "".join(f"{i:07d},{i % 9}\n" for i in range(100_000)) + "läst,2.5\n", "utf-8"
     )
-    source = dkmeans.open(tmp_path / "t.csv", scratch=tmp_path / "scratch")
+    source = dkmeans.open(tmp_path / "t.csv", scratch=tmp_path / "scratch", memory=memory)
+    assert isinstance(source.data, np.ndarray) == (memory is None)
     assert (source.rows, whole(source.data)[-1, 0], ids_of(source)[-2:]) == (100_001, 2.5, ["0099999", "läst"])
     del source
     assert not list((tmp_path / "scratch").iterdir())

@@ -1,4 +1,4 @@
-"""Parallel streaming on this machine, for the work that comes before and after the passes."""
+"""This machine's memory and threads, for the streaming that comes before and after the passes."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,15 +16,22 @@ def thread_count() -> int:
     return min(16, int(CPU_COUNT))
 
 
+def free_memory() -> int:
+    import psutil
+    from distributed.system import MEMORY_LIMIT  # It knows of containers, but takes a while to import.
+
+    return int(min(MEMORY_LIMIT - psutil.Process().memory_info().rss, psutil.virtual_memory().available))
+
+
 def in_order(function: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Iterator[R]:
-    """`map` on threads, never more than one item ahead of them, so that memory stays bounded."""
+    """`map` on threads, never more than two items ahead of them, so that memory stays bounded."""
     threads = threads or thread_count()
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(function, item))
-                if len(pending) > threads:
+                if len(pending) > threads + 1:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
