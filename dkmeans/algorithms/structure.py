@@ -1,0 +1,99 @@
+"""Whether clusters are any better than those that k-means finds in noise of the same shape.
+
+The noise fills a box along the data's principal axes, with the data's variance along each. Of the shapes that have
+no clusters, such a box splits about the most cleanly: better than a Gaussian does.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dkmeans.algorithms.estimate import Draw
+from dkmeans.algorithms.points import Floats
+from dkmeans.algorithms.search import search_layout
+from dkmeans.algorithms.silhouette import Silhouette, row_silhouettes
+from dkmeans.algorithms.tally import effective_rows
+from dkmeans.engine.threads import map_directly
+from dkmeans.model import Space
+
+_TRIALS = 6
+_ROWS, _ROWS_PER_CLUSTER = 2000, 8
+_AXES = 64
+"""Variance along further axes only adds a constant to every squared distance."""
+_SHAPE_VALUES = 2**21
+_EFFORT = 5e6
+
+
+class Noise(NamedTuple):
+    """The silhouettes of its clusters and the shares of its variance that they explain, for each trial."""
+
+    rows: int
+    silhouettes: Floats
+    explained: Floats
+
+
+class _Shape(NamedTuple):
+    spreads: Floats
+    rest: float
+    centre: Floats | None
+    """Under the cosine metric: the mean along each axis, and then its distance from all of them."""
+
+
+def _shape_of(points: Floats, draw: Draw, origin: Floats | None, seed: int) -> _Shape:
+    """`origin` is where the cosine metric has it among the points."""
+    weights, most = draw.weights / draw.chances, max(256, min(8192, _SHAPE_VALUES // points.shape[1]))
+    chances = np.minimum(
+        1, np.maximum(most * weights / weights.sum(), (draw.chances > 2 * np.median(draw.chances)) / 4)
+    )
+    chosen = np.random.default_rng(seed).random(len(weights)) < chances + (len(weights) <= most)
+    weights = (weights if len(weights) <= most else weights / chances)[chosen]
+    rows = points[draw.which[chosen]]
+    rows -= (mean := np.average(rows, axis=0, weights=weights))
+    rows *= np.sqrt(weights / weights.sum())[:, None]
+    unit = 1 if origin is not None else np.abs(rows).max() or 1
+    rows /= unit
+    is_tall = len(rows) >= rows.shape[1]
+    variances, vectors = np.linalg.eigh(rows.T @ rows if is_tall else rows @ rows.T)
+    variances, vectors = variances[::-1].clip(0), vectors[:, : -_AXES - 1 : -1]
+    # LAPACK's last bits depend on its threads: round them away.
+    total = variances.sum() or 1
+    spreads, rest = np.sqrt(variances[:_AXES] / total).round(4), round(variances[_AXES:].sum() / total, 6)
+    if origin is None:
+        return _Shape(spreads, rest, None)
+    axes = vectors if is_tall else np.linalg.qr(rows.T @ vectors)[0]
+    along = np.abs((mean - origin) @ axes)
+    centre = np.append(along, np.sqrt(max(0, ((mean - origin) ** 2).sum() - (along**2).sum())))
+    return _Shape(np.append(spreads, 0), rest, (centre / np.sqrt(total)).round(3))
+
+
+def _trial(shape: _Shape, rows: int, k: int, seed: list[int]) -> tuple[float, float]:
+    random = np.random.default_rng(seed)
+    points = random.uniform(-(3**0.5), 3**0.5, (rows, len(shape.spreads))) * shape.spreads
+    if shape.centre is not None:
+        points += shape.centre
+        lengths = (points**2).sum(axis=1, keepdims=True)
+        points *= np.sqrt(lengths.mean() / lengths)
+    layout = search_layout(points, None, Space.plain(points.shape[1]), k, _EFFORT, random)
+    values = row_silhouettes(points, np.ones(rows), layout.labels[None], np.arange(min(rows, _ROWS)), shape.rest)
+    variance = points.var(axis=0).sum()
+    return float(values.mean()), float((variance - layout.error / rows) / (variance + shape.rest))
+
+
+def matched_noise(points: Floats, draw: Draw, origin: Floats | None, k: int, seed: int, threads: int) -> Noise:
+    """On few rows chance alone makes clusters, so the noise has no more rows than the data."""
+    rows = int(max(k + 1, min(effective_rows(draw.weights / draw.chances), max(_ROWS, _ROWS_PER_CLUSTER * k))))
+    trial = partial(_trial, _shape_of(points, draw, origin, seed), rows, k)
+    return Noise(rows, *np.array(map_directly(trial, [[seed, turn] for turn in range(_TRIALS)], threads)).T)
+
+
+def judge(silhouette: Silhouette, explained: float, noise: Noise) -> str:
+    """The verdict is "none" unless the silhouette beats the noise's by more than chance would, and "clear" if by far."""
+    score, level = silhouette.score - silhouette.error, float(noise.silhouettes.mean())
+    margin = max(min(level, 1 - level) * (0.05 + 2 / noise.rows**0.5), 3 * noise.silhouettes.std(ddof=1), 0.002)
+    if score <= level + margin:
+        return "none"
+    is_far_ahead = score >= min(level + (1 - level) / 4, 3 * level)
+    # Cutting the long tail off a single group also earns a good silhouette, but explains no more than noise does.
+    explains_more = 1 - explained < 0.9 * (1 - noise.explained.mean())
+    return "clear" if is_far_ahead and (explains_more or score >= 0.9) else "weak"

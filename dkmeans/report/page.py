@@ -1,0 +1,111 @@
+"""report.html: one page that needs no network and runs no script."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans import __version__
+from dkmeans.algorithms.dataset import Dataset
+from dkmeans.algorithms.measure import Measured, Probe
+from dkmeans.model import Model
+from dkmeans.report import curves, words
+from dkmeans.report.chart import Chart
+from dkmeans.report.colours import colour, labels_picture
+from dkmeans.report.profiles import Profiles, silhouette_profile
+from dkmeans.report.scatter import HEIGHT, Plane
+from dkmeans.report.subject import Subject, gather, probe_for
+
+if TYPE_CHECKING:
+    from dkmeans.algorithms.sweep import SweepResult
+
+_HALF, _WHOLE = 520, 1090
+_MAP_HEIGHT, _MOST_IN_LEGEND = 620, 30
+
+
+def report_probes(data: Dataset) -> list[Probe]:
+    """What the report needs from the read that labels the rows."""
+    return [probe_for(data)]
+
+
+def _views(subject: Subject, plane: Plane) -> list[Chart]:
+    has_profile = len(subject.silhouette.values) > 0
+    if subject.truth is not None:
+        views = [plane.clusters(_HALF, HEIGHT), plane.classes()]
+        return [*views, silhouette_profile(subject, _WHOLE, 280)] if has_profile else views
+    if not has_profile:
+        return [plane.clusters(_WHOLE, 520)]
+    if len(subject.ids) > 40:
+        return [plane.clusters(_WHOLE, 620), silhouette_profile(subject, _WHOLE, 280)]
+    return [plane.clusters(_HALF, HEIGHT), silhouette_profile(subject, _HALF, HEIGHT)]
+
+
+def _map(subject: Subject, labels: NDArray[np.int32]) -> dict[str, Any]:
+    height, width = labels.shape
+    legend = [(colour(number), f"Cluster {number}") for number in subject.ids[: _MOST_IN_LEGEND + 1]]
+    shown_width = max(120, _MAP_HEIGHT * width // height)
+    return {"url": labels_picture(labels), "width": shown_width, "legend": legend * (len(legend) <= _MOST_IN_LEGEND)}
+
+
+def _settings(model: Model) -> dict[str, str]:
+    given = {**model.options, **{name: value for name, value in model.reading.items() if value}, "version": __version__}
+    spelt = {
+        name: ", ".join(map(str, value)) if isinstance(value, list | tuple) else value for name, value in given.items()
+    }
+    return {name: "none" if value is None else str(value) for name, value in spelt.items()}
+
+
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("dkmeans.report")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    for spell in words.number, words.fixed, words.percent, words.counted, words.shortened:
+        environment.filters[spell.__name__] = spell
+    environment.filters["commas"] = "{:,}".format
+    return environment.get_template("page.html")
+
+
+def render(
+    data: Dataset,
+    model: Model,
+    measured: Measured,
+    summary: Mapping[str, Any],
+    sweep: SweepResult | None,
+    command: str,
+    label_map: NDArray[np.int32] | None = None,
+) -> str:
+    """`measured` is of the model's centres, with `report_probes` among its probes."""
+    subject = gather(data, model, next(found for found in measured.probed if "spreads" in found))
+    if sweep and (row := sweep.table[list(sweep.models).index(sweep.best_k)])["silhouette"] is not None:
+        # A second estimate would differ from the table's in the last place.
+        agreed = subject.silhouette._replace(score=row["silhouette"], error=row["silhouette_error"])
+        subject = replace(subject, silhouette=agreed)
+    contingency = next((found for found in measured.probed if "cell_count" in found), None)
+    plane, profiles = Plane(subject), Profiles(subject)
+    page = _template().render(
+        input=data.source.name,
+        model=model,
+        summary=summary,
+        k=len(subject.ids),
+        rows=subject.rows,
+        features=data.source.features,
+        explained=subject.explained,
+        sweep=sweep,
+        ks=sweep and list(sweep.models),
+        curves=sweep and curves.score_curves(sweep),
+        silhouette=subject.silhouette.score,
+        error=subject.silhouette.error,
+        map=None if label_map is None else _map(subject, label_map),
+        views=_views(subject, plane),
+        clusters=profiles.rows(contingency, summary.get("drift") or ()),
+        columns=profiles.columns(),
+        picture=profiles.picture() if profiles.is_wide else None,
+        progress=[plane.paths(), curves.convergence(model, HEIGHT)],
+        command=command,
+        settings=_settings(model),
+    )
+    return page.encode(errors="replace").decode()  # A file's name may hold bytes that are not text.

@@ -1,0 +1,109 @@
+"""What a report is about, as plain arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.algorithms import scores
+from dkmeans.algorithms.dataset import Dataset
+from dkmeans.algorithms.points import Floats
+from dkmeans.algorithms.pool import Pool
+from dkmeans.algorithms.silhouette import UNDEFINED, Silhouette
+from dkmeans.algorithms.tally import TallyProbe, even_sample
+from dkmeans.engine.context import Arrays
+from dkmeans.model import Model
+
+_DRAWN_ROWS, _DRAWN_VALUES, _LEAST_DRAWN = 5000, 2**21, 3
+_SILHOUETTE_WORK = 5e9
+"""K squared by features, past which the silhouette would take seconds and is left out."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: Model
+    masses: Floats
+    errors: Floats
+    means: Floats
+    """Each cluster's weight, inertia and mean."""
+    explained: float
+    """The share of the variance that lies between the clusters."""
+    mean: Floats
+    variance: Floats
+    """Of each feature over all rows, in the input's units."""
+    silhouette: Silhouette
+    origin: Floats
+    points: Floats
+    """The rows to draw, in the fitted space about `origin`: `typical` uniformly drawn ones, then some of each small cluster."""
+    typical: int
+    labels: NDArray[np.int32]
+    truth: NDArray[Any] | None
+    truth_names: Sequence[str] | None
+
+    @cached_property
+    def ids(self) -> list[int]:
+        return list(range(len(self.masses))) if self.model.ids is None else self.model.ids.tolist()
+
+    @property
+    def rows(self) -> int:
+        return int(self.model.sizes.sum())
+
+    def feature(self, position: int) -> str:
+        names = self.model.feature_names
+        return names[position] if names else f"Feature {position + 1}"
+
+    def class_name(self, value: float) -> str:
+        return self.truth_names[int(value)] if self.truth_names else f"{value:.15g}"
+
+
+def probe_for(data: Dataset) -> TallyProbe:
+    return TallyProbe.plan(data, even_sample(data), {})
+
+
+def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[NDArray[np.intp], int]:
+    """Some of the first `even` rows, and then enough others to show every cluster; also how many are of the first kind."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    typical = order[order < even][:most]
+    lacking = (_LEAST_DRAWN - np.bincount(labels[typical], minlength=k)) * (k <= most // _LEAST_DRAWN)
+    others = order[~np.isin(order, typical)]
+    others = others[np.argsort(labels[others], kind="stable")]
+    ranks = np.arange(len(others)) - np.searchsorted(labels[others], labels[others])
+    return np.concatenate([typical, others[ranks < lacking[labels[others]]]]), len(typical)
+
+
+def gather(data: Dataset, model: Model, probed: Arrays) -> Subject:
+    even, factors, k = even_sample(data), data.space.factors, len(model.centers)
+    tally = probe_for(data).conclude(probed, model.centers)
+    pool = Pool(data, even, [tally])
+    draw, mean, variance = pool.draw(tally), scores.overall_mean(tally), data.survey.variance
+    if data.source.weights is not None:
+        weights = draw.weights / draw.chances
+        shares = np.bincount(draw.which, weights / weights.sum(), len(pool.points))
+        offset = shares @ pool.points
+        variance = np.maximum(0, np.einsum("r,rf,rf->f", shares, pool.points, pool.points) - offset**2) / factors**2
+    between = scores.between_clusters(tally, factors)
+    within = max(
+        0, tally.errors.sum() - (tally.masses * (((tally.means - model.centers) * factors) ** 2).sum(axis=1)).sum()
+    )
+    most = max(64, min(_DRAWN_ROWS, _DRAWN_VALUES // len(factors)))
+    drawn, typical = _to_draw(draw.labels, int((draw.which < len(even.index)).sum()) or len(draw.which), most, k)
+    which = draw.which[drawn]
+    return Subject(
+        model=model,
+        masses=tally.masses,
+        errors=tally.errors,
+        means=np.where(tally.masses[:, None] > 0, tally.means, model.centers),
+        explained=between / (between + within) if between else 0.0,
+        mean=mean,
+        variance=variance,
+        silhouette=pool.silhouettes(True)[0] if k * k * (len(factors) + 64) <= _SILHOUETTE_WORK else UNDEFINED,
+        origin=pool.project.middle,
+        points=pool.points[which],
+        typical=typical,
+        labels=draw.labels[drawn],
+        truth=None if even.truth is None else np.append(even.truth, np.asarray(pool.extra.truth))[which],
+        truth_names=data.source.truth_names,
+    )
