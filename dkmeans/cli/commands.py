@@ -108,11 +108,12 @@ def run(config: str, **values: Any) -> None:
     _execute(load_job(Path(config), _given(values)))
 
 
+_READING = [name for name, option, _ in options() if option.role == "reading"]
 _STORE = click.option("-o", "--output", "store", required=True, metavar="STORE.zarr", help="The store to write.")
 _REPLACE = click.option("--overwrite", "replace", is_flag=True, help="Replace a store that dkmeans wrote there.")
 
 
-@_command("import", takes=[*(name for name, option, _ in options() if option.role == "reading"), "memory", "quiet"])
+@_command("import", takes=[*_READING, "memory", "threads", "quiet"])
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @_STORE
 @_REPLACE
@@ -123,8 +124,10 @@ def import_(inputs: tuple[str, ...], store: str, replace: bool, quiet: bool | No
     """
     from dkmeans.io.importing import import_store
 
-    import_store(list(inputs), store, overwrite=replace, **_given(values))
-    _describe_store(store, quiet)
+    written = import_store(list(inputs), store, overwrite=replace, **_given(values))
+    _warn(written.warnings)
+    if not quiet:
+        _print([*written.notes, printing.describe_store(store, written.rows, written.features)])
 
 
 @_command("generate", takes=["quiet"])
@@ -139,15 +142,8 @@ def generate(store: str, rows: int, features: int, clusters: int, draw: int, rep
     from dkmeans.io.generate import generate as write
 
     write(store, rows, features, clusters, draw, overwrite=replace)
-    _describe_store(store, quiet)
-
-
-def _describe_store(store: str, quiet: bool | None) -> None:
-    from dkmeans.io.opening import open as open_source
-
     if not quiet:
-        source = open_source(store)
-        _print([f"Wrote {source.rows:,} rows of {source.features:,} features to {source.name}."])
+        _print([printing.describe_store(store, rows, features)])
 
 
 def _execute(job: Job) -> None:
@@ -160,12 +156,16 @@ def _execute(job: Job) -> None:
         else:
             outcome = running.run(job, listener)
             facts, lines = outcome.summary, printing.describe_result(outcome.summary, outcome.location)
-    for warning in facts.get("warnings", ()):
-        click.echo(f"dkmeans: warning: {plain(warning)}", err=True)
+    _warn(facts.get("warnings", ()))
     if job.json:
         click.echo(json.dumps(facts, indent=2))
     elif job.dry_run or not job.quiet:
         _print(lines)
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"dkmeans: warning: {plain(warning)}", err=True)
 
 
 def _print(lines: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """How a run ends: signals, one sentence for each failure, and the exit code."""
 
 import gc
+import logging
 import os
 import re
 import signal
@@ -41,12 +42,17 @@ def run_to_exit(command: Callable[[], object]) -> NoReturn:
         signal.signal(number, _stop)
     # Imports make a million objects that never die; looking through them again and again costs a tenth of a small run.
     gc.set_threshold(100_000)
+    debugging = bool(os.environ.get("DKMEANS_DEBUG"))
+    if not debugging:
+        logging.disable()  # Dask and asyncio log pages of tracebacks about a fault that we put in a sentence.
     code = 0
     try:
         command()
     except SystemExit:
         raise
     except BaseException as error:
+        if debugging:
+            traceback.print_exception(error)
         code = _explain(error)
         _exit_after(_LINGER, code)
     gc.freeze()

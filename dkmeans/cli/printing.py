@@ -34,12 +34,18 @@ def describe_result(summary: Mapping[str, Any], location: str) -> Iterator[str]:
         yield f"Report: {location.rstrip('/')}/report.html"
 
 
+def describe_store(location: str, rows: int, features: int) -> str:
+    from dkmeans.io.storage import display
+
+    return f"Wrote {rows:,} rows of {features:,} features to {display(location)}."
+
+
 def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
     words = {
         **plan,
         "rows": f"{plan['rows']:,}",
         "blocks": f"{plan['blocks']:,} of up to {plan['block_rows']:,} rows",
-        "memory": f"{plan['memory'] / 1e6:,.0f} MB",
+        "memory": f"{plan['memory'] / 1e6:,.0f} MB" if plan["memory"] else "no cap, since the job is small",
     }
     del words["block_rows"]
     return (f"{name + ':':<10}{value}" for name, value in words.items() if value is not None)

@@ -49,7 +49,7 @@ class Clustering:
             "blocks": plan.blocks,
             "block_rows": plan.block_rows,
             "threads": plan.threads,
-            "workers": plan.workers or None,
+            "workers": plan.workers if self.job.workers or self.job.scheduler else None,
             "memory": plan.memory,
             "cached": "nothing" if self.inputs.model else plan.keeps,
         }
@@ -61,7 +61,7 @@ class Clustering:
             return self._predict(folder, model)
         previous = self.inputs.previous(self.source)
         with self._dataset() as data:
-            if previous:
+            if previous and data.plan.memory:
                 renumbering.check_room(previous, max(self._ks()), data.plan.memory)
             on_accepted()
             return self._fit(folder, data, previous)
@@ -97,7 +97,7 @@ class Clustering:
             from dkmeans.report.page import render, report_probes
 
             for_report = report_probes(data)
-        writer = LabelWriter(self.source, folder.location, data.edges)
+        writer = self._writer(folder, data.edges)
         probes = [LabelProbe(writer, numbering.ids), *for_report, *self._truth_probes()]
         [measured] = measure(data, [solution.centers], probes, name="label")
         model = numbering.stamp(build_model(data, solution, measured))
@@ -120,12 +120,17 @@ class Clustering:
         writers: list[LabelWriter] = []
 
         def make_probes(edges: Sequence[int]) -> list[Probe]:
-            writers.append(LabelWriter(self.source, folder.location, edges))
+            writers.append(self._writer(folder, edges))
             return [LabelProbe(writers[0], renumbering.cluster_ids(model)), *self._truth_probes()]
 
         measured, reads = measure_model(self.source, _with_missing(model, self.job.missing), self.context, make_probes)
         self._finish(folder, writers[0], model)
         return summarise(self.job, self.source, model, measured, reads, ())
+
+    def _writer(self, folder: Folder, edges: Sequence[int]) -> LabelWriter:
+        if not folder.children() and self.context.journal.recall("label"):
+            self.context.journal.record("label", {})  # Somebody has deleted the labels that it counts as written.
+        return LabelWriter(self.source, folder.location, edges)
 
     def _truth_probes(self) -> list[Probe]:
         return [] if self.source.truth is None else [ContingencyProbe()]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from dkmeans import __version__
 from dkmeans.algorithms.settings import INITS, Settings
-from dkmeans.errors import OptionError, ResultError, RetryableError
+from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
 from dkmeans.io import opening, storage
 from dkmeans.io.models import load_model
 from dkmeans.io.source import Source
@@ -74,7 +74,8 @@ class Inputs:
 
     def open(self, scratch: str) -> Source:
         job = self._job
-        return opening.open(job.input, **job.given("reading"), like=self.model, scratch=scratch, memory=job.memory)
+        means: dict[str, Any] = {"scratch": scratch, "memory": job.memory, "threads": job.threads}
+        return opening.open(job.input, like=self.model, **job.given("reading") | means)
 
     @property
     def model(self) -> Model | None:
@@ -121,7 +122,10 @@ class Inputs:
         if result.is_moving():
             with result.locked(self._job.lease, self._listener.note):
                 pass
-        summary = result.summary()
+        try:
+            summary = result.summary()
+        except ResultError as error:  # Here the folder is an input.
+            raise DataError(str(error)) from None
         model = load_model(location)
         if result.summary() != summary:
             raise RetryableError(f"{result.name} was replaced while it was being read.")

@@ -117,9 +117,8 @@ class ResultFolder:
 
     def publish(self, workshop: Workshop, summary: dict[str, Any]) -> dict[str, Any]:
         """Make the parts in `workshop.result` the result, and give their summary as written."""
-        # Zarr writes a chunk under such a name first, and a killed writer leaves it behind.
-        new = [name for name in self._parts(workshop.result) if not name.endswith(".partial")]
-        present = self._parts()
+        self.hold.confirm()
+        new, present = self._parts(workshop.result), self._parts()
         old = _written(present, standing := self.summary())
         if not standing and SUMMARY in self.folder.children():
             raise self._foreign(SUMMARY)
