@@ -191,7 +191,8 @@ class Budget:
         overhead = (
             0.0 if self._resident else getattr(self._source.data, "overhead", 2.0 if self._natural is not None else 1.0)
         )
-        in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + needs.scratch)
+        reserve = getattr(self._source.data, "reserve", 0)
+        in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve + needs.scratch)
         sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
         searches = needs.search * min(threads, needs.models)
         return int(needs.centres + sums + needs.sample + max(in_flight, searches))

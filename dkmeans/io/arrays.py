@@ -177,6 +177,10 @@ class Adapted:
             return 1 + self.inner.overhead * self.inner.shape[1] / len(self.columns)
         return self.inner.overhead + (0 if self.nodata is None else 1.5)
 
+    @property
+    def reserve(self) -> int:
+        return self.inner.reserve
+
     def read(self, start: int, stop: int) -> NDArray[Any]:
         rows = self.inner.read(start, stop)
         rows = rows.reshape(stop - start, *self.shape[1:]) if self.columns is None else rows.take(self.columns, axis=1)

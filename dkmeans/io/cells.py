@@ -109,11 +109,21 @@ class CellReader:
     def overhead(self) -> float:
         first = self.variables[0]
         as_stored = len(self.variables) == 1 and first.dims == self.dims + self.feature_dims and len(self.dims) == 1
-        copies = 3 if any(v.is_packed for v in self.variables) else 0 if as_stored and not self.run else 1
-        # Against at least 4 MiB: what a smaller read needs beyond its share is too little to plan for.
-        unit = max(4 << 20, math.prod(self.run or slab_shape(self.grid, self.chunks)) * self.row_bytes)
-        working = max(variable.stored.working_bytes for variable in self.variables)
-        return 1 + copies * max(self.widths) / max(1, self.shape[1]) + working / unit
+        copies = 3 if any(variable.is_packed for variable in self.variables) else 0 if as_stored else 1
+        return 1 + copies * max(self.widths) / max(1, self.shape[1])
+
+    @property
+    def reserve(self) -> int:
+        return max(variable.stored.working_bytes for variable in self.variables)
+
+    @property
+    def copy_bytes(self) -> int:
+        return self.reserve + int(self._tile_cells * self.row_bytes * (self.overhead + 1))
+
+    @property
+    def _tile_cells(self) -> int:
+        """One chunk of each variable, or several small ones; less where a row spans very many chunks."""
+        return max(1, min(max(math.prod(self.chunks), (8 << 20) // self.row_bytes), (32 << 20) // self.row_bytes))
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         parts = list(boxes(start, stop, self.grid))
@@ -134,7 +144,7 @@ class CellReader:
     def copy_unit(self, index: int, file: IO[bytes]) -> None:
         """Decode a slab tile by tile, and write each tile's runs of rows where they belong."""
         (slab,) = boxes(self.units[index], self.units[index + 1], self.grid)
-        for tile in tiles(slab, _tile_shape(extent(slab), self.chunks, math.prod(self.run))):
+        for tile in tiles(slab, _tile_shape(extent(slab), self.chunks, self._tile_cells)):
             values = np.empty((*extent(tile), self.shape[1]), self.dtype)
             self.read_box(tile, values)
             axis = max((axis for axis, size in enumerate(extent(tile)) if size < self.grid[axis]), default=0)
@@ -168,15 +178,14 @@ def within_allowance(reader: CellReader, options: Options) -> tuple[Reader, tupl
     whole chunks is too large, each chunk is decoded once for every part of the slab, or the rows are copied once.
     """
     slab = math.prod(slab_shape(reader.grid, reader.chunks))
-    room = max(1, options.allowance // reader.row_bytes)
+    one_chunk = max(math.prod(variable.stored.chunks) for variable in reader.variables) * reader.dtype.itemsize
+    room = max(1, max(options.allowance, one_chunk) // reader.row_bytes)
     if slab <= room:
         return reader, ()
     cut = replace(reader, run=run_shape(reader.grid, room))
-    repeats = math.prod(-(-min(c, size) // run) for c, size, run in zip(cut.chunks, cut.grid, cut.run, strict=True))
-    if repeats <= 2:
-        return cut, ()
     if copied := staged(cut, options.scratch):
         return copied, ()
+    repeats = math.prod(-(-min(c, size) // run) for c, size, run in zip(cut.chunks, cut.grid, cut.run, strict=True))
     return cut, (f"Each chunk is decoded {repeats} times a pass to stay within the memory; more would be faster.",)
 
 

@@ -199,5 +199,6 @@ def _runs(rows: Rows, options: Options) -> Iterator[NDArray[Any]]:
         if edges[-1] + least <= edge < count:
             edges.append(edge)
     largest = max(high - low for low, high in pairwise([*edges, count])) * row_bytes * getattr(rows, "overhead", 2)
-    threads = max(1, min(options.parallelism, int(8 * options.allowance // largest) - 2))
+    largest += getattr(rows, "reserve", 0)
+    threads = max(1, min(options.parallelism, int(6 * options.allowance // largest) - 2))
     return in_order(lambda span: arrays.read_rows(rows, *span), pairwise([*edges, count]), threads)

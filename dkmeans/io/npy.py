@@ -55,6 +55,12 @@ def save(location: str, *runs: NDArray[Any]) -> Shard:
     return Shard(location, storage.retry(write, location), shape, dtype)
 
 
+def even_edges(shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[int]:
+    """Plain rows can be cut anywhere. Multiples of a power of two let the blocks' labels fill whole chunks."""
+    step = 1 << max(0, (_UNIT_BYTES // max(1, math.prod(shape[1:]) * dtype.itemsize)).bit_length() - 1)
+    return [*range(0, max(1, shape[0]), step), shape[0]]
+
+
 def spans(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """For each part between `edges` that holds some of these rows: its index, and those rows within it."""
     index = bisect_right(edges, start) - 1
@@ -85,8 +91,11 @@ class NpyReader:
 
     @property
     def edges(self) -> Sequence[int]:
-        step = max(1, _UNIT_BYTES // max(1, math.prod(self.shape[1:]) * self.dtype.itemsize))
-        return [*range(0, max(1, self.shape[0]), step), self.shape[0]]
+        return even_edges(self.shape, self.dtype)
+
+    @property
+    def reserve(self) -> int:
+        return 0
 
     @property
     def overhead(self) -> float:

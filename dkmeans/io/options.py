@@ -56,7 +56,7 @@ class Options:
     @property
     def allowance(self) -> int:
         """The most bytes of rows that should have to be decoded at once."""
-        return max(8 << 20, self.memory // 24) if self.memory else 256 << 20
+        return max(8 << 20, self.memory // 16) if self.memory else 256 << 20
 
     @property
     def parallelism(self) -> int:

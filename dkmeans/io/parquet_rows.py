@@ -94,10 +94,17 @@ class ParquetReader:
 
     @property
     def overhead(self) -> float:
-        # A batch with its levels, and for each column a page as stored and as decoded, and a dictionary.
-        unit = min(self.step, max(group.rows for group in self.groups)) * self.row_bytes
-        working = 16 * _BATCH_BYTES + min(3 * unit, len(self.widths) * (3 << 20))
-        return 1 + working / max(4 << 20, unit)
+        return 1.0
+
+    @property
+    def reserve(self) -> int:
+        """A batch with its levels, and for each column a page as stored and as decoded, and a dictionary."""
+        group = max(group.rows for group in self.groups) * self.row_bytes
+        return 32 * _BATCH_BYTES + min(3 * group, len(self.widths) * (3 << 20))
+
+    @property
+    def copy_bytes(self) -> int:
+        return self.reserve
 
     def batches(self, group: Group) -> Iterator[tuple[int, pa.RecordBatch]]:
         at = 0

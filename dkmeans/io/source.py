@@ -35,6 +35,10 @@ class Reader(Protocol):
     def overhead(self) -> float:
         """Peak memory of a read, as a multiple of the bytes that it returns."""
 
+    @property
+    def reserve(self) -> int:
+        """Bytes that a read of any length takes on top of that: the chunks or pages being decoded."""
+
     def read(self, start: int, stop: int) -> NDArray[Any]:
         """Rows `start` to `stop`, which need not be edges."""
 

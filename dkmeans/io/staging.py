@@ -24,8 +24,12 @@ class Copyable(Reader, Protocol):
     def units(self) -> Sequence[int]:
         """Row offsets between the parts that decode cheaply only as a whole."""
 
+    @property
+    def copy_bytes(self) -> int:
+        """The memory that a copy takes."""
+
     def copy_unit(self, index: int, file: IO[bytes]) -> None:
-        """Write one part's rows as plain bytes, in no more memory than a read between two edges takes."""
+        """Write one part's rows as plain bytes."""
 
 
 def staged(reader: Copyable, parent: storage.PathLike | None) -> Staged | None:
@@ -34,7 +38,7 @@ def staged(reader: Copyable, parent: storage.PathLike | None) -> Staged | None:
     if not scratch.has_room(reader.shape[0] * reader.shape[1] * reader.dtype.itemsize):
         return None
     scratch.create()
-    return Staged(reader, reader.shape, reader.dtype, reader.edges, reader.overhead, reader.units, scratch)
+    return Staged(reader, reader.shape, reader.dtype, reader.overhead, reader.copy_bytes, reader.units, scratch)
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,14 @@ class Staged:
     inner: Copyable
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    edges: Sequence[int]
     overhead: float
+    reserve: int
     units: Sequence[int]
     scratch: Scratch
+
+    @property
+    def edges(self) -> Sequence[int]:
+        return npy.even_edges(self.shape, self.dtype)
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         if not Path(self.scratch.folder).is_dir():  # A worker on another machine does without.

@@ -77,14 +77,17 @@ def _delimiter(head: bytes, given: str | None) -> str:
         if len(delimiter.encode()) != 1 or delimiter in '"\r\n':
             raise OptionError(f"--delimiter must be one character, 'tab' or 'space', not {given!r}.")
         return delimiter
-    import clevercsv
-
-    lines = [line[:2000] for line in head.decode(errors="replace").replace("\0", "").splitlines()[:40]]
+    lines = [line[:2000] for line in head.decode(errors="replace").replace("\0", "").splitlines() if line.strip()][:40]
+    sample = "\n".join(lines)
     # Beside any other delimiter, or in a title over one column, a space is just a space.
     is_spaced = bool(lines) and " " in lines[-1].strip() and not set(lines[-1]) & set(",;\t|")
-    candidates = ",;\t| " if is_spaced else ",;\t|"
-    dialect = clevercsv.Sniffer().sniff("\n".join(lines), delimiters=list(candidates))
-    return dialect.delimiter if dialect and dialect.delimiter and dialect.delimiter in candidates else ","
+    candidates = [mark for mark in ",;\t|" + " " * is_spaced if mark in sample] or [","]
+    if len(candidates) == 1:
+        return candidates[0]
+    import clevercsv
+
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=candidates)
+    return str(dialect.delimiter) if dialect and dialect.delimiter in candidates else ","
 
 
 def _blocks(location: str, name: str, encoding: str) -> Iterator[memoryview]:

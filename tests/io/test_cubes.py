@@ -13,9 +13,11 @@ import dkmeans
 from dkmeans.errors import DataError, OptionError
 from dkmeans.io import chunks, storage
 from dkmeans.io.boxes import boxes
+from dkmeans.io.cells import CellReader
 from dkmeans.io.generate import generate
 from dkmeans.io.options import Options
 from dkmeans.io.scratch import Scratch
+from dkmeans.io.staging import Staged
 from tests.io.helpers import whole, write_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*onsolidated metadata")
@@ -112,13 +114,14 @@ def test_beyond_two_dimensions_nothing_is_guessed(tmp_path):
 
 
 @pytest.mark.parametrize("has_room", [True, False])
-@pytest.mark.parametrize("chunks", [(4, 2, 2), (4, 5, 6), (1, 5, 1)])
+@pytest.mark.parametrize("chunks", [(4, 2, 2), (4, 5, 1), (2, 1, 6)])
 def test_rows_keep_their_order_however_the_cube_is_chunked(tmp_path, monkeypatch, chunks, has_room):
     monkeypatch.setattr(Options, "allowance", 13 * 24)
+    monkeypatch.setattr(CellReader, "_tile_cells", 17)
     monkeypatch.setattr(Scratch, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_cube(tmp_path, chunks=chunks), variables="heat,rain,height")
     np.testing.assert_array_equal(whole(source.data), CELLS.reshape(-1, 3))
-    assert np.diff(source.data.edges).max() <= 13 and bool(source.warnings) != has_room
+    assert isinstance(source.data, Staged) if has_room else "times a pass" in source.warnings[0]
 
 
 @pytest.mark.parametrize("kind", ["memory", "dask", "backend", "packed"])

@@ -13,6 +13,7 @@ from dkmeans.io import label_tables, parquet_rows, storage
 from dkmeans.io.machine import in_order
 from dkmeans.io.options import Options
 from dkmeans.io.scratch import Scratch
+from dkmeans.io.staging import Staged
 from tests.io.helpers import ids_of, whole, write_labels
 
 VECTORS = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float16)
@@ -48,7 +49,7 @@ def test_a_huge_row_group_is_read_in_parts(tmp_path, monkeypatch, has_room):
     monkeypatch.setattr(Options, "allowance", 20 * 16)
     monkeypatch.setattr(Scratch, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_parts(tmp_path))
-    assert np.diff(source.data.edges).max() == 40
+    assert isinstance(source.data, Staged) if has_room else np.diff(source.data.edges).max() == 20
     np.testing.assert_array_equal(whole(source.data), VECTORS)
 
 
@@ -59,7 +60,7 @@ def test_threads_decode_each_huge_row_group_once_between_them(tmp_path, monkeypa
     monkeypatch.setattr(
         parquet_rows, "batches_of", lambda group, *rest: decoded.append(group) or batches_of(group, *rest)
     )
-    blocks = in_order(lambda span: source.data.read(*span), pairwise(source.data.edges), threads=4)
+    blocks = in_order(lambda span: source.data.read(*span), pairwise(range(0, 301, 10)), threads=4)
     np.testing.assert_array_equal(np.concatenate(list(blocks)), VECTORS)
     assert len(decoded) == 2
     shutil.rmtree(tmp_path / "scratch")
