@@ -1,11 +1,13 @@
 """Which K a sweep's curves point to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from dkmeans.algorithms.points import Floats
+from dkmeans.algorithms.structure import Standing
 
+_FINALISTS = 4
 _SHARPEST = 10
 _REACH, _LEAST_REACH = 0.2, 2
 """A K is compared with those within this share of it, or this many if that is more."""
@@ -43,7 +45,19 @@ def elbow(ks: Sequence[int], sharpnesses: Floats) -> int | None:
     return ks[int(np.nanargmax(inner))] if (inner > 0).any() else None
 
 
-def ranking(ks: Sequence[int], silhouettes: Floats, sharpnesses: Floats) -> list[int]:
-    """The Ks that have a silhouette, or else the smallest, by silhouette times sharpness. A tie goes to the smaller."""
-    merits = np.maximum(silhouettes, 0) * sharpnesses
-    return [ks[i] for i in np.argsort(-merits, kind="stable") if not np.isnan(merits[i])] or [ks[0]]
+def finalists(ks: Sequence[int], silhouettes: Floats, sharpnesses: Floats) -> list[int]:
+    """The best few by silhouette times sharpness, best first; a tie goes to the smaller K."""
+    merits = silhouettes * np.maximum(sharpnesses, 1)
+    return [ks[i] for i in np.argsort(-merits, kind="stable")[:_FINALISTS] if not np.isnan(merits[i])]
+
+
+def ranking(standings: Mapping[int, Standing], sharpnesses: Mapping[int, float]) -> list[int]:
+    """The finalists by their lead over noise times sharpness. Those that do not beat noise come last, as they were.
+
+    The silhouette alone favours a small K wherever the data is long and thin, but then so does the noise's.
+    """
+
+    def merit(k: int) -> float:
+        return 0 if standings[k].structure == "none" else standings[k].lead * max(sharpnesses[k], 1)
+
+    return sorted(standings, key=merit, reverse=True)

@@ -1,4 +1,4 @@
-"""Scores that follow from each cluster's weight, mean and spread. A tally's pivots must be its means."""
+"""Scores that follow from each cluster's weight, mean and spread. The named indices need the means as pivots."""
 
 import math
 
@@ -19,8 +19,15 @@ def between_clusters(tally: Tally, factors: Floats) -> float:
     return float((tally.masses * (((tally.means - overall_mean(tally)) * factors) ** 2).sum(axis=1)).sum())
 
 
+def explained(tally: Tally, factors: Floats) -> float:
+    """The share of the variance that lies between the clusters, whatever the pivots."""
+    between = between_clusters(tally, factors)
+    aside = (tally.masses * (((tally.means - tally.pivots) * factors) ** 2).sum(axis=1)).sum()
+    return between / (between + float(max(0, tally.errors.sum() - aside))) if between else 0.0
+
+
 def calinski_harabasz(tally: Tally, factors: Floats) -> float:
-    """A row counts as its weight in rows, unless the weights average below one. With no spread it is 1, as in scikit-learn."""
+    """A row counts as its weight in rows, unless weights average below one. No spread gives 1, as in scikit-learn."""
     k, rows, within = np.count_nonzero(tally.masses), max(tally.masses.sum(), tally.counts.sum()), tally.errors.sum()
     if k < 2:
         return math.nan

@@ -4,7 +4,7 @@ The noise fills a box along the data's principal axes, with the data's variance 
 no clusters, such a box splits about the most cleanly: better than a Gaussian does.
 """
 
-from functools import partial
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from dkmeans.algorithms.tally import effective_rows
 from dkmeans.engine.threads import map_directly
 from dkmeans.model import Space
 
-_TRIALS = 6
+_TRIALS = 3
 _ROWS, _ROWS_PER_CLUSTER = 2000, 8
 _AXES = 64
 """Variance along further axes only adds a constant to every squared distance."""
@@ -25,12 +25,12 @@ _SHAPE_VALUES = 2**21
 _EFFORT = 5e6
 
 
-class Noise(NamedTuple):
-    """The silhouettes of its clusters and the shares of its variance that they explain, for each trial."""
-
-    rows: int
-    silhouettes: Floats
-    explained: Floats
+class Standing(NamedTuple):
+    structure: str
+    noise: float
+    """The silhouette of the noise's clusters."""
+    lead: float
+    """How far the data's silhouette is above that."""
 
 
 class _Shape(NamedTuple):
@@ -80,20 +80,32 @@ def _trial(shape: _Shape, rows: int, k: int, seed: list[int]) -> tuple[float, fl
     return float(values.mean()), float((variance - layout.error / rows) / (variance + shape.rest))
 
 
-def matched_noise(points: Floats, draw: Draw, origin: Floats | None, k: int, seed: int, threads: int) -> Noise:
-    """On few rows chance alone makes clusters, so the noise has no more rows than the data."""
-    rows = int(max(k + 1, min(effective_rows(draw.weights / draw.chances), max(_ROWS, _ROWS_PER_CLUSTER * k))))
-    trial = partial(_trial, _shape_of(points, draw, origin, seed), rows, k)
-    return Noise(rows, *np.array(map_directly(trial, [[seed, turn] for turn in range(_TRIALS)], threads)).T)
+class Noise:
+    """Noise that is matched to a weighted sample. On few rows chance alone makes clusters, so it has no more rows."""
+
+    def __init__(self, points: Floats, draw: Draw, origin: Floats | None, seed: int, threads: int) -> None:
+        self._shape, self._seed, self._threads = _shape_of(points, draw, origin, seed), seed, threads
+        self._most_rows = effective_rows(draw.weights / draw.chances)
+
+    def _rows(self, k: int) -> int:
+        return int(max(k + 1, min(self._most_rows, max(_ROWS, _ROWS_PER_CLUSTER * k))))
+
+    def compare(self, fits: Mapping[int, tuple[Silhouette, float]]) -> dict[int, Standing]:
+        """For each K, from the data's silhouette and the share of its variance that the clusters explain."""
+        trials = [(self._shape, self._rows(k), k, [self._seed, turn]) for k in fits for turn in range(_TRIALS)]
+        found = np.reshape(map_directly(lambda trial: _trial(*trial), trials, self._threads), (-1, _TRIALS, 2))
+        return {
+            k: _judge(*fits[k], *figures, self._rows(k))
+            for k, figures in zip(fits, found.mean(axis=1).tolist(), strict=True)
+        }
 
 
-def judge(silhouette: Silhouette, explained: float, noise: Noise) -> str:
-    """The verdict is "none" unless the silhouette beats the noise's by more than chance would, and "clear" if by far."""
-    score, level = silhouette.score - silhouette.error, float(noise.silhouettes.mean())
-    margin = max(min(level, 1 - level) * (0.05 + 2 / noise.rows**0.5), 3 * noise.silhouettes.std(ddof=1), 0.002)
-    if score <= level + margin:
-        return "none"
-    is_far_ahead = score >= min(level + (1 - level) / 4, 3 * level)
+def _judge(silhouette: Silhouette, explained: float, noise: float, noise_explained: float, rows: int) -> Standing:
+    lead = silhouette.score - noise
+    # About four standard deviations of what chance does on this many rows, and a twentieth more.
+    margin = max(min(noise, 1 - noise) * (2 / rows**0.5 + 0.05), 0.002) + silhouette.error
+    is_far_ahead = lead >= min((1 - noise) / 4, 2 * noise)
     # Cutting the long tail off a single group also earns a good silhouette, but explains no more than noise does.
-    explains_more = 1 - explained < 0.9 * (1 - noise.explained.mean())
-    return "clear" if is_far_ahead and (explains_more or score >= 0.9) else "weak"
+    explains_more = 1 - explained < 0.9 * (1 - noise_explained)
+    is_clear = is_far_ahead and (explains_more or silhouette.score >= 0.9)
+    return Standing("none" if lead <= margin else "clear" if is_clear else "weak", noise, lead)

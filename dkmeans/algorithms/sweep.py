@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkmeans.algorithms import choice, scores, structure
+from dkmeans.algorithms import choice, scores
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.fit import Solution, build_model, finish, label_means, solve
 from dkmeans.algorithms.measure import Measured, measure
 from dkmeans.algorithms.points import Floats, to_points
 from dkmeans.algorithms.pool import Pool
 from dkmeans.algorithms.silhouette import Silhouette
+from dkmeans.algorithms.structure import Noise, Standing
 from dkmeans.algorithms.tally import Tally, TallyProbe, even_sample, weights_of
 from dkmeans.errors import OptionError
 from dkmeans.kernels.pairs import distances
@@ -58,7 +59,7 @@ class _Sweeper:
     def __init__(self, data: Dataset) -> None:
         if not isinstance(data.settings.init, str):
             raise OptionError(
-                'A sweep cannot start from given centres, which suit one K: init must be "auto", "k-means++" or "random".'
+                'Given centres suit one K only: in a sweep, init must be "auto", "k-means++" or "random".'
             )
         self.data, self.even = data, even_sample(data)
         self.fits: dict[int, _Fit] = {}
@@ -128,12 +129,14 @@ class _Sweeper:
             "davies_bouldin": [scores.davies_bouldin(self.fits[k].tally, factors) for k in ks],
         }
         sharpness = choice.sharpness(ks, np.array(columns["inertia"]), self._inertia_of_one())
-        best, *others = choice.ranking(ks, np.array(columns["silhouette"]), sharpness)
+        standings = self._standings(choice.finalists(ks, np.array(columns["silhouette"]), sharpness))
+        best, *others = choice.ranking(standings, dict(zip(ks, sharpness.tolist(), strict=True))) or ks[:1]
+        verdict = standings[best][:2] if standings else ("none", None)
         table = [
             {"k": k, **{name: None if math.isnan(values[i]) else values[i] for name, values in columns.items()}}
             for i, k in enumerate(ks)
         ]
-        return SweepResult({}, table, best, others[:2], choice.elbow(ks, sharpness), *self._structure(best))
+        return SweepResult({}, table, best, others[:2], choice.elbow(ks, sharpness), *verdict)
 
     def _inertia_of_one(self) -> float:
         tally = self.fits[min(self.fits)].tally
@@ -141,16 +144,15 @@ class _Sweeper:
             return float(2 * tally.masses.sum() * max(0, 1 - np.sqrt((scores.overall_mean(tally) ** 2).sum())))
         return float(tally.errors.sum()) + scores.between_clusters(tally, self.data.space.factors)
 
-    def _structure(self, k: int) -> tuple[str, float | None]:
-        tally, silhouette, space = self.fits[k].tally, self.silhouettes[k], self.data.space
-        if math.isnan(silhouette.score):
-            return "none", None
+    def _standings(self, ks: Sequence[int]) -> dict[int, Standing]:
+        if not ks:
+            return {}
+        space, tally = self.data.space, self.fits[ks[0]].tally
         pool = Pool(self.data, self.even, [tally])
         origin = -pool.project.middle if space.cosine else None
-        noise = structure.matched_noise(pool.points, pool.draw(tally), origin, k, self.data.settings.seed, pool.threads)
-        between = scores.between_clusters(tally, space.factors)
-        return structure.judge(silhouette, between / (between + tally.errors.sum()), noise), float(
-            noise.silhouettes.mean()
+        noise = Noise(pool.points, pool.draw(tally), origin, self.data.settings.seed, pool.threads)
+        return noise.compare(
+            {k: (self.silhouettes[k], scores.explained(self.fits[k].tally, space.factors)) for k in ks}
         )
 
     def points_further(self, result: SweepResult) -> bool:
@@ -159,7 +161,7 @@ class _Sweeper:
         if result.best_k > edge and result.structure != "none":
             return True
         peak = max(sorted(self.fits), key=lambda k: np.nan_to_num(self.silhouettes[k].score, nan=-1))
-        return peak > edge and self._structure(peak)[0] != "none"
+        return peak > edge and self._standings([peak])[peak].structure != "none"
 
     def conclude(self, result: SweepResult) -> SweepResult:
         warnings, known = self.data.warnings, len(self.data.warnings)

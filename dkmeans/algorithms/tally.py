@@ -31,8 +31,12 @@ _STREAM = 2**33
 """Added to the seed, for draws that are independent of the fit's."""
 
 
+def _even_size(data: Dataset) -> int:
+    return max(256, min(_EVEN_ROWS, _EVEN_VALUES // data.source.features))
+
+
 def even_sample(data: Dataset) -> Sample:
-    sample, size = data.survey.sample, max(256, min(_EVEN_ROWS, _EVEN_VALUES // data.source.features))
+    sample, size = data.survey.sample, _even_size(data)
     if len(sample.rows) <= size:
         return sample
     return sample.take(np.sort(np.random.default_rng(data.settings.seed).choice(len(sample.rows), size, replace=False)))
@@ -112,7 +116,7 @@ class TallyProbe(NamedTuple):
         # Rounding to this grid is far below what tight clusters, or a far row among them, can notice.
         units = grid(1.0, 2.0**-70 * (usual * scales[1]) * (finest * scales[0]), data.source.rows)
         # Where weights are uneven, or most rows have no label, the even sample tells little and the strata make up.
-        lacking = len(even.rows) // 2 - effective_rows(weights_of(even) * counted)
+        lacking = _even_size(data) // 2 - effective_rows(weights_of(even) * counted)
         rows = max(_STRATIFIED_ROWS, int(lacking)) if len(even.rows) < survey.rows else 0
         return cls(space, data.settings.seed + _STREAM, even.index, rows, scales, units, means, data.units)
 

@@ -45,8 +45,9 @@ def linear_axis(title: str, low: float, high: float, margin: float = 0.06, whole
 
 def log_axis(title: str, low: float, high: float) -> Axis:
     first, last = math.floor(math.log10(low) - 0.1), math.ceil(math.log10(high) + 0.1)
-    powers = [10.0**power for power in range(first, last + 1, math.ceil((last - first) / 6))]
-    ticks = [(power, words.tick_labels([power], power)[0]) for power in powers]
+    ticks = [
+        (10.0**power, words.power_of_ten(power)) for power in range(first, last + 1, math.ceil((last - first) / 6))
+    ]
     return Axis(title, 10.0**first, 10.0**last, ticks, logarithmic=True)
 
 
@@ -102,7 +103,7 @@ class Chart:
     def label(self, style: str, x: float, y: float, text: str, colour: str = "") -> None:
         self.labels.append(Label(style, float(self.across(x)), float(self.down(y)), text, colour))
 
-    def level(self, y: float, text: str) -> None:
-        """A dashed line across the chart, named at its right end."""
+    def level(self, y: float, text: str, is_busy: bool = False) -> None:
+        """A dashed line across the chart, named at its right end, or above the chart where marks would hide that."""
         self.line("guide", [self.x.low, self.x.high], [y, y])
-        self.label("level", self.x.high, y, text)
+        self.label("level", self.x.high, self.y.high if is_busy else y, f"- - - {text}" if is_busy else text)

@@ -19,7 +19,7 @@ from dkmeans.report.chart import Chart
 from dkmeans.report.colours import colour, labels_picture
 from dkmeans.report.profiles import Profiles, silhouette_profile
 from dkmeans.report.scatter import HEIGHT, Plane
-from dkmeans.report.subject import Subject, gather, probe_for
+from dkmeans.report.subject import CROWD, Subject, gather, probe_for
 
 if TYPE_CHECKING:
     from dkmeans.algorithms.sweep import SweepResult
@@ -40,7 +40,7 @@ def _views(subject: Subject, plane: Plane) -> list[Chart]:
         return [*views, silhouette_profile(subject, _WHOLE, 280)] if has_profile else views
     if not has_profile:
         return [plane.clusters(_WHOLE, 520)]
-    if len(subject.ids) > 40:
+    if len(subject.ids) > CROWD:
         return [plane.clusters(_WHOLE, 620), silhouette_profile(subject, _WHOLE, 280)]
     return [plane.clusters(_HALF, HEIGHT), silhouette_profile(subject, _HALF, HEIGHT)]
 

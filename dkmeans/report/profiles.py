@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.algorithms.points import Floats
 from dkmeans.engine.context import Arrays
 from dkmeans.report import words
 from dkmeans.report.chart import Axis, Chart, linear_axis
 from dkmeans.report.colours import colour, deviations_picture, shade
-from dkmeans.report.subject import Subject
+from dkmeans.report.subject import CROWD, Subject
 
 MOST_ROWS = 1000
 _MOST_COLUMNS, _MOST_TRAITS, _TRAIT = 12, 3, 0.5
@@ -53,6 +54,12 @@ def _main_classes(subject: Subject, table: Arrays | None) -> dict[int, tuple[str
     return {clusters[i]: (subject.class_name(table["cell_class"][i]), counts[i] / totals[clusters[i]]) for i in firsts}
 
 
+def _mean_silhouettes(subject: Subject) -> Floats:
+    found, k = subject.silhouette, len(subject.ids)
+    weights = np.bincount(found.labels, found.weights, k)
+    return np.bincount(found.labels, found.weights * found.values, k) / np.where(weights, weights, np.nan)
+
+
 class Profiles:
     def __init__(self, subject: Subject) -> None:
         self.subject, model = subject, subject.model
@@ -78,11 +85,7 @@ class Profiles:
         return [Column(subject.feature(f), self.explained[f], self._value(subject.mean[f], f)) for f in self.features]
 
     def rows(self, table: Arrays | None, drift: Sequence[Mapping[str, Any]]) -> list[Row]:
-        subject, found, sizes = self.subject, self.subject.silhouette, self.subject.model.sizes
-        weights = np.bincount(found.labels, found.weights, len(sizes))
-        silhouettes = np.bincount(found.labels, found.weights * found.values, len(sizes)) / np.where(
-            weights, weights, np.nan
-        )
+        subject, silhouettes, sizes = self.subject, _mean_silhouettes(self.subject), self.subject.model.sizes
         classes, drifts = _main_classes(subject, table), {entry["cluster"]: entry for entry in drift}
         rows, largest = [], sizes.max()
         for c, deviations, squared in zip(self.shown.tolist(), self.deviations, self.squared_radii, strict=True):
@@ -117,38 +120,41 @@ class Profiles:
         }
 
 
+def _shape(values: Floats, weights: Floats, pixels: float) -> Floats:
+    """Falling values, at even steps of their weight."""
+    steps = np.linspace(0, 1, max(4, int(pixels / 2)))
+    return np.interp(steps, (weights.cumsum() - weights / 2) / weights.sum(), values)
+
+
 def silhouette_profile(subject: Subject, width: int, height: int) -> Chart:
-    found = subject.silhouette
-    order = np.lexsort((-found.values, found.labels))
-    clusters, starts = np.unique(found.labels[order], return_index=True)
-    members = np.split(order, starts[1:])
-    shown = np.sort(_most(subject.masses[clusters], MOST_ROWS))
-    is_crowded = len(shown) > 40
-    if is_crowded:
-        means = np.array([np.average(found.values[members[i]], weights=found.weights[members[i]]) for i in shown])
-        shown = shown[_most(means, len(shown))]
+    """Each cluster's rows, or where clusters are too many to have room for that, their means."""
+    found, means = subject.silhouette, _mean_silhouettes(subject)
+    used = np.flatnonzero(~np.isnan(means))
+    shown = np.sort(used[_most(subject.masses[used], MOST_ROWS)])
+    is_crowded = len(shown) > CROWD
+    shown = shown[_most(means[shown], len(shown))] if is_crowded else shown
     # Even the smallest cluster gets room to be seen.
-    widths = np.maximum(subject.masses[clusters[shown]] / subject.masses.sum(), min(0.03, 0.5 / len(shown)))
+    widths = np.maximum(subject.masses[shown] / subject.masses.sum(), min(0.03, 0.5 / len(shown)))
     edges = np.cumsum([0, *widths]) / widths.sum()
-    shapes = []
-    for i, share in zip(shown, np.diff(edges), strict=True):
-        count = int(share * width / 3)
-        places = np.linspace(0, 1, count) if count > 2 else np.full(2, 0.5)
-        weights = found.weights[members[i]]
-        shapes.append(np.interp(places, (weights.cumsum() - weights / 2) / weights.sum(), found.values[members[i]]))
+    if is_crowded:
+        shapes = [np.full(2, mean) for mean in means[shown]]
+        title = "Clusters, from the best separated to the least"
+        caption = "Each cluster's mean silhouette; a larger cluster has a wider bar."
+    else:
+        order = np.argsort(-found.values)
+        members = (order[found.labels[order] == c] for c in shown)
+        shapes = [_shape(found.values[m], found.weights[m], w * width) for m, w in zip(members, widths, strict=True)]
+        title, caption = "Rows, by cluster", "The rows of each cluster, best first."
+    caption += " Near 1 a row sits well inside its cluster; near 0 it lies between two."
     heights = np.concatenate(shapes)
-    title = "Clusters, from the best separated to the least" if is_crowded else "Rows, by cluster"
-    caption = (
-        "The rows of each cluster, best first. Near 1 a row sits well inside its cluster; near 0 it lies between two."
-    )
     y = linear_axis("Silhouette", min(0, heights.min()), max(heights.max(), found.score), 0.04)
     chart = Chart("Silhouette profile", caption, Axis(title, 0, 1), y, width, height)
-    for c, shape, left, right in zip(clusters[shown], shapes, edges, edges[1:], strict=False):
+    for c, shape, left, right in zip(shown, shapes, edges, edges[1:], strict=False):
         right -= 0 if is_crowded else 2 / width
         number = subject.ids[c]
         xs = [left, *np.linspace(left, right, len(shape)), right]
-        chart.line("area", xs, [0, *shape, 0], colour(number), f"Cluster {number}")
+        chart.line("area", xs, [0, *shape, 0], colour(number), f"Cluster {number}: {words.fixed(means[c], 2)}")
         if not is_crowded and (right - left) * width > 7 * len(str(number)):
             chart.label("under", (left + right) / 2, y.low, str(number))
-    chart.level(found.score, f"mean {words.fixed(found.score)}")
+    chart.level(found.score, f"mean {words.fixed(found.score)}", is_busy=True)
     return chart

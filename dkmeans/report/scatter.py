@@ -10,10 +10,10 @@ from dkmeans.algorithms.points import Floats
 from dkmeans.report import words
 from dkmeans.report.chart import Chart, linear_axis
 from dkmeans.report.colours import GREY, PALETTE, colour
-from dkmeans.report.subject import Subject
+from dkmeans.report.subject import CROWD, Subject
 
 HEIGHT = 420
-_MOST_NUMBERED, _MOST_CENTRES, _MOST_CLASSES = 40, 1000, 20
+_MOST_CENTRES, _MOST_CLASSES = 1000, 20
 _LAYERS = 4
 """Each colour is drawn in this many turns, so that the last one drawn does not bury the others."""
 
@@ -100,7 +100,7 @@ class Plane:
         self._draw_rows(chart, np.array(subject.ids)[subject.labels])
         for c in self._largest():
             number, (x, y) = subject.ids[c], self.centres[c]
-            if k <= _MOST_NUMBERED and subject.ids[-1] < 100:
+            if k <= CROWD and subject.ids[-1] < 100:
                 chart.label("centre", x, y, str(number), colour(number))
             else:
                 hint = f"Cluster {number}: {words.counted(subject.model.sizes[c], 'row')}"
@@ -160,7 +160,7 @@ class Plane:
         elif reach <= 1e-9 and len(subject.model.trail):
             chart.caption = "The centres did not move: the start was already the answer on all rows."
         paths = self.centres + zoom * moves[np.unique(np.linspace(0, len(moves) - 1, 40).round().astype(int))]
-        size = "" if len(self.centres) <= _MOST_NUMBERED else " crowded"
+        size = "" if len(self.centres) <= CROWD else " crowded"
         chart.dots(f"noise{size}", *paths[0, self._largest()].T)
         for c in self._largest():
             chart.line(f"path{size}", *paths[:, c].T, colour(subject.ids[c]))

@@ -17,6 +17,8 @@ from dkmeans.algorithms.tally import TallyProbe, even_sample
 from dkmeans.engine.context import Arrays
 from dkmeans.model import Model
 
+CROWD = 40
+"""More clusters than this cannot each be numbered in a chart."""
 _DRAWN_ROWS, _DRAWN_VALUES, _LEAST_DRAWN = 5000, 2**21, 3
 _SILHOUETTE_WORK = 5e9
 """K squared by features, past which the silhouette would take seconds and is left out."""
@@ -37,7 +39,7 @@ class Subject:
     silhouette: Silhouette
     origin: Floats
     points: Floats
-    """The rows to draw, in the fitted space about `origin`: `typical` uniformly drawn ones, then some of each small cluster."""
+    """The rows to draw, in the fitted space about `origin`: `typical` even ones, then some of each small cluster."""
     typical: int
     labels: NDArray[np.int32]
     truth: NDArray[Any] | None
@@ -64,7 +66,7 @@ def probe_for(data: Dataset) -> TallyProbe:
 
 
 def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[NDArray[np.intp], int]:
-    """Some of the first `even` rows, and then enough others to show every cluster; also how many are of the first kind."""
+    """Some of the first `even` rows, then enough others to show every cluster; and how many the former are."""
     order = np.random.default_rng(0).permutation(len(labels))
     typical = order[order < even][:most]
     lacking = (_LEAST_DRAWN - np.bincount(labels[typical], minlength=k)) * (k <= most // _LEAST_DRAWN)
@@ -84,10 +86,6 @@ def gather(data: Dataset, model: Model, probed: Arrays) -> Subject:
         shares = np.bincount(draw.which, weights / weights.sum(), len(pool.points))
         offset = shares @ pool.points
         variance = np.maximum(0, np.einsum("r,rf,rf->f", shares, pool.points, pool.points) - offset**2) / factors**2
-    between = scores.between_clusters(tally, factors)
-    within = max(
-        0, tally.errors.sum() - (tally.masses * (((tally.means - model.centers) * factors) ** 2).sum(axis=1)).sum()
-    )
     most = max(64, min(_DRAWN_ROWS, _DRAWN_VALUES // len(factors)))
     drawn, typical = _to_draw(draw.labels, int((draw.which < len(even.index)).sum()) or len(draw.which), most, k)
     which = draw.which[drawn]
@@ -96,7 +94,7 @@ def gather(data: Dataset, model: Model, probed: Arrays) -> Subject:
         masses=tally.masses,
         errors=tally.errors,
         means=np.where(tally.masses[:, None] > 0, tally.means, model.centers),
-        explained=between / (between + within) if between else 0.0,
+        explained=scores.explained(tally, factors),
         mean=mean,
         variance=variance,
         silhouette=pool.silhouettes(True)[0] if k * k * (len(factors) + 64) <= _SILHOUETTE_WORK else UNDEFINED,

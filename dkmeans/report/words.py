@@ -31,7 +31,7 @@ def percent(share: float) -> str:
         return "<0.1%"
     if 0.999 < share < 1:
         return ">99.9%"
-    return f"{share:.1%}".replace(".0%", "%")
+    return f"{share:.1%}".replace("100.0", "100")
 
 
 def counted(count: int, noun: str) -> str:
@@ -41,6 +41,10 @@ def counted(count: int, noun: str) -> str:
 def shortened(name: str, most: int) -> str:
     """The middle goes, since long names tend to differ at their ends."""
     return name if len(name) <= most else f"{name[: most // 2]}\N{HORIZONTAL ELLIPSIS}{name[-(most // 2 - 1) :]}"
+
+
+def power_of_ten(power: int) -> str:
+    return tick_labels([10.0**power], 10.0**power)[0] if -3 <= power < 15 else _signed(f"1e{power}")
 
 
 def tick_labels(values: list[float], step: float) -> list[str]:
