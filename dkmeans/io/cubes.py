@@ -43,10 +43,15 @@ class Cube:
     in_memory: bool = False
 
 
-def references(member: Member) -> list[str]:
+def references(name: str, member: Member) -> list[str]:
     """The other arrays that CF attributes say describe this one."""
     words = " ".join(str(member.attributes.get(key, "")) for key in ("coordinates", "bounds", "grid_mapping"))
-    return words.replace(":", " ").split()
+    return [_beside(name, word) for word in words.replace(":", " ").split()]
+
+
+def _beside(name: str, other: str) -> str:
+    """The path of an array in the same group."""
+    return name[: name.rfind("/") + 1] + other
 
 
 def open_cube(cube: Cube, options: Options) -> Source:
@@ -98,7 +103,7 @@ def open_cube(cube: Cube, options: Options) -> Source:
     reading = {"variables" if as_variables else "array": names if as_variables else names[0], "nodata": nodata}
     if widest.has_named_dims or not is_matrix:
         reading["feature_dims"] = list(feature_dims)
-    layout = " x ".join(f"{dim} {size:,}" for dim, size in zip(dims, grid, strict=True))
+    layout = ", ".join(f"{dim} ({size:,})" for dim, size in zip(dims, grid, strict=True))
 
     def locate(row: int, feature: int) -> str:
         cell = ", ".join(f"{dim}={index}" for dim, index in zip(dims, np.unravel_index(row, grid), strict=True))
@@ -115,14 +120,14 @@ def open_cube(cube: Cube, options: Options) -> Source:
         notes=() if feature_names is None else (f"Rows: the cells of {layout}. Features: {listing(feature_names)}.",),
         warnings=tuple(warnings),
         locate=None if is_matrix else locate,
-        grid=_grid(cube, members, dims, grid) if widest.has_named_dims or len(dims) > 1 else None,
+        grid=_grid(cube, names, dims, grid) if widest.has_named_dims or len(dims) > 1 else None,
     )
 
 
 def _choose_variables(cube: Cube, options: Options, taken: Sequence[str]) -> tuple[list[str], bool]:
     """Their names, and whether they were asked for as variables, each of whose cells is a row."""
     everything = list(cube.members)
-    described = {name for member in cube.members.values() for name in references(member)}
+    described = {other for name, member in cube.members.items() for other in references(name, member)}
     candidates = [
         name
         for name, member in cube.members.items()
@@ -191,12 +196,12 @@ def _choose_feature_dims(
 
 
 def _feature_names(cube: Cube, names: Sequence[str], feature_dims: Sequence[str]) -> tuple[str, ...]:
-    """Each variable's name, with its position along each feature dimension."""
+    """Each variable's name, with its place along each feature dimension."""
     result = []
     for name in names:
         member = cube.members[name]
         axes = [
-            [f"{dim}={index}" for index in range(member.shape[member.dims.index(dim)])]
+            [f"{dim}={step}" for step in _steps(cube, _beside(name, dim), member.shape[member.dims.index(dim)])]
             for dim in feature_dims
             if dim in member.dims
         ]
@@ -204,14 +209,26 @@ def _feature_names(cube: Cube, names: Sequence[str], feature_dims: Sequence[str]
     return tuple(result)
 
 
-def _grid(cube: Cube, members: Sequence[Member], dims: tuple[str, ...], shape: tuple[int, ...]) -> Grid:
-    sizes = dict(zip(dims, shape, strict=True))
-    described = {name for member in members for name in references(member)}
+def _steps(cube: Cube, coordinate: str, size: int) -> Sequence[Any]:
+    """Names, such as those of bands, identify a feature. Times and other numbers change, so there position does."""
+    member = cube.members.get(coordinate)
+    if member and member.shape == (size,) and member.dtype.kind in "UTO":
+        (values,) = cube.gather([coordinate]).coords.values()
+        if len(set(names := values.to_numpy().tolist())) == size and isinstance(names[0], str):
+            return list(names)
+    return range(size)
+
+
+def _grid(cube: Cube, names: Sequence[str], dims: tuple[str, ...], shape: tuple[int, ...]) -> Grid:
+    sizes, members = dict(zip(dims, shape, strict=True)), cube.members
+    described = {other for name in names for other in references(name, members[name])}
     kept = [
         name
-        for name, member in cube.members.items()
-        if (member.is_coordinate or name in described) and member.shape == tuple(map(sizes.get, member.dims))
+        for name, member in members.items()
+        if name in described or (member.is_coordinate and _beside(name, "") == _beside(names[0], ""))
+        if member.shape == tuple(map(sizes.get, member.dims))
     ]
-    kept += [bounds for name in kept if (bounds := str(cube.members[name].attributes.get("bounds"))) in cube.members]
-    mapping = next((m.attributes["grid_mapping"] for m in members if "grid_mapping" in m.attributes), None)
+    bounds = [_beside(name, str(members[name].attributes.get("bounds"))) for name in kept]
+    kept += [name for name in bounds if name in members]
+    mapping = next(filter(None, (members[name].attributes.get("grid_mapping") for name in names)), None)
     return Grid(dims, shape, lambda: cube.gather(kept), mapping)

@@ -88,6 +88,11 @@ def _members(location: str) -> list[storage.File]:
     """The data files at a location, in the order of a person's numbering: part-2 before part-10."""
     found = storage.files(location)
     if [file.location for file in found] != [location]:
+        if any(file.location.startswith(f"{location}/_delta_log/") for file in found):
+            raise DataError(
+                f"{storage.display(location)} is a Delta table, whose folder holds old versions of its rows too; "
+                "export it as plain Parquet."
+            )
         # Markers, checksums and lock files lie beside the data, as do the results of earlier runs.
         results = tuple(file.location[: -len("model.zarr/zarr.json")] for file in found if _is_model(file))
         root = len(re.split(r"[*?[]", location)[0].rpartition("/")[0] if not storage.exists(location) else location)
@@ -96,6 +101,8 @@ def _members(location: str) -> list[storage.File]:
             for file in found
             if not re.search(r"/[._~]|/work/job-", file.location[root:]) and not file.location.startswith(results)
         ]
+        if any(re.search(r"\.[ct]sv\b", file.location.rpartition("/")[2], re.IGNORECASE) for file in found):
+            found = [file for file in found if not file.location.lower().endswith(".txt")]
         kinds = {_format(file.location) for file in found} - {None}
         if kinds & {"npy", "parquet"}:
             kinds -= {"text"}
@@ -120,6 +127,10 @@ def _sniff_format(location: str) -> str:
             f"{storage.display(location)} is NetCDF, HDF5 or TIFF; open it with xarray and pass that to dkmeans.open, "
             "or save it as Zarr."
         )
+    if re.search(r"\.(json|jsonl|ndjson|feather|arrow|pkl|pickle)(\.gz)?$", location, re.IGNORECASE):
+        raise DataError(f"{storage.display(location)} is in a format that dkmeans does not read; save it as Parquet.")
+    if start.startswith(b"\x1f\x8b") and not storage.display(location).lower().endswith(".gz"):
+        raise DataError(f"{storage.display(location)} is compressed with gzip; add .gz to its name.")
     if location.lower().endswith(".npz"):
         raise DataError(f"{storage.display(location)} is an .npz archive; save the array by itself as .npy.")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) and not location.lower().endswith(".zip"):

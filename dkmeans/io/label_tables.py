@@ -20,7 +20,7 @@ from dkmeans.io.source import Source
 
 Labels: TypeAlias = Callable[[int, int], list[NDArray[Any]]]
 
-_BATCH_ROWS = 1 << 18
+_BATCH_ROWS = 1 << 17
 _FORMULA = r"^(?:[\t\r]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
 _NUMBER = r"^[+-]\d+(\.\d+)?$"
 # A spreadsheet may split at a semicolon or a tab too.

@@ -74,7 +74,7 @@ def open_with(source: Any, options: Options) -> Source:
     opened = _open(source, options)
     check_width(opened.features, opened.name)
     opened = _attach(opened, options)
-    return _match(opened, options.like) if options.like else opened
+    return _match(opened, options) if options.like else opened
 
 
 def _open(source: Any, options: Options) -> Source:
@@ -167,15 +167,17 @@ def _classes(value: Any) -> tuple[Rows, list[str] | None]:
     return codes.reshape(values.shape), [str(name) for name in names]
 
 
-def _match(source: Source, like: Model) -> Source:
+def _match(source: Source, options: Options) -> Source:
     """Put named features in the model's order, and check that there are as many."""
+    like = options.like
+    assert like
     wanted, present = like.feature_names, source.feature_names
-    if wanted and present and wanted != present and not source.grid:
-        if lacking := [name for name in wanted if name not in set(present)]:
+    if wanted and present and wanted != present:
+        lacking = sorted(set(wanted) - set(present))
+        if not lacking:
+            source = arrays.select_features(source, wanted)
+        elif options.columns is None and options.variables is None and source.grid is None:
             raise DataError(f"{source.name} lacks the model's features {listing(lacking)}.")
-        source = arrays.select_features(source, wanted)
-    elif wanted and present and sorted(wanted) == sorted(present) and wanted != present:
-        source = arrays.select_features(source, wanted)
     if source.features != like.centers.shape[1]:
         raise DataError(
             f"{source.name} has {source.features} features, but KMeans is expecting {like.centers.shape[1]} "

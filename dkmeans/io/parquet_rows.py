@@ -132,6 +132,7 @@ class ParquetReader:
             rows = np.empty((batch.num_rows, self.shape[1]), self.dtype)
             self.fill(rows, batch, self.groups[index], at)
             file.write(npy.as_bytes(rows))
+        pa.default_memory_pool().release_unused()
 
     def fill(self, out: NDArray[Any], batch: pa.RecordBatch, group: Group, first: int) -> None:
         at = 0

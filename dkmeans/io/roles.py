@@ -210,7 +210,8 @@ def choose_roles(columns: Sequence[Column], options: Options, name: str, is_name
         features = pick_all(options.columns, names, "column", name)
     else:
         features = _like_the_model(names, options, name, is_named)
-    free = [column for column in columns if column.name not in {*features, *ids, weights, truth}]
+    taken = {*features, *ids, weights, truth}
+    free = [column for column in columns if column.name not in taken]
     if options.id is None:
         learned = options.learned("id") or ()
         ids = [c.name for c in free if c.name in learned or _is_id(c, is_named and c is columns[0])]
@@ -219,7 +220,8 @@ def choose_roles(columns: Sequence[Column], options: Options, name: str, is_name
         free = [column for column in free if column.name not in ids]
     if not features:
         features = _default_features(free, name, bool(ids))
-        warnings = [doubt for column in free if (doubt := _doubt(column, column.name in features))]
+        taken.update(features)
+        warnings = [doubt for column in free if (doubt := _doubt(column, column.name in taken))]
     known_as = features
     if options.like and options.like.feature_names and not any(by_name[f].kind == "vector" for f in features):
         expected = list(options.like.feature_names)
@@ -227,7 +229,7 @@ def choose_roles(columns: Sequence[Column], options: Options, name: str, is_name
             known_as = expected
             if list(map(_folded, expected)) != list(map(_folded, features)):
                 warnings.append(f"The columns of {name} were matched to the model's features by position.")
-    left = [column.name for column in free if column.name not in features and column.kind != "aside"]
+    left = [column.name for column in free if column.name not in taken and column.kind != "aside"]
     chosen: dict[str, Sequence[str | None]]
     chosen = {"Features": features, "Id": ids, "Weights": [weights], "Known classes": [truth], "Left out": left}
     notes = [f"{role}: {listing([str(m) for m in members])}." for role, members in chosen.items() if any(members)]

@@ -60,7 +60,7 @@ class Sheet:
     def __post_init__(self) -> None:
         self.notes: list[str] = []
         header, self.start = find_header(self.head, self.options.header, self.name)
-        titles = None if header is None else self.head[header]
+        titles = None if header is None else self._uncommented(self.head[header])
         self.sample = [row for row in self.head[self.start : self.start + SAMPLE_ROWS] if not all(map(is_blank, row))]
         if not self.sample:
             raise DataError(f"{self.name} has no rows of data.")
@@ -87,6 +87,13 @@ class Sheet:
         self.unfilled = [c.name for c in self.columns if c.kind == "empty" and c.name not in taken and is_guess]
         self.decimal = self._decimal_mark()
 
+    def _uncommented(self, titles: Row) -> Row:
+        """NumPy writes "# " before a header."""
+        first = str(titles[0]) if titles and self.delimiter else ""
+        if first == "#" and self.delimiter == " ":
+            return titles[1:]
+        return [first[2:], *titles[1:]] if first.startswith("# ") and not first.startswith("# of") else titles
+
     def _decimal_mark(self) -> str:
         if self.options.decimal is not None:
             if self.options.decimal not in (".", ","):
@@ -106,6 +113,7 @@ class Sheet:
     def convert(self, rows: Sequence[Row]) -> Piece:
         """The careful way, which takes rows of any length and names what is wrong."""
         inside = [at for at, column in enumerate(self.columns) if column.kind != "aside"]
+        end = len(rows) - self._footnotes(rows)
         kept, blanks = [], []
         places: list[int] = []
         for place, row in enumerate(rows):
@@ -113,7 +121,7 @@ class Sheet:
                 problem = f"has {len(row)} cells, not {self.width}; quote any value that holds the delimiter"
                 raise CellError(place, None, problem)
             padded = row if len(row) >= len(self.columns) else [*row, *[""] * (len(self.columns) - len(row))]
-            if all(is_blank(padded[at]) for at in inside):
+            if place >= end or all(is_blank(padded[at]) for at in inside):
                 blanks.append(len(places))
             else:
                 kept.append(padded)
@@ -137,6 +145,16 @@ class Sheet:
                 if "\N{REPLACEMENT CHARACTER}" in text and self.delimiter and not self.options.encoding:
                     raise CellError(place, name, "is not in the encoding of the first rows; give it with --encoding")
         return self.piece(numbers, [arrow.from_strings(column) for column in texts], blanks)
+
+    def _footnotes(self, rows: Sequence[Row]) -> int:
+        """How many of the last rows are lone sentences, set off from the table by an empty row."""
+        count = 0
+        for back, row in enumerate(reversed(rows[-50:]), 1):
+            filled = [cell for cell in row if not is_blank(cell)]
+            if self.width < 2 or len(filled) > 1 or any(" " not in str(c) or any_number(c) is not None for c in filled):
+                break
+            count = count if filled else back
+        return count
 
     def to_numbers(self, name: str, cells: Sequence[Cell], places: Sequence[int]) -> list[float | None]:
         values = [number(cell, self.decimal) for cell in cells]

@@ -197,14 +197,19 @@ def files(location: PathLike) -> list[File]:
         except FileNotFoundError:
             return []
         prefix = location.removesuffix(path.lstrip("/"))
-        stamps = ("ETag", "etag", "mtime", "LastModified", "updated", "created")
-        return [
-            File(prefix + key.lstrip("/"), info["size"] or 0, str(next(filter(None, map(info.get, stamps)), "")))
-            for key, info in found.items()
-            if info["type"] == "file"
-        ]
+        return described(found, lambda key: prefix + key.lstrip("/"))
 
     return sorted(retry(search, location))
+
+
+def described(found: dict[str, dict[str, Any]], locate: Callable[[str], str]) -> list[File]:
+    """The files of an fsspec listing."""
+    stamps = ("ETag", "etag", "mtime", "LastModified", "updated", "created")
+    return [
+        File(locate(key), info["size"] or 0, str(next(filter(None, map(info.get, stamps)), "")))
+        for key, info in sorted(found.items())
+        if info["type"] == "file"
+    ]
 
 
 def _walk(path: str) -> Iterator[File]:

@@ -66,18 +66,24 @@ def create_array(
     )
 
 
+@contextmanager
+def _beyond_the_specification() -> Iterator[None]:
+    """xarray's stores have consolidated metadata and fixed-length text, of which zarr warns."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*(onsolidated metadata|does not have a Zarr V3 specification)")
+        yield
+
+
 def consolidate(location: str) -> None:
     """Gather the metadata in one file, without which xarray warns."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*onsolidated metadata")
+    with _beyond_the_specification():
         storage.retry(lambda: zarr.consolidate_metadata(storage.store(location, writable=True)), location)
 
 
 def write_coordinates(grid: Grid, location: str) -> dict[str, str]:
     """Returns the attributes by which an array on the grid refers to them."""
     coordinates = grid.coordinates().drop_encoding()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*does not have a Zarr V3 specification")
+    with _beyond_the_specification():
         coordinates.to_zarr(storage.store(location, writable=True), mode="a", zarr_format=3, consolidated=False)
     others = [str(k) for k, v in coordinates.coords.items() if k not in v.dims and set(v.dims) <= set(grid.dims)]
     return {key: value for key, value in (("grid_mapping", grid.mapping), ("coordinates", " ".join(others))) if value}

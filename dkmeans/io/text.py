@@ -8,7 +8,7 @@ import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,14 +29,25 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp12
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
+class _Dialect(NamedTuple):
+    delimiter: str
+    is_spaced: bool
+
+
 def open_text(location: str, name: str, options: Options, first: Roles | None) -> Table:
     options.refuse(["sheet"], "a text file")
     encoding = _encoding(location, options.encoding)
     blocks = _blocks(location, name, encoding)
     head = bytes(next(blocks, b""))
     delimiter = _delimiter(head, options.delimiter)
+    last_line = head.rstrip()[-2000:].splitlines()[-1:] or [b""]
+    # Where every delimiter has a space after it, that space is no part of a cell.
+    is_spaced = delimiter == " " or 0 < last_line[0].count(delimiter.encode()) <= last_line[0].count(
+        f"{delimiter} ".encode()
+    )
+    dialect = _Dialect(delimiter, is_spaced)
     try:
-        rows = _cells(head, delimiter)
+        rows = _cells(head, dialect)
     except CellError as error:
         raise DataError(f"Row {error.row + 1} of {name} {error.problem}.") from None
     if b"\0\0" in head[:4096] and not any(len(row) > 1 for row in rows[:2]):
@@ -44,7 +55,7 @@ def open_text(location: str, name: str, options: Options, first: Roles | None) -
     sheet = Sheet(name, rows, options, delimiter, first)
     if not encoding.startswith("utf") and not options.encoding:
         sheet.notes.append(f"The encoding was taken to be {encoding}; if names look wrong, give --encoding.")
-    parse = _Parser(sheet, delimiter)
+    parse = _Parser(sheet, dialect)
     parsers: Iterator[Callable[[], Piece]] = (partial(parse, block) for block in blocks)
     return Table(sheet, chain([partial(sheet.convert, rows[sheet.start :])], parsers))
 
@@ -120,7 +131,7 @@ def _blocks(location: str, name: str, encoding: str) -> Iterator[memoryview]:
 
 
 def _lines(block: bytes) -> int:
-    return max(block.count(b"\n"), block.count(b"\r"))
+    return block.count(b"\n") or block.count(b"\r")
 
 
 def _end_of_rows(block: bytes) -> int:
@@ -135,9 +146,9 @@ def _end_of_rows(block: bytes) -> int:
     return last if quotes % 2 or (not end and len(block) > 1 << 20) else end
 
 
-def _cells(block: bytes | memoryview, delimiter: str) -> list[list[str]]:
+def _cells(block: bytes | memoryview, dialect: _Dialect) -> list[list[str]]:
     text = io.StringIO(str(block, "utf-8", "replace"), newline="")
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(text, delimiter=dialect.delimiter, skipinitialspace=dialect.is_spaced, strict=True)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     rows: list[list[str]] = []
     try:
@@ -150,8 +161,8 @@ def _cells(block: bytes | memoryview, delimiter: str) -> list[list[str]]:
 class _Parser:
     """Arrow parses a regular piece. Whatever it refuses or leaves in doubt goes the careful way."""
 
-    def __init__(self, sheet: Sheet, delimiter: str) -> None:
-        self.sheet, self.delimiter = sheet, delimiter
+    def __init__(self, sheet: Sheet, dialect: _Dialect) -> None:
+        self.sheet, self.dialect = sheet, dialect
         self.dressed = {
             name
             for name in sheet.numeric
@@ -170,7 +181,7 @@ class _Parser:
             piece = self._parse_regular(block)
         except (pa.ArrowInvalid, pa.ArrowKeyError):
             piece = None
-        return piece or self.sheet.convert(_cells(block, self.delimiter))
+        return piece or self.sheet.convert(_cells(block, self.dialect))
 
     def _parse_regular(self, block: memoryview) -> Piece | None:
         sheet = self.sheet
@@ -181,13 +192,16 @@ class _Parser:
                 use_threads=False, column_names=self.names, block_size=_block_size(len(self.names))
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter,
+                delimiter=self.dialect.delimiter,
                 quote_char='"' if has_quotes else False,
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
             ),
             self.converting,
         )
+        # Arrow lets a quote that is never closed swallow the rows after it.
+        if has_quotes and (self.dialect.is_spaced or table.num_rows < _lines(bytes(block))):
+            return None
         numbers = np.empty((table.num_rows, len(sheet.numeric)))
         at = 0
         for batch in table.select(sheet.numeric).to_batches():
@@ -202,7 +216,7 @@ class _Parser:
         if gaps.any() and np.isnan(numbers[gaps]).all(axis=1).any():  # Perhaps an empty row.
             return None
         texts = [table[name].combine_chunks() for name in sheet.textual]
-        return sheet.piece(numbers, [_unindented(column) for column in texts])
+        return sheet.piece(numbers, list(map(_unindented, texts)) if self.dialect.is_spaced else texts)
 
 
 def _block_size(columns: int) -> int:
@@ -211,7 +225,6 @@ def _block_size(columns: int) -> int:
 
 
 def _unindented(column: pa.Array) -> pa.Array:
-    """A space after the delimiter is no part of a cell."""
     import pyarrow.compute
 
     return pyarrow.compute.ascii_ltrim(column, " ")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,19 +12,19 @@ from warnings import catch_warnings, filterwarnings
 
 import numpy as np
 import zarr
+from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from dkmeans.errors import DataError
-from dkmeans.io import storage
+from dkmeans.io import imported, storage
 from dkmeans.io.cells import PACKING, Variable
 from dkmeans.io.chunks import Chunked
 from dkmeans.io.cubes import Cube, Member, open_cube
-from dkmeans.io.options import Options, pick_all
-from dkmeans.io.source import Records, Source
+from dkmeans.io.options import Options
+from dkmeans.io.source import Source
 from dkmeans.io.stores import MARK
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     import xarray as xr
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -47,8 +48,6 @@ def _quietly() -> Iterator[None]:
 def _open_root(store: Any) -> zarr.Array[Any] | zarr.Group:
     path = ""
     if isinstance(store, ZipStore):
-        import zipfile
-
         # A folder that was zipped whole holds the store one level down.
         with zipfile.ZipFile(store.path) as archive:
             roots = [key.rpartition("/") for key in archive.namelist()]
@@ -65,9 +64,12 @@ def _is_http(store: Any) -> bool:
 
 
 def _location_of(store: Any) -> str | None:
+    if isinstance(store, ZipStore) and not store.read_only:
+        # On a worker, such a store would be opened for writing again, which empties it.
+        raise DataError(f"{store.path} is open for writing; close it, and open it again with mode='r'.")
     if isinstance(store, LocalStore | ZipStore):
         return storage.resolve(store.root if isinstance(store, LocalStore) else store.path)
-    return None
+    return storage.display(store.fs.unstrip_protocol(store.path)) if isinstance(store, FsspecStore) else None
 
 
 def open_node(
@@ -78,9 +80,6 @@ def open_node(
     with storage.blaming(f"{name} cannot be opened as a Zarr store"):
         arrays = {"": node} if isinstance(node, zarr.Array) else storage.retry(lambda: _arrays_in(node), name)
     ours: dict[str, Any] = dict(node.attrs) if node.attrs.get(MARK) == "data" else {}
-    if ours:
-        options = _with_stored_roles(options, arrays)
-    listed = _listing(node, location)
     warnings: list[str] = []
     used: list[str] = []
 
@@ -88,7 +87,7 @@ def open_node(
         chunked = Chunked.of(arrays[key], location or name)
         if type(chunked.store) is LocalStore and location:
             chunked = replace(chunked, store=storage.store(location))
-        warnings.extend(chunked.check_present(arrays[key], listed()))
+        warnings.extend(chunked.check_present(arrays[key], _files(node.store, location, chunked.path)))
         used.append(chunked.path)
         return chunked
 
@@ -104,35 +103,34 @@ def open_node(
         return _gather({key: arrays[key] for key in keys}, members)
 
     members = {key: _describe(key, array) for key, array in arrays.items()}
-    source = open_cube(Cube(name, members, variable, gather), replace(options, columns=None) if ours else options)
+    source = open_cube(
+        Cube(name, members, variable, gather), imported.cube_options(options, arrays) if ours else options
+    )
     if ours and source.reading.get("array") == "data":
-        source = _as_imported(source, ours, [handle(f"id_{i}") for i in range(len(ours.get("ids", ())))], options)
+        source = imported.restore(source, ours, [handle(f"id_{i}") for i in range(len(ours.get("ids", ())))], options)
     elif not isinstance(node, zarr.Group) and source.grid and len(source.grid.dims) == 1:
         source = replace(source, grid=None)
 
     def fingerprint() -> str:
         # Only what is read: a store may be given other arrays, even these labels, while a model is in use.
-        assert location
-        if isinstance(node.store, ZipStore) or location.lower().endswith(".zip"):
-            return storage.fingerprint(location)
-        return storage.fingerprint(*(storage.join(location, path) for path in used))
+        return storage.digest([file for path in used for file in _files(node.store, location, path)])
 
     return replace(source, warnings=(*source.warnings, *warnings), fingerprint=fingerprint if location else None)
 
 
-def _listing(node: zarr.Array[Any] | zarr.Group, location: str | None) -> Any:
-    from functools import cache
-
-    @cache
-    def listed() -> list[storage.File]:
-        if location and isinstance(node.store, ZipStore):
-            import zipfile
-
-            with zipfile.ZipFile(location) as archive:
-                return [storage.File(storage.join(location, key), 0, "") for key in archive.namelist()]
-        return storage.files(storage.join(location, node.path)) if location and not _is_http(node.store) else []
-
-    return listed
+def _files(store: Any, location: str | None, path: str) -> list[storage.File]:
+    """An array's files; none where the store cannot tell."""
+    if location is None or _is_http(store):
+        return []
+    if isinstance(store, ZipStore):
+        with zipfile.ZipFile(location) as archive:
+            members = archive.infolist()
+        return [storage.File(storage.join(location, key.filename), key.file_size, str(key.CRC)) for key in members]
+    if isinstance(store, FsspecStore):
+        # Through the store's own filesystem, which may have been given its own endpoint and keys.
+        found = storage.retry(lambda: sync(store.fs._find(storage.join(store.path, path), detail=True)), location)
+        return storage.described(found, lambda key: storage.join(location, key.removeprefix(store.path).lstrip("/")))
+    return storage.files(storage.join(location, path))
 
 
 def _arrays_in(group: zarr.Group) -> dict[str, zarr.Array[Any]]:
@@ -191,53 +189,9 @@ def _gather(arrays: dict[str, zarr.Array[Any]], members: dict[str, Member]) -> x
     coordinates = {}
     for key, array in arrays.items():
         attributes = {k: v for k, v in array.attrs.items() if k not in ("_ARRAY_DIMENSIONS", MARK)}
-        if attributes.get("bounds") not in arrays:
+        if attributes.get("bounds") not in [other.rpartition("/")[2] for other in arrays]:
             attributes.pop("bounds", None)
         large = array.ndim > 1 and array.nbytes > 1 << 24
         values = da.from_array(array, chunks=array.chunks, name=False) if large else np.asarray(array[...])
         coordinates[key.rpartition("/")[2]] = (members[key].dims, values, attributes | _packing(array)[0])
     return xr.Dataset(coords=coordinates)
-
-
-def _with_stored_roles(options: Options, arrays: dict[str, zarr.Array[Any]]) -> Options:
-    """A store from `import` or `generate` needs no options. Its weights count; its classes are scored on request."""
-    chosen = options.array is not None or options.variables is not None
-    weighted = options.weights is None and "weights" in arrays and options.like is None
-    return replace(
-        options,
-        array=options.array if chosen else "data",
-        weights="weights" if weighted else options.weights,
-        feature_dims=options.feature_dims if chosen else "feature",
-    )
-
-
-def _as_imported(source: Source, attributes: dict[str, Any], ids: list[Chunked], options: Options) -> Source:
-    """Give back to the rows of a store of ours what `import` kept of their origin."""
-    from dkmeans.io.arrays import select_features
-
-    def batches() -> Iterator[pa.Table]:
-        import pyarrow as pa
-
-        step = ids[0].chunks[0]
-        for start in range(0, source.rows, step):
-            box = (slice(start, min(start + step, source.rows)),)
-            columns = [column.read(box) for column in ids]
-            yield pa.table([c if c.dtype.kind in "biuf" else pa.array(c.tolist(), pa.string()) for c in columns], names)
-
-    names = attributes.get("ids", [])
-    features = attributes.get("feature_names")
-    source = replace(
-        source,
-        feature_names=tuple(features) if features else None,
-        truth_names=attributes.get("truth_names") if options.truth == "truth" else None,
-        has_nodata=source.has_nodata or attributes.get("has_nodata", False),
-        reading=attributes.get("reading", {}) | {k: v for k, v in source.reading.items() if k == "nodata"},
-        grid=source.grid if source.grid and len(source.grid.dims) > 1 else None,
-        records=Records(tuple(names), batches, attributes["table"] == "parquet") if attributes.get("table") else None,
-        notes=(),
-    )
-    if options.columns is None:
-        return source
-    if source.feature_names is None:
-        raise DataError(f"{source.name} has no column names, so --columns does not apply to it.")
-    return select_features(source, pick_all(options.columns, source.feature_names, "column", source.name))

@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from types import SimpleNamespace
 
 import numcodecs
 import numpy as np
@@ -104,6 +105,18 @@ def test_a_packed_cube_is_decoded_and_labelled_on_its_grid(tmp_path, zarr_format
         assert labels[labels.attrs["grid_mapping"]].attrs["crs_wkt"] == "some projection"
 
 
+@pytest.mark.filterwarnings("ignore:.*Zarr V3 specification")
+def test_named_bands_in_a_subgroup_are_matched_by_name(tmp_path):
+    scene = CUBE[["rain"]].assign_coords(x=list("rgbnst"), lat=CUBE["height"].isel(x=0, drop=True))
+    scene.to_zarr(tmp_path, group="a/b")
+    source = dkmeans.open(tmp_path, feature_dims="x")
+    assert set(source.on_grid(np.zeros(20)).coords) == {"time", "y", "lat"}
+    like = SimpleNamespace(feature_names=source.feature_names, reading=source.reading, centers=np.zeros((1, 6)))
+    np.testing.assert_array_equal(whole(source.data), CUBE["rain"].values.reshape(6, 20).T)
+    scene.isel(x=slice(None, None, -1)).to_zarr(tmp_path, group="a/b", mode="w")
+    np.testing.assert_array_equal(whole(dkmeans.open(tmp_path, like=like).data), CUBE["rain"].values.reshape(6, 20).T)
+
+
 def test_beyond_two_dimensions_nothing_is_guessed(tmp_path):
     with pytest.raises(OptionError, match=r"time \(4\), y \(5\), x \(6\).*--feature-dims time"):
         dkmeans.open(save_cube(tmp_path), array="heat")
@@ -188,13 +201,19 @@ def test_a_worker_with_no_view_of_the_store_says_so(tmp_path):
         pickle.loads(parcel).read(0, 20)
 
 
-def test_a_rewritten_store_is_not_mistaken_for_the_old_one(tmp_path):
-    zarr.create_array(tmp_path, data=X)
-    old = dkmeans.open(tmp_path)
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_rewritten_store_is_not_mistaken_for_the_old_one(tmp_path, s3, is_remote):
+    place = storage.store(f"{s3}/x" if is_remote else tmp_path, writable=True)
+    old = dkmeans.open(zarr.create_array(place, data=X, chunks=(2, 6)))
     before, _ = old.fingerprint(), whole(old.data)
-    zarr.create_array(tmp_path, data=X[:9] + 1, chunks=(2, 6), overwrite=True)
+    new = zarr.create_array(place, data=X[:9] + 1, chunks=(3, 6), overwrite=True)
     assert old.fingerprint() != before
-    np.testing.assert_array_equal(whole(dkmeans.open(tmp_path).data), X[:9] + 1)
+    np.testing.assert_array_equal(whole(dkmeans.open(new).data), X[:9] + 1)
+
+
+def test_a_zip_store_that_is_open_for_writing_is_refused(tmp_path):
+    with zarr.storage.ZipStore(tmp_path / "x.zip", mode="w") as store, pytest.raises(DataError, match="mode='r'"):
+        dkmeans.open(zarr.create_array(store, data=X))
 
 
 def test_a_huge_chunk_is_refused(tmp_path):

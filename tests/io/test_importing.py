@@ -23,6 +23,9 @@ def test_a_text_table_keeps_its_names_ids_and_classes(tmp_path):
     source = dkmeans.open(tmp_path / "t.zarr", columns="Income", truth="truth")
     np.testing.assert_array_equal(whole(source.data), test_tables.VALUES[:, 1:])
     assert [source.truth_names[code] for code in whole(source.truth)[:3]] == ["gold", "silver", "tin"]
+    weighted = dkmeans.open(tmp_path / "t.zarr", weights="Age")
+    assert weighted.feature_names == ("Income",)
+    np.testing.assert_array_equal(whole(weighted.weights), test_tables.VALUES[:, 0])
     assert write_labels(source, tmp_path) == ["labels.zarr", "labels.csv"]
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "t.zarr")["data"], test_tables.VALUES)
 

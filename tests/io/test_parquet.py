@@ -94,6 +94,13 @@ def test_a_file_that_differs_or_is_cut_short_is_named(tmp_path):
         dkmeans.open(tmp_path)
 
 
+def test_a_delta_table_is_not_read_with_its_old_versions(tmp_path):
+    (save_parts(tmp_path) / "_delta_log").mkdir()
+    (tmp_path / "_delta_log/0.json").write_text("{}")
+    with pytest.raises(DataError, match="Delta table"):
+        dkmeans.open(tmp_path)
+
+
 def test_parquet_on_s3(s3):
     source = dkmeans.open(f"{save_parts(s3 + '/in')}/*.parquet")
     np.testing.assert_array_equal(whole(source.data), VECTORS)

@@ -55,6 +55,7 @@ SAVED = {
     "line breaks in a cell": as_text().replace("Ann", '"Ann\n1,2,""3"",4\n"'),
     "an inch mark": as_text().replace("0040,Ann", '0040,Ann 5" tall'),
     "totals": as_text([*ROWS, ["Total", "", *VALUES.sum(axis=0).round(2), ""]]),
+    "footnotes": as_text() + "\nSource: our shop\nAll in euros\n",
     "no final line end": as_text().rstrip(),
 }
 
@@ -128,6 +129,7 @@ def test_a_missing_value_is_placed_as_a_spreadsheet_shows_it(save):
         ("a;b\n1,234;5\n2,345;6\n", "--decimal"),
         ("a,b\n1,2\n3,4\n5,1,234\n7,8\n", "Row 4 .* has 3 cells"),
         ('a,b\n1,2\n3,"4\n5,6\n', "Row 3 .* quote"),
+        ("a,b\n" + "1.5,x\n" * 40_000 + '2,"x\n3,y\n4,"z\n5,y\n', "Row 40002 .* quote"),
         ("size\n1,5\n2,5\n3,25\n", "--delimiter"),
         ("a,b\nr1,1,2\nr2,3,4\n", "--header|header of"),
         ("0,1,2\n5,3,8\n9,1,1\n4,4,2\n", "--header 1 or --header none"),
@@ -155,6 +157,7 @@ def test_what_is_unclear_gets_a_message_that_names_the_cause(tmp_path, content, 
         ("n,x\n1,7\n2,7\n3,9\n4,1\n", {}, ("x",), [7]),
         ("year,paid\n1990,7\n1991,8\n1992,10\n1993,1\n", {}, ("year", "paid"), [1990, 7]),
         ("shop_id,x\n1,7\n1,8\n2,9\n2,1\n", {}, ("shop_id", "x"), [1, 7]),
+        ("# a b\n1 7\n5 8\n", {}, ("a", "b"), [1, 7]),
         ("x,x\n1,7\n5,8\n", {}, ("x", "x (2)"), [1, 7]),
         ("a;b\n1,234;5\n2,345;6\n", {"decimal": ","}, ("a", "b"), [1.234, 5]),
         ("0,1,2\n5,3,8\n9,1,1\n", {"header": "none"}, ("column 1", "column 2", "column 3"), [0, 1, 2]),
@@ -205,7 +208,7 @@ def test_ids_come_back_as_typed(save, tmp_path):
 
 
 def test_no_id_runs_as_a_formula(save, tmp_path):
-    ids = ["=1+1", "@cmd", "-2+3", "-7", "a;=1", 'say "hi",\n']
+    ids = ["=1+1", "@cmd", "-2+3", "-7", "a;=1", " b", 'say "hi",\n']
     source = dkmeans.open(save(as_text([["=id", "x"], *([id, 1.5] for id in ids)])), id=1)
     assert write_labels(source, tmp_path) == ["labels.zarr", "labels.csv", "labels.parquet"]
     with (tmp_path / "labels.csv").open(newline="") as file:
