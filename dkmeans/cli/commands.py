@@ -10,7 +10,7 @@ import click
 
 from dkmeans import __version__
 from dkmeans.cli import printing, progress
-from dkmeans.cli.exits import plain
+from dkmeans.cli.exits import plain, tell
 from dkmeans.jobs.options import COUNT, Job, options, spell
 
 _HEADINGS = {"place": "Options", "model": "The model", "reading": "Reading the input", "running": "Running"}
@@ -165,7 +165,7 @@ def _execute(job: Job) -> None:
 
 def _warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        click.echo(f"dkmeans: warning: {plain(warning)}", err=True)
+        tell(f"dkmeans: warning: {warning}")
 
 
 def _print(lines: Iterable[str]) -> None:

@@ -34,7 +34,15 @@ def raise_if_stopped() -> None:
 
 def plain(text: str) -> str:
     """Names from the data must not steer the terminal, or forge a log line."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)
+
+
+def tell(text: str) -> None:
+    """One line on standard error. A full disk or a closed pipe there must not change how the job ends."""
+    try:
+        click.echo(plain(text), err=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def run_to_exit(command: Callable[[], object]) -> NoReturn:
@@ -103,4 +111,4 @@ def _explain(error: BaseException) -> int:
 def _say(text: str) -> None:
     from dkmeans.io import storage
 
-    click.echo(f"dkmeans: {plain(storage.display(text))}", err=True)
+    tell(f"dkmeans: {storage.display(text)}")

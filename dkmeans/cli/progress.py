@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-import click
-
-from dkmeans.cli.exits import plain, raise_if_stopped
+from dkmeans.cli.exits import plain, raise_if_stopped, tell
 
 if TYPE_CHECKING:
     import rich.progress
@@ -71,7 +69,7 @@ class Log(_Display):
     _logged_at = 0.0
 
     def note(self, text: str) -> None:
-        click.echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {plain(text)}", err=True)
+        tell(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
 
     def show(self, progress: Progress, words: str, is_new_stage: bool) -> None:
         if progress.stage != "compile" and (is_new_stage or time.monotonic() - self._logged_at >= _LOG_EVERY):

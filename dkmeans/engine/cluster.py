@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 _GLANCE = 0.2  # Seconds between reports of progress. A pass that ends sooner returns at once.
 _ROLL_CALL = 1.0  # Seconds between looks at which workers there are.
+# Ctrl-C reaches every process of the terminal. The client stops its workers, once it has made its checkpoint.
+_DEAF_TO_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @dataclass
@@ -152,6 +154,7 @@ def _local_cluster(workers: int, threads: int | None) -> Iterator[Any]:
             scheduler_kwargs={"dashboard_address": anywhere_on_loopback},
             worker_dashboard_address=None,
             memory_limit=0,  # The run's own budget governs. Dask would spill what we keep to disk, or pause.
+            preload=[_DEAF_TO_INTERRUPTS],
             silence_logs=logging.CRITICAL,
         ) as cluster,
     ):

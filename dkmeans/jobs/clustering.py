@@ -13,6 +13,7 @@ from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.fit import Solution, build_model, solve
 from dkmeans.algorithms.measure import Probe, measure
 from dkmeans.algorithms.predict import measure_model
+from dkmeans.algorithms.run import Run, needs_of
 from dkmeans.engine.context import Context, Progress
 from dkmeans.errors import OptionError
 from dkmeans.io.labels import LabelWriter, label_map
@@ -39,8 +40,10 @@ class Clustering:
     context: Context
 
     def plan(self) -> dict[str, Any]:
-        with self._dataset() as data:
-            plan = data.plan
+        if model := self.inputs.model:
+            needs = needs_of(self.source, [len(model.centers)])._replace(passes_once=True)
+        with Run(self.source, self.context, needs) if model else self._dataset() as run:
+            plan = run.plan
         return {
             "command": self.job.command,
             "input": self.source.name,
@@ -51,7 +54,7 @@ class Clustering:
             "threads": plan.threads,
             "workers": plan.workers if self.job.workers or self.job.scheduler else None,
             "memory": plan.memory,
-            "cached": "nothing" if self.inputs.model else plan.keeps,
+            "cached": "nothing" if model else plan.keeps,
         }
 
     def write(self, folder: Folder, on_accepted: Callable[[], None]) -> dict[str, Any]:
@@ -71,14 +74,17 @@ class Clustering:
             from dkmeans.algorithms.sweep import AUTO_KS
 
             return [k for k in AUTO_KS if k <= self.source.rows] or [1]
-        return [len(self.inputs.model.centers)] if self.inputs.model else self.job.k or ()
+        return self.job.k or ()
 
     def _dataset(self) -> Dataset:
-        return Dataset(self.source, self.inputs.settings(), self.context, self._ks())
+        settings, wants_sample = self.inputs.settings(self.source), self.job.report or self.job.sweeps
+        return Dataset(self.source, settings, self.context, self._ks(), wants_sample)
 
     def _solve(self, data: Dataset) -> tuple[Solution, SweepResult | None]:
         if not self.job.sweeps:
             [solution] = solve(data, self._ks()).values()
+            if not solution.converged:
+                data.warnings.append(f"The fit had not converged after {solution.n_iter} iterations; raise --max-iter.")
             return solution, None
         from dkmeans.algorithms.sweep import auto_sweep, run_sweep
 

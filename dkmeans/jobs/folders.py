@@ -55,7 +55,7 @@ class Folder(ABC):
 
     def write(self, name: str, text: str) -> None:
         with self.create(name) as stream:
-            stream.write(text.encode())
+            stream.write(text.encode(errors="backslashreplace"))  # A file's name need not be UTF-8.
 
     def destroy(self) -> None:
         self.delete(self.files())

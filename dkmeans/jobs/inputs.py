@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -23,8 +23,8 @@ from dkmeans.io.source import Source
 from dkmeans.jobs.folders import open_folder
 from dkmeans.jobs.listener import Listener
 from dkmeans.jobs.options import Job, names_file
-from dkmeans.jobs.publication import PARTS, SUMMARY, WORK, ResultFolder
-from dkmeans.jobs.renumbering import Previous
+from dkmeans.jobs.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolder
+from dkmeans.jobs.renumbering import Previous, centers_for
 from dkmeans.model import Model
 
 _OWN_RESULT = "the result that this job replaces"
@@ -81,9 +81,12 @@ class Inputs:
     def model(self) -> Model | None:
         return self._loaded["model"][0] if "model" in self._loaded else None
 
-    def settings(self) -> Settings:
-        start = (self._loaded | self._own).get("init")
-        return Settings(start[0] if start else "auto" if self._starts["init"] else self._job.init, **self._settings)
+    def settings(self, source: Source) -> Settings:
+        named = self._job.init if self._job.init in INITS else "auto"
+        start, _ = (self._loaded | self._own).get("init", (named, {}))
+        if isinstance(start, Model):
+            start = replace(start, centers=centers_for(source, start, "--init"), feature_names=source.feature_names)
+        return Settings(start, **self._settings)
 
     def previous(self, source: Source) -> Previous | None:
         if earlier := (self._loaded | self._own).get("previous"):
@@ -119,9 +122,10 @@ class Inputs:
         result = ResultFolder(location)
         if name == "init" and not result.folder.children():
             raise OptionError(f"--init takes {', '.join(INITS)}, a .npy file or a model, and {result.name} is none.")
-        if result.is_moving():
-            with result.locked(self._job.lease, self._listener.note):
-                pass
+        home = ResultFolder(result.folder.location.removesuffix(f"/{MODEL}"))
+        if home.is_moving():
+            with home.locked(self._job.lease, self._listener.note):
+                pass  # Taking the lock finishes the move.
         try:
             summary = result.summary()
         except ResultError as error:  # Here the folder is an input.

@@ -89,7 +89,7 @@ def _path(metavar: str, help: str, **more: Any) -> Any:
     return _option("", click.STRING, metavar, "place", help, is_path=True, **more)
 
 
-_SECONDS = click.FloatRange(min=0, min_open=True, max=86400 * 7)
+_SECONDS = click.IntRange(1, 10**6)
 
 
 @dataclass(frozen=True)
@@ -136,10 +136,10 @@ class Job:
     threads: int | None = _running(COUNT, "N", "Threads here, or in each of --workers; by default every core is used.")
     workers: int | None = _running(COUNT, "N", "Run on a local cluster of N processes.")
     scheduler: str | None = _running(click.STRING, "ADDRESS", "Run on a running Dask cluster, tcp:// or tls://.")
-    cluster_timeout: float = _running(_SECONDS, "SECONDS", "How long a cluster may be silent or empty.", 60.0)
-    lease: float = _running(_SECONDS, "SECONDS", "How long a dead run keeps a result folder on S3.", 30.0)
-    checkpoint_every: float | None = _running(
-        click.FloatRange(min=0, max=86400 * 7), "SECONDS", "By default, as often as costs 2% of the time."
+    cluster_timeout: int = _running(_SECONDS, "SECONDS", "How long a cluster may be silent or empty.", 60)
+    lease: int = _running(_SECONDS, "SECONDS", "How long a dead run keeps a result folder on S3.", 30)
+    checkpoint_every: int | None = _running(
+        click.IntRange(0, 10**6), "SECONDS", "By default, as often as costs 2% of the time."
     )
     overwrite: bool = _flag("Replace another job's result, once the new one is complete.")
     dry_run: bool = _flag("Print the plan and write nothing.")

@@ -74,7 +74,9 @@ class ResultFolder:
         return _tally(_written(self._parts(), summary)) == summary.get("files")
 
     def has_work(self) -> bool:
-        return any(name == LOCK or _JOB.fullmatch(name) for name in self._work.children())
+        """Whether a run is, or was, at work here. One that died in its very last step leaves `work/` empty."""
+        names = self._work.children()
+        return any(name == LOCK or _JOB.fullmatch(name) for name in names) if names else WORK in self.folder.children()
 
     def is_moving(self) -> bool:
         return any(workshop.folder.read(_MOVE) for workshop in self._workshops())
@@ -125,8 +127,9 @@ class ResultFolder:
         if clashes := (set(present) - old) & {*new, *(str(up) for name in new for up in PurePosixPath(name).parents)}:
             raise self._foreign(min(clashes))
 
-        summary = {"format_version": FORMAT_VERSION, **summary, "files": _tally(new)}
-        workshop.result.write(SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+        text = json.dumps({"format_version": FORMAT_VERSION, **summary, "files": _tally(new)})
+        summary = dict(json.loads(text, parse_constant=lambda name: None))  # JSON has no NaN or infinity.
+        workshop.result.write(SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
         workshop.result.sync()
         stale = sorted(old - set(new))
         self.hold.confirm()

@@ -15,6 +15,19 @@ def cluster_ids(model: Model) -> NDArray[np.int32]:
     return np.arange(len(model.centers), dtype=np.int32) if model.ids is None else model.ids
 
 
+def centers_for(source: Source, model: Model, option: str) -> NDArray[np.float64]:
+    """The model's centres, with their features in the order of the source's."""
+    then, now = model.feature_names, source.feature_names
+    if then and now and then != now:
+        if unshared := sorted(set(then) ^ set(now)):
+            raise OptionError(f"{option} needs the same features, but only one side has {unshared[0]!r}.")
+        positions = {name: position for position, name in enumerate(then)}
+        return np.ascontiguousarray(model.centers[:, [positions[name] for name in now]])
+    if (width := model.centers.shape[1]) != source.features:
+        raise OptionError(f"{option} has {width} features, but the input has {source.features}.")
+    return model.centers
+
+
 @dataclass(frozen=True)
 class Previous:
     """An earlier result's clusters."""
@@ -27,16 +40,7 @@ class Previous:
 
     @classmethod
     def of(cls, model: Model, next_id: int, source: Source) -> "Previous":
-        """With its features in the order of `source`."""
-        ids, centers = cluster_ids(model), model.centers
-        then, now = model.feature_names, source.feature_names
-        if then and now and then != now:
-            if unshared := sorted(set(then) ^ set(now)):
-                raise OptionError(f"--previous needs the same features, but only one side has {unshared[0]!r}.")
-            positions = {name: position for position, name in enumerate(then)}
-            centers = centers[:, [positions[name] for name in now]]
-        if centers.shape[1] != source.features:
-            raise OptionError(f"--previous has {centers.shape[1]} features, but the input has {source.features}.")
+        ids, centers = cluster_ids(model), centers_for(source, model, "--previous")
         return cls(centers, ids, model.sizes, max(next_id, int(ids.max()) + 1))
 
 

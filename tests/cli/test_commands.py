@@ -129,6 +129,25 @@ def test_bad_input_gets_one_sentence_and_leaves_nothing(folder, line, code, word
     assert len(run.err.splitlines()) == 1 and not run.out and not (folder / "r").exists()
 
 
+def test_init_matches_a_models_features_by_name(folder):
+    np.savetxt("a.csv", POINTS * [1, -1], delimiter=",", header="x,y", comments="")
+    np.savetxt("b.csv", (POINTS * [1, -1])[:, ::-1], delimiter=",", header="y,x", comments="")
+    dkmeans("fit", "a.csv", "-k", 3, "-o", "a", "--no-report")
+    run = dkmeans("fit", "b.csv", "-k", 3, "-o", "b", "--no-report", "--init", "a", "--max-iter", 1)
+    assert (array_of("a", "labels") == array_of("b", "labels")).all() and "warning" not in run.err
+
+
+def test_a_fit_that_runs_out_of_iterations_warns_even_when_quiet(folder):
+    run = dkmeans(*shlex.split("fit points.npy -k 9 -o r --init random --max-iter 1 --no-report --quiet"))
+    assert run.err.startswith("dkmeans: warning: ") and not summary_of("r")["converged"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/full.")
+def test_a_log_that_cannot_be_written_changes_no_exit_code(folder):
+    assert Run("fit", "points.npy", "-k", 3, "-o", "r", "--no-report", terminal="/dev/full").wait() == 0
+    assert Run("fit", "points.npy", "-k", 4, "-o", "r", terminal="/dev/full").wait() == 4
+
+
 def test_a_bug_exits_1_with_its_traceback(folder):
     run = Run("fit", "points.npy", "-k", 3, "-o", "r", hooks=[At("label", {}.popitem)])
     assert run.wait() == 1 and "Traceback" in run.err and "summary.json" not in names_in("r")

@@ -27,6 +27,7 @@ PATIENCE = 180
 def _main(arguments, environment, folder, logs, hooks):
     from dkmeans.cli import main
 
+    multiprocessing.set_start_method(None, force=True)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)

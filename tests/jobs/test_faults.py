@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.jobs.clusters import Cluster
-from tests.jobs.killing import make_rows, write_store
+from tests.jobs.killing import make_rows, write_store, write_table
 from tests.jobs.processes import Gate, Run, array_of, contents_of, dkmeans, names_in
 from tests.jobs.test_resuming import is_midway
 
@@ -107,6 +107,15 @@ def test_local_workers_give_the_same_result_and_listen_on_loopback_alone(job, tm
     run.expect(0)
     assert sum(map(bool, listening)) == 3 and set(itertools.chain(*listening)) == {"127.0.0.1"}
     assert contents_of(tmp_path / "r") == job.contents
+
+
+def test_a_cluster_takes_a_text_table_to_a_result_on_s3(s3, tmp_path):
+    arguments = ["fit", write_table(tmp_path / "rows.csv", make_rows(500)), "-k", 3, "--no-report", "-o"]
+    with Cluster(tmp_path) as cluster:
+        cluster.add_worker()
+        dkmeans(*arguments, s3 + "/r", "--scheduler", cluster.address)
+    dkmeans(*arguments, tmp_path / "r")
+    assert contents_of(s3 + "/r") == contents_of(tmp_path / "r") and "work" not in names_in(s3 + "/r")
 
 
 def test_a_full_disk_ends_in_exit_5_ready_to_resume(job, tmp_path):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from dkmeans.errors import ResultError
-from dkmeans.jobs.folders import open_folder
+from dkmeans.jobs.folders import LocalFolder, open_folder
 from dkmeans.jobs.publication import ResultFolder
 from tests.jobs.killing import make_rows, write_store, write_table
-from tests.jobs.processes import Gate, Run, array_of, contents_of, dkmeans, names_in, summary_of
+from tests.jobs.processes import Gate, Run, array_of, contents_of, die, dkmeans, names_in, summary_of
 
 
 def fit(store, place, *more, k=3, **details):
@@ -24,6 +24,10 @@ def test_a_finished_job_is_not_run_again_and_another_needs_overwrite(small, plac
     assert names_in(place) == {"summary.json", "model.zarr", "labels.zarr"}
     again = fit(small, place, "--overwrite", "--threads", 1, "--json").expect(0, "already holds")
     assert json.loads(again.out) == summary == summary_of(place)
+    if "://" not in place:
+        Path(place, "work").mkdir()  # As a run leaves it that dies in its last step.
+        fit(small, place).expect(0, "already holds")
+        assert "work" not in names_in(place)
     fit(small, place, k=4).expect(4, "--overwrite")
     assert summary_of(place) == summary
 
@@ -123,6 +127,19 @@ def test_a_lease_survives_a_lost_answer_but_not_a_rival(s3):
         with pytest.raises(ResultError, match="taken over"):
             result.hold.confirm()
     assert result.folder.read("work/dkmeans.lock") == rival.encode()
+
+
+def _die_after_placing_the_parts():
+    take = LocalFolder.take
+    LocalFolder.take = lambda self, origin, names: die() if names == ["summary.json"] else take(self, origin, names)
+
+
+@pytest.mark.parametrize("model", ["r", "r/model.zarr"])
+def test_taking_a_model_from_a_folder_finishes_its_move(small, tmp_path, model):
+    fit(small, tmp_path / "r", hooks=[_die_after_placing_the_parts]).expect(-9)
+    assert "summary.json" not in names_in(tmp_path / "r")
+    Run("predict", tmp_path / model, small, "-o", tmp_path / "p").expect(0, "Finishing the publication")
+    assert names_in(tmp_path / "r") == {"summary.json", "model.zarr", "labels.zarr"}
 
 
 def test_a_move_touches_only_the_parts_of_the_result(tmp_path):
