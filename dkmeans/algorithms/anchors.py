@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 from dkmeans.algorithms.checks import LARGEST_VALUE
 from dkmeans.algorithms.points import NO_WEIGHTS, Distances, Floats, distances_to
 from dkmeans.engine.blocks import Slot
+from dkmeans.engine.budget import ANCHOR_PER_ROW
 from dkmeans.kernels.assign import Scratch, assign, scratch_for
+from dkmeans.kernels.cells import cell_bytes, with_cells
 from dkmeans.kernels.margins import fresh_margins
 from dkmeans.kernels.panel import Panel, empty_panel, lay_out
 from dkmeans.kernels.rows import Rows, view_rows
 from dkmeans.kernels.sums import Sums, zero_sums
 from dkmeans.model import Space
-
-_PER_ROW = 8
-"""A label and a margin."""
 
 
 class Centres:
@@ -48,7 +47,13 @@ class Anchor:
     """The labels, margins and sums of some rows, for up to `k` centres. Without `units`, it keeps no sums."""
 
     def __init__(
-        self, values: NDArray[Any], weights: Floats | None, space: Space, k: int, units: Floats | None
+        self,
+        values: NDArray[Any],
+        weights: Floats | None,
+        space: Space,
+        k: int,
+        units: Floats | None,
+        has_cells: bool = False,
     ) -> None:
         self._values, self.weights, self._space = values, weights, space
         self.rows = view_rows(values, space)
@@ -56,6 +61,7 @@ class Anchor:
         self.sums = zero_sums(
             0 if units is None else k, self.rows.width, NO_WEIGHTS if units is None else units, weights is not None
         )
+        self._has_cells = has_cells and cell_bytes(k, self.rows.width) > 0
         self._set_aside_at: Floats | None = None
         self._leeway = math.inf
 
@@ -70,6 +76,8 @@ class Anchor:
         return margins
 
     def step(self, centres: Centres, scratch: Scratch | None = None) -> Sums:
+        if self._has_cells and self._margins.last[0] and not len(self._margins.order):
+            self._margins = with_cells(self._margins, self.labels)
         panel, weights = centres.panel(self.rows), NO_WEIGHTS if self.weights is None else self.weights
         assign(
             self.rows,
@@ -78,9 +86,12 @@ class Anchor:
             panel,
             self._margins,
             self.sums,
-            scratch or scratch_for(self.rows, panel),
+            scratch or self.scratch(panel),
         )
         return self.sums
+
+    def scratch(self, panel: Panel) -> Scratch:
+        return scratch_for(self.rows, panel, self._has_cells)
 
     def is_doubtful(self) -> bool:
         """Whether a row may be NaN, infinite or huge: such a row has no margin."""
@@ -100,8 +111,8 @@ class Anchor:
 
     def shrink(self, allowance: float) -> bool:
         """Keep only as many rows as fit in `allowance` bytes: those nearest a boundary. Says whether that helps."""
-        labels, values, ledger, centres, last = self._margins
-        count = int(allowance // (self.rows.row_bytes + _PER_ROW + 8 * (self.weights is not None)))
+        labels, values, ledger, centres, last, *_ = self._margins
+        count = int(allowance // (self.rows.row_bytes + ANCHOR_PER_ROW + 8 * (self.weights is not None)))
         # A skipped row's margin is NaN, which sorts last and is below no cut.
         cut = np.partition(values, count)[count] if count < len(values) else math.nan
         cut = math.inf if math.isnan(cut) else cut
@@ -123,6 +134,6 @@ def keep(slot: Slot, name: Any, anchor: Anchor, rows_are_kept: bool, bytes_per_r
     """Shelve as much of a stepped, whole anchor as its allowance holds."""
     slot.kept.pop(name, None)
     if slot.can_keep and bytes_per_row > 0:
-        fits = bytes_per_row >= _PER_ROW if rows_are_kept else anchor.shrink(bytes_per_row * slot.size)
+        fits = bytes_per_row >= ANCHOR_PER_ROW if rows_are_kept else anchor.shrink(bytes_per_row * slot.size)
         if fits:
             slot.kept[name] = anchor

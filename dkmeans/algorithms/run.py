@@ -13,8 +13,8 @@ from dkmeans.engine.budget import Budget, Needs
 from dkmeans.engine.context import Arrays, Context, NoJournal, Progress
 from dkmeans.engine.passes import Passes
 from dkmeans.io.source import Source
+from dkmeans.kernels.cells import cell_bytes
 from dkmeans.kernels.jit import announcing_compiles
-from dkmeans.kernels.panel import uses_bytes
 from dkmeans.kernels.rows import stride_of
 from dkmeans.kernels.screen import TILE
 from dkmeans.kernels.sums import sums_shape
@@ -28,7 +28,7 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sample_rows: int
     features, largest, stride = source.features, max(ks), stride_of(source.features)
     row_bytes = features * source.data.dtype.itemsize + 24
     sums = 8 * int(np.prod(sums_shape(sum(ks), features, limbs, source.weights is not None))) + 32 * sum(ks)
-    scratch = 4 * TILE * (3 * stride + largest * uses_bytes(largest, features)) + 8 * largest * stride + 2**20
+    scratch = 4 * TILE * (3 * stride + largest) + 8 * largest * stride + 2**20
     search = (
         search_rows * (row_bytes + 8 * stride + 160) + largest * stride * 4 * _PER_CENTRE_VALUE if search_rows else 0
     )
@@ -40,6 +40,7 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sample_rows: int
         scratch,
         sample_rows * (2 * row_bytes + 32),
         search,
+        sum(cell_bytes(k, features) for k in ks),
     )
 
 

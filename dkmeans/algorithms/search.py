@@ -14,7 +14,6 @@ from dkmeans.algorithms.points import Floats, column_table, distances_to, extent
 from dkmeans.algorithms.sampling import row_cost, search_effort
 from dkmeans.algorithms.seeding import plus_plus
 from dkmeans.engine.threads import map_directly
-from dkmeans.kernels.assign import scratch_for
 from dkmeans.kernels.panel import empty_panel
 from dkmeans.kernels.placing import cheapest_merges
 from dkmeans.kernels.rows import FACTOR, as_stored, pad_rows, space_table, view_rows
@@ -61,9 +60,10 @@ class Bench:
         spans = [slice(*span) for span in pairwise(size * i // parts for i in range(parts + 1))]
         self._panel = empty_panel(most, self.width)
         anchors = [
-            Anchor(self.rows[span], None if weights is None else weights[span], space, most, units) for span in spans
+            Anchor(self.rows[span], None if weights is None else weights[span], space, most, units, most <= 2048)
+            for span in spans
         ]
-        self._parts = [(anchor, scratch_for(anchor.rows, self._panel)) for anchor in anchors]
+        self._parts = [(anchor, anchor.scratch(self._panel)) for anchor in anchors]
         self.iterations = 0
 
     def _step(self, values: Floats) -> Any:

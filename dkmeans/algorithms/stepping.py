@@ -7,7 +7,8 @@ from dkmeans.algorithms.anchors import Anchor, Centres, keep
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.points import Floats
 from dkmeans.engine.blocks import Block, Slot
-from dkmeans.engine.budget import Plan
+from dkmeans.engine.budget import ANCHOR_PER_ROW, Plan
+from dkmeans.kernels.cells import cell_bytes
 from dkmeans.kernels.sums import Sums, add_sums
 from dkmeans.model import Space
 
@@ -28,7 +29,9 @@ class Anchoring(NamedTuple):
         )
 
     def fresh(self, block: Block, centres: Centres) -> Anchor:
-        return Anchor(block.rows, block.weights, self.space, len(centres.values), self.units)
+        k = len(centres.values)
+        has_cells = self.rows_are_kept and self.bytes_per_row >= ANCHOR_PER_ROW + cell_bytes(k, block.rows.shape[1])
+        return Anchor(block.rows, block.weights, self.space, k, self.units, has_cells)
 
     def keep(self, slot: Slot, name: Hashable, anchor: Anchor) -> None:
         keep(slot, name, anchor, self.rows_are_kept, self.bytes_per_row)

@@ -23,7 +23,8 @@ _BLOCK_BYTES = 32 * 2**20
 _BLOCK_ROWS = 2**20
 _PER_ROW = 48
 """Labels, margins, distances and a writer's copies, for a row in flight."""
-_ANCHOR_PER_ROW = 8
+ANCHOR_PER_ROW = 8
+"""A label and a margin."""
 _TASK_WORK = 4_000_000
 """Multiply-adds that are worth waking another thread for."""
 
@@ -40,6 +41,8 @@ class Needs(NamedTuple):
     sample: int
     search: int
     """For each search that runs at once."""
+    cells: float
+    """For each row, if there is room."""
     passes_once: bool = False
 
 
@@ -128,7 +131,7 @@ class Budget:
         self._resident = client is None and is_resident(source.data)
         self._natural = natural_edges(source.data)
         self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
-        job_bytes = source.rows * (self._row_bytes + _ANCHOR_PER_ROW * needs.models) + 16 * needs.sums
+        job_bytes = source.rows * (self._row_bytes + ANCHOR_PER_ROW * needs.models + int(needs.cells)) + 16 * needs.sums
         self._room = _find_room(context, client, job_bytes)
 
     def plan(self, needs: Needs) -> Plan:
@@ -162,7 +165,7 @@ class Budget:
         spare = (room.per_worker - working) * plan.blocks / -(-plan.blocks // room.workers) * 0.95
         fixed = plan.blocks * (needs.sums + needs.centres // 4)
         for_rows = 0 if self._resident else rows * self._row_bytes
-        whole = rows * _ANCHOR_PER_ROW * needs.models
+        whole = int(rows * (ANCHOR_PER_ROW * needs.models + needs.cells))
         if spare >= for_rows + whole + fixed:
             return replace(
                 plan, keeps_rows=not self._resident, anchor_bytes=math.inf, shelf_bytes=for_rows + whole + fixed
@@ -172,7 +175,7 @@ class Budget:
                 plan, keeps_rows=True, anchor_bytes=max(0, spare - for_rows - fixed) / rows, shelf_bytes=int(spare)
             )
         per_row = (spare - fixed) / rows
-        is_useful = per_row >= (_ANCHOR_PER_ROW if self._resident else self._row_bytes / 500)
+        is_useful = per_row >= (ANCHOR_PER_ROW if self._resident else self._row_bytes / 500)
         return replace(plan, keeps_rows=False, anchor_bytes=per_row * is_useful, shelf_bytes=int(spare) * is_useful)
 
     def _useful_rows(self, needs: Needs, slots: int) -> int:

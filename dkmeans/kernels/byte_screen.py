@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.panel import BIAS, BLUR, BYTE_ROUNDER, FAR, GROUP, HALF_SQUARE, LENGTH, STEP, Panel, rounding
 from dkmeans.kernels.rows import SINGLES
-from dkmeans.kernels.screen import BEST, LEADER, NORM, ROW_BLUR, ROW_STEP, SECOND, TILE, fetch_ahead, upper_end
+from dkmeans.kernels.screen import BEST, LEADER, NORM, ROW_BLUR, ROW_STEP, SECOND, TILE, UPPER, upper_end
 from dkmeans.kernels.simd import (
     BYTE_LEVELS,
     bits,
@@ -28,6 +28,7 @@ from dkmeans.kernels.simd import (
     magnitude,
     multiply_add,
     pointer,
+    prefetch,
     recast,
     root,
     splat,
@@ -45,17 +46,13 @@ _OFFSET = BYTE_LEVELS + 1
 class ByteScratch(NamedTuple):
     words: NDArray[np.int32]
     """The tile, with four columns in each lane."""
-    scores: NDArray[np.float32]
-    """Centre by row: lower ends."""
     candidates: NDArray[np.int64]
-    """Pairs of a centre and the bits of the rows that it might be nearest to."""
+    """Pairs of a place in the list of centres and the bits of the rows that it might be nearest to."""
 
 
 def byte_scratch(panel: Panel) -> ByteScratch:
     k, stride = panel.octets.shape
-    return ByteScratch(
-        aligned(stride // 4 * TILE * bool(k), np.int32), aligned(k * TILE, np.float32), np.empty(2 * k + 2, np.int64)
-    )
+    return ByteScratch(aligned(stride // 4 * TILE * bool(k), np.int32), np.empty(2 * k + 2, np.int64))
 
 
 @helper
@@ -84,38 +81,40 @@ def _round_tile(tile: Any, width: int, words: Any, lanes: Any) -> None:
 
 
 @helper
-def _record(top: Any, dots: Any, j: int, facts: Any, slots: int, row: Any, keep: Any, scores: Any) -> tuple[Any, Any]:
+def _record(top: Any, dots: Any, p: int, j: int, row: Any, out: Any) -> tuple[Any, Any]:
     step, per_length, per_blur = row
+    facts, slots, keep, scores = out
     score = multiply_add(per_length, facts[LENGTH * slots + j], facts[HALF_SQUARE * slots + j] * keep)
     score = multiply_add(per_blur, facts[BLUR * slots + j], score)
     score = multiply_add(convert(dots, np.float32) * facts[STEP * slots + j], step, score)
-    store(scores, j * TILE, score)
-    return lesser(score, top[0]), where(score < top[0], j, top[1])
+    store(scores, p * TILE, score)
+    return lesser(score, top[0]), where(score < top[0], p, top[1])
 
 
 @helper
-def _score(width: int, k: int, panel: Panel, scratch: ByteScratch, coming: Any, lanes: Any) -> None:
+def _score(words: Any, width: int, choice: Any, panel: Panel, coming: Any, lanes: Any) -> None:
+    """Keep every score's lower end, and as LEADER the place in the list of the least."""
+    chosen, listed, _, scores = choice
     pitch, slots, facts = panel.octets.shape[1] // 4, panel.facts.shape[1], pointer(panel.facts, 0)
-    error = rescoring_error(width)
-    keep, fetched, share = np.float32(1) - error, 0, GROUP * SPAN // k + 1
+    error, centres, biases = rescoring_error(width), recast(panel.octets, np.int32), pointer(facts, BIAS * slots)
+    (lines, wanted), fetched, steps = coming, 0, (width + 3) // 4
     for r in range(0, TILE, SPAN):
         norm, blur = load(lanes, NORM + r, SPAN), load(lanes, ROW_BLUR + r, SPAN)
         row = load(lanes, ROW_STEP + r, SPAN), multiply_add(norm, error, blur) * -1, (norm + blur) * -(1 + error)
-        top, scores = (splat(np.float32(FAR), SPAN), splat(np.int32(0), SPAN)), pointer(scratch.scores, r)
-        for j in range(0, k, GROUP):
-            fetch_ahead(coming, fetched, share)
-            fetched += share
-            bias, centre = pointer(facts, BIAS * slots + j), pointer(recast(panel.octets, np.int32), j * pitch)
-            a, b = splat(np.int32(bias[0] * _OFFSET), SPAN), splat(np.int32(bias[1] * _OFFSET), SPAN)
-            c, d = splat(np.int32(bias[2] * _OFFSET), SPAN), splat(np.int32(bias[3] * _OFFSET), SPAN)
-            for f in range((width + 3) // 4):
-                x = load(scratch.words, f * TILE + r, SPAN)
-                a, b = dot_bytes(x, centre[f], a), dot_bytes(x, centre[pitch + f], b)
-                c, d = dot_bytes(x, centre[2 * pitch + f], c), dot_bytes(x, centre[3 * pitch + f], d)
-            top = _record(top, a, j, facts, slots, row, keep, scores)
-            top = _record(top, b, j + 1, facts, slots, row, keep, scores)
-            top = _record(top, c, j + 2, facts, slots, row, keep, scores)
-            top = _record(top, d, j + 3, facts, slots, row, keep, scores)
+        top = splat(np.float32(FAR), SPAN), splat(np.int32(0), SPAN)
+        out = facts, slots, np.float32(1) - error, pointer(scores, r)
+        for p in range(0, listed, GROUP):
+            ahead, fetched = pointer(lines, fetched), min(wanted, fetched + steps)
+            i, j, k, m = chosen[p], chosen[p + 1], chosen[p + 2], chosen[p + 3]
+            a, b = splat(np.int32(biases[i] * _OFFSET), SPAN), splat(np.int32(biases[j] * _OFFSET), SPAN)
+            c, d = splat(np.int32(biases[k] * _OFFSET), SPAN), splat(np.int32(biases[m] * _OFFSET), SPAN)
+            for f in range(steps):
+                prefetch(ahead[f])
+                x = load(words, f * TILE + r, SPAN)
+                a, b = dot_bytes(x, centres[i * pitch + f], a), dot_bytes(x, centres[j * pitch + f], b)
+                c, d = dot_bytes(x, centres[k * pitch + f], c), dot_bytes(x, centres[m * pitch + f], d)
+            top = _record(_record(top, a, p, i, row, out), b, p + 1, j, row, out)
+            top = _record(_record(top, c, p + 2, k, row, out), d, p + 3, m, row, out)
         store(lanes, LEADER + r, view(top[1], np.float32))
 
 
@@ -132,34 +131,37 @@ def _rescore(staged: Any, r: int, j: int, panel: Panel, lanes: Any, error: Any) 
 
 @helper
 def screen_bytes(
-    staged: Any, tile: Any, width: int, k: int, panel: Panel, scratch: Any, coming: Any, lanes: Any
+    staged: Any, tile: Any, width: int, k: int, choice: Any, panel: Panel, scratch: Any, coming: Any, lanes: Any
 ) -> bool:
     """Fill `lanes` as `screen_floats` does, unless there are so many candidates that it would be quicker."""
-    _round_tile(tile, width, scratch.words, lanes)
-    _score(width, k, panel, scratch, coming, lanes)
-    scores, candidates = pointer(scratch.scores, 0), pointer(scratch.candidates, 0)
-    leaders, error = pointer(recast(lanes, np.int32), LEADER), rescoring_error(width)
+    chosen, listed, _, scores = choice
+    _round_tile(tile, width, pointer(scratch.words, 0), lanes)
+    _score(pointer(scratch.words, 0), width, choice, panel, coming, lanes)
+    candidates, error = pointer(scratch.candidates, 0), rescoring_error(width)
+    leaders, places = pointer(recast(lanes, np.int32), LEADER), pointer(recast(lanes, np.int32), ROW_STEP)
     for r in range(TILE):
-        lanes[BEST + r] = _rescore(staged, r, leaders[r], panel, lanes, error)
-        scores[leaders[r] * TILE + r] = FAR
+        places[r], leaders[r] = leaders[r], chosen[leaders[r]]
+        lanes[BEST + r], scores[places[r] * TILE + r] = _rescore(staged, r, leaders[r], panel, lanes, error), FAR
     for r in range(0, TILE, REGISTER):
-        store(lanes, SECOND + r, upper_end(lanes, r, k, panel, error))
-    to_beat, rest, listed, pairs = load(lanes, SECOND, TILE), splat(np.float32(FAR), TILE), 0, 0
-    for j in range(k):
-        score = load(scores, j * TILE, TILE)
+        store(lanes, UPPER + r, upper_end(lanes, r, k, panel, error))
+    to_beat, rest, found, pairs = load(lanes, UPPER, TILE), splat(np.float32(FAR), TILE), 0, 0
+    for p in range(listed):
+        score = load(scores, p * TILE, TILE)
         might_win = score <= to_beat
         rest, rows = where(might_win, rest, lesser(score, rest)), bits(might_win)
-        candidates[listed], candidates[listed + 1] = j, rows
-        listed, pairs = listed + 2 * (rows != 0), pairs + count_bits(rows)
-    if pairs > TILE * k // 8:
+        candidates[found], candidates[found + 1] = p, rows
+        found, pairs = found + 2 * (rows != 0), pairs + count_bits(rows)
+    if pairs > TILE * listed // 8:
         return False
     store(lanes, SECOND, rest)
+    for r in range(TILE):
+        scores[places[r] * TILE + r] = lanes[BEST + r]
     at = 0
     for _ in range(pairs):
-        j, rows = candidates[at], candidates[at + 1]
+        p, rows = candidates[at], candidates[at + 1]
         r, others = lowest_bit(rows), rows & (rows - 1)
         candidates[at + 1], at = others, at + 2 * (others == 0)
-        score, best = _rescore(staged, r, j, panel, lanes, error), lanes[BEST + r]
+        score, best = _rescore(staged, r, chosen[p], panel, lanes, error), lanes[BEST + r]
         lanes[BEST + r], lanes[SECOND + r] = min(score, best), min(max(score, best), lanes[SECOND + r])
-        leaders[r] += (j - leaders[r]) * (score < best)
+        leaders[r] += (chosen[p] - leaders[r]) * (score < best)
     return True

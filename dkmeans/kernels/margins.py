@@ -50,11 +50,16 @@ class Margins(NamedTuple):
     centres: NDArray[np.float64]
     last: NDArray[np.float64]
     """The number of those centres, and the scale of their frame."""
+    order: NDArray[np.int32] = np.empty(0, np.int32)
+    gaps: NDArray[np.float32] = np.empty((0, 0), np.float32)
+    """These two are for `cells`."""
 
 
 def fresh_margins(rows: Rows, k: int) -> Margins:
     size = padded(rows.size, SINGLES)
-    labels, values = aligned(size, np.int32), aligned(size, np.float32)
+    both = aligned((2, size), np.int32)
+    labels, values = both[0], both[1].view(np.float32)
+    values[rows.size :] = math.nan
     ledger, centres = aligned((5, padded(k, 2 * SETTLED)), np.float32), aligned((k, rows.stride), np.float64)
     return Margins(labels, values, ledger, centres, np.zeros(2))
 
@@ -110,7 +115,7 @@ def charge_drift(rows: Rows, centres: Any, panel: Panel, margins: Margins) -> An
     ratio = scale / margins.last[1] if known else 1.0
     was_tracked = tracks_neighbours(rows, known) and 2.0**-20 < ratio < 2.0**20
     for j in range(slots):
-        own = ledger[DRIFT * slots + j]
+        own = ledger[DRIFT * slots + j] = ledger[DRIFT * slots + j] if j < k else math.inf
         ledger[CHARGE * slots + j] = (own + (runner_up if own >= largest else largest)) * _UP if j < k else math.inf
         for row in REACH, GROWTH:
             ledger[row * slots + j] = ledger[row * slots + j] * ratio if was_tracked else 0
@@ -123,17 +128,20 @@ def charge_drift(rows: Rows, centres: Any, panel: Panel, margins: Margins) -> An
 
 
 @helper
-def list_due(margins: Margins, start: int, stop: int, k: int, ratio: Any, capped: bool, due: Any, count: int) -> int:
-    """Charge rows `start` to `stop`, and append those whose margin is used up to the `count` in `due`."""
+def charge_rows(margins: Margins, start: int, stop: int, k: int, ratio: Any, capped: bool) -> None:
     charges, caps = pointer(margins.ledger, 0), pointer(margins.ledger, CAP * margins.ledger.shape[1])
     for i in range(start, stop, SINGLES):
         labels = load(margins.labels, i, SINGLES)
         labels = where(labels < 0, 0, labels)
         margin = load(margins.values, i, SINGLES) * ratio - lookup(charges, k, labels)
-        if capped:
-            margin = lesser(lookup(caps, k, labels), margin)
-        store(margins.values, i, margin)
-        is_due = margin <= 0
+        store(margins.values, i, lesser(lookup(caps, k, labels), margin) if capped else margin)
+
+
+@helper
+def list_due(margins: Margins, start: int, stop: int, due: Any, count: int) -> int:
+    """Append the rows whose margin is used up to the `count` in `due`."""
+    for i in range(start, stop, SINGLES):
+        is_due = load(margins.values, i, SINGLES) <= 0
         store(due, count, compress(lane_numbers(SINGLES) + i, is_due))
         count += count_bits(bits(is_due))
     return count

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dkmeans.kernels import target
 from dkmeans.kernels.jit import aligned, helper, kernel, padded
 from dkmeans.kernels.rows import DOUBLES, FACTOR, FILL, ORIGIN, REST, SINGLES, STRETCH, stride_of
-from dkmeans.kernels.simd import convert, greater, lane, load, magnitude, pointer, splat, store, total, view
+from dkmeans.kernels.simd import convert, greater, lane, least, load, magnitude, pointer, splat, store, total, view
 from dkmeans.kernels.sums import squared_distance
 
 GROUP = 4
@@ -49,12 +49,12 @@ def uses_bytes(k: int, width: int) -> bool:
 
 
 def empty_panel(k: int, width: int) -> Panel:
-    """Room for up to `k` centres."""
-    stride, slots = stride_of(width), padded(k, 2 * SETTLED)
+    """Room for up to `k` centres, and after them one that is FAR, to fill a group with."""
+    stride, slots = stride_of(width), padded(k + 1, 2 * SETTLED)
     return Panel(
         aligned((-(-k // SETTLED), width, SETTLED), np.float64),
-        aligned((padded(k, GROUP), stride), np.float32),
-        aligned((padded(k, GROUP) * uses_bytes(k, width), stride), np.int8),
+        aligned((padded(k + 1, GROUP), stride), np.float32),
+        aligned((padded(k + 1, GROUP) * uses_bytes(k, width), stride), np.int8),
         aligned((5, slots), np.float32),
         aligned((5, stride), np.float64),
         aligned((5, stride), np.float32),
@@ -111,9 +111,7 @@ def _round_to_bytes(negated: Any, octets: Any, stride: int) -> tuple[Any, Any, A
     peaks = splat(np.float32(2.0**-60), SINGLES)
     for f in range(0, stride, SINGLES):
         peaks = greater(peaks, magnitude(load(negated, f, SINGLES)))
-    peak = lane(peaks, 0)
-    for i in range(1, SINGLES):
-        peak = max(peak, lane(peaks, i))
+    peak = -least(peaks * -1)
     step, lost, bias = np.float32(peak / 127), splat(0.0, SINGLES), splat(0.0, SINGLES)
     for f in range(0, stride, SINGLES):
         x = load(negated, f, SINGLES)
@@ -135,7 +133,7 @@ def lay_out(centres: Any, space: Any, width: int, panel: Panel) -> None:
         for f in range(width):
             value = pointer(centres, j * stride)[f] if j < k else math.inf
             columns[((j // SETTLED) * width + f) * SETTLED + j % SETTLED] = value
-    for j in range(k + -k % GROUP):
+    for j in range(k + 1):
         negated, squares = pointer(panel.negated, j * stride), splat(0.0, DOUBLES)
         for f in range(0, width, DOUBLES):
             x = load(panel.frame, ORIGIN * stride + f, DOUBLES) - load(centres, min(j, k - 1) * stride + f, DOUBLES)

@@ -23,14 +23,15 @@ def measure_group(point: Any, rows: Rows, panel: Panel, first: int) -> Any:
 
 
 @helper
-def settle(point: Any, rows: Rows, k: int, panel: Panel) -> tuple[int, float, float]:
-    """The label, with a tie going to the lower, and the two least distances; -1 for a point that is not finite."""
+def settle(point: Any, rows: Rows, groups: Any, count: int, panel: Panel) -> tuple[int, float, float]:
+    """Among ascending `groups`: the label, a tie going to the lower, and the two least distances. -1 if not finite."""
     for f in range(rows.width):
         if not abs(point[f]) < math.inf:
             return -1, math.nan, math.nan
     top = splat(math.inf, SETTLED), splat(math.inf, SETTLED), splat(0.0, SETTLED)
     numbers = convert(lane_numbers(SETTLED), np.float64)
-    for j in range(0, k, SETTLED):
+    for g in range(count):
+        j = groups[g] * SETTLED
         top = rank(top, measure_group(point, rows, panel, j), numbers + j)
     best, second, leader = math.inf, math.inf, 0.0
     for i in range(SETTLED):

@@ -17,6 +17,7 @@ from dkmeans.kernels.simd import (
     load_first,
     multiply_add,
     pointer,
+    prefetch,
     splat,
     store,
     total,
@@ -34,6 +35,8 @@ DOUBLES = 8
 # and in REST what rounding took from ORIGIN.
 FILL, FACTOR, ORIGIN, STRETCH, REST = range(5)
 
+LOOKAHEAD = 64
+"""Staging prefetches the rows of up to this many entries of `which` past the last; they may hold anything."""
 _INDICES, _FLOATS, _DOUBLES = (types.CPointer(kind) for kind in (types.int32, types.float32, types.float64))
 
 
@@ -128,28 +131,41 @@ def _normaliser(values: Any, end: int, at: int, width: int, fill: Any) -> Any:
     return 1 / np.sqrt(total(squares))
 
 
+@helper
+def _frame_columns(frame: Any, stride: int, f: int) -> tuple[Any, Any, Any, Any]:
+    fill, origin = load(frame, FILL * stride + f, SINGLES), load(frame, ORIGIN * stride + f, SINGLES)
+    return fill, origin, load(frame, STRETCH * stride + f, SINGLES), load(frame, REST * stride + f, SINGLES)
+
+
+@helper
+def _stage(x: Any, columns: Any) -> Any:
+    fill, origin, stretch, rest = columns
+    return where(x == x, multiply_add(x - origin, stretch, rest), fill)
+
+
 @cache
 def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
     def points(values: Any, end: int, width: int, which: Any, count: int, stride: int, fill: Any, out: Any) -> None:
-        if cosine:
+        if width <= DOUBLES and not cosine:
+            means = load(fill, 0, DOUBLES)
             for r in range(count):
-                unit = _normaliser(values, end, which[r] * width, width, fill)
-                for f in range(0, width, DOUBLES):
-                    x = _filled(values, end, which[r] * width + f, width - f, load(fill, f, DOUBLES))
-                    store(out, r * stride + f, x * unit)
+                store(out, r * stride, _filled(values, end, which[r] * width, width, means))
             return
-        for f in range(0, width, DOUBLES):
-            means = load(fill, f, DOUBLES)
-            for r in range(count):
-                store(out, r * stride + f, _filled(values, end, which[r] * width + f, width - f, means))
+        for r in range(count):
+            at = which[r] * width
+            unit = _normaliser(values, end, at, width, fill) if cosine else 1.0
+            for f in range(0, width, DOUBLES):
+                store(out, r * stride + f, _filled(values, end, at + f, width - f, load(fill, f, DOUBLES)) * unit)
 
     def staged(
         values: Any, end: int, width: int, which: Any, count: int, stride: int, frame: Any, _: Any, out: Any
     ) -> None:
+        ahead_by = min(LOOKAHEAD, 3 + 512 // width)
         for r in range(count):
-            at = which[r] * width
+            at, ahead = which[r] * width, which[r + ahead_by] * width
             unit = _normaliser(values, end, at, width, frame) if cosine else 1.0
             for f in range(0, width, DOUBLES):
+                prefetch(pointer(values, ahead + f))
                 x = _filled(values, end, at + f, width - f, load(frame, FILL * stride + f, DOUBLES)) * unit
                 x = (x - load(frame, ORIGIN * stride + f, DOUBLES)) * load(frame, STRETCH * stride + f, DOUBLES)
                 store(out, r * stride + f, convert(x, np.float32))
@@ -157,12 +173,19 @@ def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
     def staged_in_float32(
         values: Any, end: int, width: int, which: Any, count: int, stride: int, _: Any, frame: Any, out: Any
     ) -> None:
-        for f in range(0, width, SINGLES):
-            fill, origin = load(frame, FILL * stride + f, SINGLES), load(frame, ORIGIN * stride + f, SINGLES)
-            stretch, rest = load(frame, STRETCH * stride + f, SINGLES), load(frame, REST * stride + f, SINGLES)
+        if width <= SINGLES:
+            columns = _frame_columns(frame, stride, 0)
             for r in range(count):
-                x = _read_singles(values, end, which[r] * width + f, width - f)
-                store(out, r * stride + f, where(x == x, multiply_add(x - origin, stretch, rest), fill))
+                prefetch(pointer(values, which[r + LOOKAHEAD] * width))
+                store(out, r * SINGLES, _stage(_read_singles(values, end, which[r] * width, width), columns))
+            return
+        ahead_by = min(LOOKAHEAD, 3 + 512 // width)
+        for r in range(count):
+            at, ahead = which[r] * width, which[r + ahead_by] * width
+            for f in range(0, width, SINGLES):
+                prefetch(pointer(values, ahead + f))
+                x = _read_singles(values, end, at + f, width - f)
+                store(out, r * stride + f, _stage(x, _frame_columns(frame, stride, f)))
 
     stored = half if dtype == np.float16 else types.uint8 if dtype.kind == "b" else from_dtype(dtype)
     shared = types.CPointer(stored), types.int64, types.int64, _INDICES, types.int64, types.int64, _DOUBLES

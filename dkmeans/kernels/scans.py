@@ -15,6 +15,7 @@ from dkmeans.kernels.simd import (
     load,
     magnitude,
     pointer,
+    prefetch,
     splat,
     store,
     view,
@@ -51,9 +52,10 @@ def _is_finite(points: Any, first: int, last: int, rows: Rows) -> bool:
 @kernel
 def survey(rows: Rows, table: Any, which: Any, points: Any) -> int:
     """Fill in the columns' statistics over the rows whose points are finite, and count those rows."""
-    stride, usable = rows.stride, 0
+    stride, usable, step = rows.stride, 0, -(-rows.row_bytes // -(-rows.width // DOUBLES))
     for first in range(0, rows.size, len(points)):
         count = read_batch(rows, first, which, points)
+        ahead = rows.address + (first + 2 * count) * rows.row_bytes
         if not _is_finite(points, 0, count, rows):
             read, count = count, 0
             for r in range(read):
@@ -67,7 +69,8 @@ def survey(rows: Rows, table: Any, which: Any, points: Any) -> int:
             least, most = load(column, MINIMUM * stride, DOUBLES), load(column, MAXIMUM * stride, DOUBLES)
             finest = load(column, FINEST * stride, DOUBLES)
             for r in range(count):
-                x = load(points, r * stride + f, DOUBLES)
+                prefetch(ahead)
+                x, ahead = load(points, r * stride + f, DOUBLES), ahead + step
                 offset, pattern = x - pivot, view(magnitude(x), np.int64)
                 plain, squares, least, most = (
                     plain + offset,
@@ -129,6 +132,8 @@ def measure(
     for first in range(0, rows.size, len(points)):
         for r in range(read_batch(rows, first, which, points)):
             label = pointer(labels, first)[r]
+            for offset in range(0, rows.row_bytes - 48, 64):
+                prefetch(rows.address + (first + r + 2 * len(points)) * rows.row_bytes + offset)
             if label < 0:
                 out[first + r] = math.nan
                 continue

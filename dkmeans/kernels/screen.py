@@ -22,8 +22,11 @@ import numpy as np
 
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.panel import FAR, GROUP, HALF_SQUARE, LENGTH, Panel, rounding
+from dkmeans.kernels.rows import Rows
 from dkmeans.kernels.simd import (
+    convert,
     greater,
+    lane_numbers,
     lesser,
     load,
     lookup,
@@ -44,8 +47,8 @@ TILE = 64
 TINY = 2.0**-96
 
 # Where a tile's results are in its float32 `lanes`. LEADER holds the bits of an int32.
-SQUARE, NORM, BEST, SECOND, LEADER, MARGIN, RADIUS, ROW_STEP, ROW_BLUR = range(0, 9 * TILE, TILE)
-LANES_SIZE = 9 * TILE
+SQUARE, NORM, BEST, SECOND, LEADER, UPPER, MARGIN, RADIUS, ROW_STEP, ROW_BLUR = range(0, 10 * TILE, TILE)
+LANES_SIZE = 10 * TILE
 
 
 @helper
@@ -65,13 +68,19 @@ def pack(staged: Any, stride: int, width: int, tile: Any, lanes: Any) -> None:
 
 
 @helper
-def fetch_ahead(coming: Any, first: int, count: int) -> None:
-    """Prefetch some of the next tile's rows, so that memory works while this tile is scored."""
-    address, row_bytes, which, available = coming
-    for r in range(first, min(first + count, available)):
-        start = address + which[r] * row_bytes
-        for line in range(start & -64, start + row_bytes, 64):
-            prefetch(line)
+def list_lines(rows: Rows, which: Any, count: int, lines: Any) -> int:
+    """The addresses of the next tile's rows, one in each cache line.
+
+    The screens prefetch one in each step of their inner loops. That is about the rate that memory sustains: in
+    bursts, most prefetches are dropped.
+    """
+    each, offsets = (rows.row_bytes + 111) // 64, convert(lane_numbers(8) << 6, np.int64)
+    for r in range(count):
+        line = 0
+        while line < each:
+            store(lines, r * each + line, offsets + (rows.address + which[r] * rows.row_bytes + 64 * line))
+            line += 8
+    return count * each
 
 
 @helper
@@ -82,27 +91,32 @@ def rank(top: Any, score: Any, label: Any) -> tuple[Any, Any, Any]:
 
 
 @helper
-def screen_floats(tile: Any, width: int, k: int, panel: Panel, coming: Any, lanes: Any) -> None:
+def screen_floats(tile: Any, width: int, choice: Any, panel: Panel, coming: Any, lanes: Any) -> None:
+    """`choice` is the centres' numbers, how many they are, whether to keep the scores' lower ends, and where."""
+    chosen, listed, keeps_scores, scores = choice
     stride, slots = panel.negated.shape[1], panel.facts.shape[1]
     halves, lengths = pointer(panel.facts, HALF_SQUARE * slots), pointer(panel.facts, LENGTH * slots)
-    error = rounding(width)
-    keep, fetched, share = np.float32(1) - error, 0, GROUP * SPAN // k + 1
+    error, centres = rounding(width), pointer(panel.negated, 0)
+    keep, (lines, wanted), fetched = np.float32(1) - error, coming, 0
     for r in range(0, TILE, SPAN):
         slack, far = load(lanes, NORM + r, SPAN) * -error, splat(np.float32(FAR), SPAN)
         top = far, far, splat(np.int32(0), SPAN)
-        for j in range(0, k, GROUP):
-            fetch_ahead(coming, fetched, share)
-            fetched += share
-            a = multiply_add(slack, lengths[j], halves[j] * keep)
-            b = multiply_add(slack, lengths[j + 1], halves[j + 1] * keep)
-            c = multiply_add(slack, lengths[j + 2], halves[j + 2] * keep)
-            d = multiply_add(slack, lengths[j + 3], halves[j + 3] * keep)
-            centre = pointer(panel.negated, j * stride)
+        for p in range(0, listed, GROUP):
+            ahead, fetched = pointer(lines, fetched), min(wanted, fetched + width)
+            i, j, k, m = chosen[p], chosen[p + 1], chosen[p + 2], chosen[p + 3]
+            a, b = multiply_add(slack, lengths[i], halves[i] * keep), multiply_add(slack, lengths[j], halves[j] * keep)
+            c, d = multiply_add(slack, lengths[k], halves[k] * keep), multiply_add(slack, lengths[m], halves[m] * keep)
             for f in range(width):
+                prefetch(ahead[f])
                 x = load(tile, f * TILE + r, SPAN)
-                a, b = multiply_add(x, centre[f], a), multiply_add(x, centre[stride + f], b)
-                c, d = multiply_add(x, centre[2 * stride + f], c), multiply_add(x, centre[3 * stride + f], d)
-            top = rank(rank(rank(rank(top, a, j), b, j + 1), c, j + 2), d, j + 3)
+                a, b = multiply_add(x, centres[i * stride + f], a), multiply_add(x, centres[j * stride + f], b)
+                c, d = multiply_add(x, centres[k * stride + f], c), multiply_add(x, centres[m * stride + f], d)
+            top = rank(rank(rank(rank(top, a, i), b, j), c, k), d, m)
+            if keeps_scores:
+                store(scores, p * TILE + r, a)
+                store(scores, (p + 1) * TILE + r, b)
+                store(scores, (p + 2) * TILE + r, c)
+                store(scores, (p + 3) * TILE + r, d)
         store(lanes, BEST + r, top[0])
         store(lanes, SECOND + r, top[1])
         store(lanes, LEADER + r, view(top[2], np.float32))
@@ -118,11 +132,13 @@ def upper_end(lanes: Any, r: int, k: int, panel: Panel, error: Any) -> Any:
 
 
 @helper
-def certify(lanes: Any, k: int, panel: Panel, error: Any) -> None:
-    """Write each row's margin, which is positive only if its label is certain, and a bound on its distance."""
+def certify(lanes: Any, k: int, panel: Panel, error: Any, cap: Any) -> None:
+    """Write each row's margin, at most `cap` and positive only if its label is certain, and a bound on its distance."""
     for r in range(0, TILE, REGISTER):
-        square = load(lanes, SQUARE + r, REGISTER)
-        near = root(multiply_add(upper_end(lanes, r, k, panel, error), 2, square))
+        square, upper = load(lanes, SQUARE + r, REGISTER), upper_end(lanes, r, k, panel, error)
+        near = root(multiply_add(upper, 2, square))
         other = root(multiply_add(load(lanes, SECOND + r, REGISTER), 2, square))
-        store(lanes, MARGIN + r, where(square < 2.0**60, multiply_add(other, 1 - 2.0**-21, near * -1), 0))
+        margin = lesser(cap, multiply_add(other, 1 - 2.0**-21, near * -1))
+        store(lanes, MARGIN + r, where(square < 2.0**60, margin, 0))
         store(lanes, RADIUS + r, near)
+        store(lanes, UPPER + r, upper)

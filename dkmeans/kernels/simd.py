@@ -35,7 +35,7 @@ class Operand:
         start = (
             self.context.make_array(self.kind)(self.context, self.builder, self.value).data if is_array else self.value
         )
-        return self.builder.gep(start, [index], inbounds=True)
+        return self.builder.gep(start, [index])
 
     def load(self, index: Any, lanes: int) -> Any:
         place = self.at(index)
@@ -162,8 +162,9 @@ def lookup(builder: Any, result: Vector, table: Operand, size: Operand, indices:
 
 @operation(_nothing)
 def prefetch(builder: Any, result: Any, address: Operand) -> None:
-    place = builder.inttoptr(address.integer, cgutils.voidptr_t)
-    _call(builder, "prefetch.p0", ir.VoidType(), place, INT32(0), INT32(2), INT32(1))
+    is_pointer = isinstance(address.kind, types.CPointer)
+    place = (builder.bitcast if is_pointer else builder.inttoptr)(address.value, cgutils.voidptr_t)
+    _call(builder, "prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
 
 
 @operation(_nothing)
@@ -208,12 +209,12 @@ def _from_half(builder: Any, bits: Any) -> Any:
 
 @operation(lambda vector, dtype: Vector(dtype.dtype, vector.lanes))
 def convert(builder: Any, result: Vector, vector: Operand, dtype: Operand) -> Any:
-    """The nearest values of a float type, or the low bits of integers."""
+    """The nearest values of a float type, or integers of another size."""
     source, value, kind = vector.kind.dtype, vector.value, vector.context.get_value_type(result)
     if source == half:
         source, value = types.float32, _from_half(builder, value)
     if not result.is_float:
-        return builder.trunc(value, kind)
+        return (builder.trunc if result.dtype.bitwidth < source.bitwidth else builder.sext)(value, kind)
     if isinstance(source, types.Integer):
         return (builder.sitofp if source.signed else builder.uitofp)(value, kind)
     if source == result.dtype:
@@ -278,6 +279,16 @@ def total(builder: Any, result: Any, vector: Operand) -> Any:
     value = vector.value
     while value.type.count > 1:
         value = builder.fadd(*_split(builder, value, value.type.count // 2))
+    return builder.extract_element(value, INT32(0))
+
+
+@operation(lambda vector: vector.dtype)
+def least(builder: Any, result: Any, vector: Operand) -> Any:
+    """The minimum of float lanes, none of which is NaN."""
+    value = vector.value
+    while value.type.count > 1:
+        low, high = _split(builder, value, value.type.count // 2)
+        value = builder.select(builder.fcmp_ordered("<", low, high), low, high)
     return builder.extract_element(value, INT32(0))
 
 

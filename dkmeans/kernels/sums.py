@@ -96,15 +96,16 @@ def move_rows(rows: Rows, weights: Any, which: Any, new: Any, old: Any, count: i
     for first in range(0, count, len(points)):
         last = min(count, first + len(points))
         read_points(rows, pointer(which, first), last - first, pointer(points, 0))
-        for f in range(0, pitch // depth, DOUBLES):
-            for r in range(first, last):
-                x = load(points, (r - first) * rows.stride + f, DOUBLES) if f < rows.width else splat(1.0, DOUBLES)
-                if sums.weighted:
-                    x = x * weights[which[r]]
-                transfer(x, limbs, units, depth, new[r] * pitch + f * depth, old[r] * pitch + f * depth)
         for r in range(first, last):
+            point, to, away = pointer(points, (r - first) * rows.stride), new[r] * pitch, old[r] * pitch
+            weight = weights[which[r]] if sums.weighted else 1.0
+            for f in range(0, rows.width, DOUBLES):
+                transfer(load(point, f, DOUBLES) * weight, limbs, units, depth, to + f * depth, away + f * depth)
+            if sums.weighted:
+                last_vector = pitch - depth * DOUBLES
+                transfer(splat(weight, DOUBLES), limbs, units, depth, to + last_vector, away + last_vector)
             counts[new[r]] += 1
-            if old[r] >= 0:
+            if away >= 0:
                 counts[old[r]] -= 1
 
 

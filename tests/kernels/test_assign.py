@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dkmeans.algorithms.anchors import Anchor, Centres
-from dkmeans.algorithms.points import column_table, extent_of, labelled_sums
+from dkmeans.algorithms.lloyd import Descent
+from dkmeans.algorithms.points import column_table, extent_of, labelled_sums, to_points
 from dkmeans.kernels import target
 from dkmeans.kernels.assign import assign, scratch_for
 from dkmeans.kernels.margins import fresh_margins
@@ -16,8 +17,8 @@ from dkmeans.kernels.sums import grid, zero_sums
 from dkmeans.model import Space
 from tests.reference import nearest, overlapping, squared_distances
 
-# Few columns with neighbours tracked; the float32 screen; the byte screen; and edges of the vector widths.
-SHAPES = [(1, 40), (2, 1), (2, 24), (3, 9), (5, 2), (16, 33), (17, 7), (33, 130), (64, 200), (130, 101)]
+# Few columns with neighbours tracked; the float32 screen; the byte screen; cells; and edges of the vector widths.
+SHAPES = [(1, 40), (2, 1), (2, 24), (3, 9), (5, 2), (16, 33), (17, 7), (33, 130), (64, 200), (130, 101), (6, 450)]
 
 
 def _near_ties(random, rows, centres):
@@ -91,14 +92,14 @@ def _moved(random, centres):
 )
 def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, is_scaled, seed):
     (width, k), random = shape, np.random.default_rng(seed)
-    rows = overlapping(int(random.integers(5, 1200 if width < 20 else 150)) + k, width, 12, seed)
+    rows = overlapping(int(random.integers(5, 1200 if width < 20 else 400)) + k, width, 12, seed)
     centres = rows[:k] + random.normal(size=(k, width)) / 4
     for hardship in hardships:
         rows, centres = hardship(random, rows.copy(), centres.copy())
     rows = rows.clip(-3.4e38, 3.4e38).astype(dtype)
     space = Space(10.0 ** random.uniform(-2, 2, width) if is_scaled else np.ones(width), np.full(width, np.nan))
     units = grid(*extent_of(column_table(rows, space)[1]), len(rows))
-    anchor = Anchor(rows, None, space, k + 6, units)
+    anchor = Anchor(rows, None, space, k + 6, units, has_cells=True)
     for _ in range(6):
         sums = anchor.step(Centres(pad_rows(centres)))
         squares = squared_distances(rows, centres, space.factors)
@@ -121,8 +122,6 @@ def test_narrow_types_are_read_as_stored(dtype, width):
 
 
 def test_every_float16_is_read_exactly():
-    from dkmeans.algorithms.points import to_points
-
     values = np.arange(2**16).astype(np.uint16).view(np.float16).reshape(-1, 8)
     with np.errstate(invalid="ignore"):
         assert np.array_equal(to_points(values, Space.plain(8)), values.astype(float), equal_nan=True)
@@ -141,8 +140,24 @@ def test_margins_spare_most_rows_even_beside_a_far_centre(width, k, far):
         laid_out = Centres(pad_rows(centres + nudge))
         panel = laid_out.panel(rows)
         screened.append(assign(rows, np.empty(0), laid_out.values, panel, margins, sums, scratch_for(rows, panel)))
-    assert screened[0] == 4000
-    assert screened[1] < 100
+    assert screened[0] == 4000 * k
+    assert screened[1] < 100 * k
+
+
+@pytest.mark.parametrize(("width", "k", "noise"), [(4, 600, 0), (64, 160, 0.01), (200, 130, 0.2)])
+def test_cells_spare_most_centres_and_change_no_label(width, k, noise, monkeypatch):
+    random, scores = np.random.default_rng(0), []
+    rows = random.random((3000, 3)) @ random.normal(size=(3, width)) + noise * random.normal(size=(3000, width))
+    rows[::50], rows[1::50] = rows[0], np.nan
+    is_whole, space = ~np.isnan(rows[:, 0]), Space.plain(width)
+    anchor = Anchor(rows, None, space, k, grid(*extent_of(column_table(rows, space)[1]), 3000), has_cells=True)
+    descent = Descent(pad_rows(rows[is_whole][-k:]), space, 0, 6)
+    monkeypatch.setattr("dkmeans.algorithms.anchors.assign", lambda *args: scores.append(assign(*args)))
+    while not descent.is_done:
+        sums = anchor.step(Centres(descent.centres))
+        assert np.array_equal(anchor.labels, np.where(is_whole, nearest(rows, descent.unpadded), -1))
+        descent.advance(sums)
+    assert sum(scores[2:]) < 0.5 * 4 * scores[0]
 
 
 def test_the_shapes_reach_the_byte_screen_where_there_is_one():
