@@ -72,6 +72,10 @@ def load_model(location: storage.PathLike) -> Model:
         if stores.kind_of(storage.join(location, "model.zarr")) != "model":
             problem = "is neither a saved model nor a result folder" if storage.exists(location) else "does not exist"
             raise DataError(f"{name} {problem}.")
+        if storage.exists(storage.join(location, "work")) and not storage.exists(
+            storage.join(location, "summary.json")
+        ):
+            raise DataError(f"{name} is being published, or its publication was cut short; run its command again.")
         location = storage.join(location, "model.zarr")
     with storage.blaming(f"The model in {name} is damaged"):
         group = storage.retry(lambda: zarr.open_group(storage.store(location), mode="r", zarr_format=3), location)

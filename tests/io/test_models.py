@@ -90,3 +90,10 @@ def test_a_damaged_or_absent_model_is_refused(tmp_path):
     for name, message in [("model", "lost 1 of its 1 chunks"), ("other", "does not exist"), ("", "neither")]:
         with pytest.raises(DataError, match=message):
             load_model(tmp_path / name)
+
+
+def test_a_result_in_the_middle_of_publication_is_refused(tmp_path):
+    save_model(MODEL, tmp_path / "model.zarr")
+    (tmp_path / "work").mkdir()
+    with pytest.raises(DataError, match="being published"):
+        load_model(tmp_path)
