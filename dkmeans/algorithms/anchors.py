@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from dkmeans.algorithms.checks import LARGEST_VALUE
 from dkmeans.algorithms.points import NO_WEIGHTS, Distances, Floats, distances_to
 from dkmeans.engine.blocks import Slot
-from dkmeans.engine.budget import ANCHOR_PER_ROW
+from dkmeans.engine.budget import ANCHOR_PER_ROW, KEPT_SCRATCH
 from dkmeans.kernels.assign import Scratch, assign, scratch_for
 from dkmeans.kernels.cells import cell_bytes, with_cells
 from dkmeans.kernels.margins import fresh_margins
 from dkmeans.kernels.panel import Panel, empty_panel, lay_out
-from dkmeans.kernels.rows import Rows, view_rows
+from dkmeans.kernels.rows import Rows, as_stored, pad_rows, view_rows
 from dkmeans.kernels.sums import Sums, zero_sums
 from dkmeans.model import Space
 
@@ -29,18 +29,23 @@ class Centres:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Centres, (np.asarray(self.values),)
+        return _copied, (self.values,)
+
+    def moved_to(self, values: Floats) -> "Centres":
+        """The next centres of a run, which take over the room of these."""
+        return self if values is self.values else Centres(values, self._panel or self._room)
 
     def panel(self, rows: Rows) -> Panel:
         with self._lock:
             if self._panel is None:
-                self.values = (
-                    np.require(self.values, requirements=["C", "W", "A"]) if self._room is None else self.values
-                )
                 panel = self._room or empty_panel(len(self.values), rows.width)
                 lay_out(self.values, rows.space, rows.width, panel)
                 self._panel = panel
             return self._panel
+
+
+def _copied(values: Floats) -> Centres:
+    return Centres(values.copy())  # What arrives over a network is read-only, for which kernels would compile again.
 
 
 class Anchor:
@@ -61,6 +66,7 @@ class Anchor:
         self.sums = zero_sums(
             0 if units is None else k, self.rows.width, NO_WEIGHTS if units is None else units, weights is not None
         )
+        self._scratch: Scratch | None = None
         self._has_cells = has_cells and cell_bytes(k, self.rows.width) > 0
         self._set_aside_at: Floats | None = None
         self._leeway = math.inf
@@ -75,23 +81,14 @@ class Anchor:
         margins: Floats = self._margins.values[: self.rows.size] / self._margins.last[1]
         return margins
 
-    def step(self, centres: Centres, scratch: Scratch | None = None) -> Sums:
+    def step(self, centres: Centres) -> Sums:
         if self._has_cells and self._margins.last[0] and not len(self._margins.order):
             self._margins = with_cells(self._margins, self.labels)
         panel, weights = centres.panel(self.rows), NO_WEIGHTS if self.weights is None else self.weights
-        assign(
-            self.rows,
-            weights,
-            centres.values,
-            panel,
-            self._margins,
-            self.sums,
-            scratch or self.scratch(panel),
-        )
+        scratch = self._scratch or scratch_for(self.rows, panel, self._has_cells)
+        assign(self.rows, weights, centres.values, panel, self._margins, self.sums, scratch)
+        self._scratch = scratch if scratch.floats.nbytes <= KEPT_SCRATCH // 2 else None
         return self.sums
-
-    def scratch(self, panel: Panel) -> Scratch:
-        return scratch_for(self.rows, panel, self._has_cells)
 
     def is_doubtful(self) -> bool:
         """Whether a row may be NaN, infinite or huge: such a row has no margin."""
@@ -126,8 +123,16 @@ class Anchor:
         self.rows = view_rows(self._values, self._space)
         self._margins = fresh_margins(self.rows, 0)._replace(ledger=ledger, centres=centres, last=last)
         self._margins.labels[: len(kept)], self._margins.values[: len(kept)] = labels[kept], values[kept]
+        self._scratch, self._has_cells = None, False
         self._set_aside_at, self._leeway = centres.copy(), float(cut) / last[1]
         return True
+
+
+def nearest(values: NDArray[Any], centres: Floats, space: Space) -> tuple[NDArray[np.int32], Floats]:
+    """Each row's label and squared distance, on this thread."""
+    anchor, laid_out = Anchor(as_stored(values), None, space, len(centres), None), Centres(pad_rows(centres))
+    anchor.step(laid_out)
+    return anchor.labels, anchor.distances(laid_out).squared
 
 
 def keep(slot: Slot, name: Any, anchor: Anchor, rows_are_kept: bool, bytes_per_row: float) -> None:

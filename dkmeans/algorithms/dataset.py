@@ -72,12 +72,13 @@ class Dataset(Run):
 
     def _needs(self, ks: Sequence[int], limbs: int) -> Needs:
         shape = self.source.rows, self.source.features, max(ks)
-        searched = 0 if self.settings.starts_as_given else min(self.source.rows, 2 * search_rows(*shape))
+        sampled = self.source.rows // self._period(self.source.rows)
+        searched = 0 if self.settings.starts_as_given else min(sampled, 2 * search_rows(*shape))
         return needs_of(
             self.source,
             list(ks) * self.settings.restarts,
             limbs,
-            self.source.rows // self._period(self.source.rows),
+            sampled,
             searched,
         )
 

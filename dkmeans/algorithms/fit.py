@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.algorithms.anchors import Centres
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.lloyd import Descent, Farthest
-from dkmeans.algorithms.measure import Measured, measure
+from dkmeans.algorithms.measure import Measured, as_models, measure
 from dkmeans.algorithms.points import Floats, means_of
 from dkmeans.algorithms.sampling import join
 from dkmeans.algorithms.starts import Start, from_centres, make_starts
@@ -61,11 +62,11 @@ def finish(data: Dataset, starts: Mapping[int, Floats], name: str) -> dict[int, 
 
 def label_means(data: Dataset, centres: Mapping[int, Floats]) -> dict[int, Floats]:
     """The means of the rows that each K's centres label: not normalised, and zero for an empty cluster."""
-    waiting: dict[Hashable, Floats] = {(k, 0): pad_rows(values) for k, values in centres.items()}
+    waiting = as_models(list(centres.values()))
     means = {}
     while waiting:
         for name, sums in step(data, waiting).items():
-            means[len(waiting.pop(name))] = means_of(sums, data.space)[0]
+            means[len(waiting.pop(name).values)] = means_of(sums, data.space)[0]
     return means
 
 
@@ -109,6 +110,7 @@ def _descend(data: Dataset, starts: Sequence[Start], entry: str) -> list[Solutio
                 saved["shifts"].tolist(),
                 list(saved["trail"]),
             )
+    laid_out = {name: Centres(descent.centres) for name, descent in descents.items()}
     while running := {name: descent for name, descent in descents.items() if not descent.is_done}:
         slowest = max(running.values(), key=lambda descent: descent.shifts[-1:])
         facts = {
@@ -116,7 +118,8 @@ def _descend(data: Dataset, starts: Sequence[Start], entry: str) -> list[Solutio
             "shift": (slowest.shifts or [None])[-1],
             "tolerance": slowest.tolerance,
         }
-        for name, sums in step(data, {name: descent.centres for name, descent in running.items()}, **facts).items():
+        laid_out = {name: laid_out[name].moved_to(descent.centres) for name, descent in running.items()}
+        for name, sums in step(data, laid_out, **facts).items():
             descent = running[name]
             descent.advance(sums, partial(_find_farthest, data, name, descent.centres))
             if data.is_journaled:

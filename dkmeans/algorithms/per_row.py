@@ -12,9 +12,8 @@ from dkmeans.algorithms.checks import BadValue, Checks
 from dkmeans.algorithms.points import Floats
 from dkmeans.algorithms.predict import Predictor
 from dkmeans.algorithms.run import needs_of
-from dkmeans.algorithms.sampling import row_cost
 from dkmeans.engine.blocks import Block, as_dask
-from dkmeans.engine.budget import Budget
+from dkmeans.engine.budget import Budget, row_cost
 from dkmeans.engine.context import Arrays, Context
 from dkmeans.engine.threads import default_threads, map_directly
 from dkmeans.errors import DataError

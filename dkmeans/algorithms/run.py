@@ -1,5 +1,6 @@
 """Passes over one source within one budget, with progress and checkpoints."""
 
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dkmeans.algorithms.checks import BadValue
+from dkmeans.algorithms.seeding import SEEDING_VALUES
 from dkmeans.engine import cluster
 from dkmeans.engine.blocks import Block, Slot
 from dkmeans.engine.budget import Budget, Needs
@@ -29,9 +31,13 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sample_rows: int
     row_bytes = features * source.data.dtype.itemsize + 24
     sums = 8 * int(np.prod(sums_shape(sum(ks), features, limbs, source.weights is not None))) + 32 * sum(ks)
     scratch = 4 * TILE * (3 * stride + largest) + 8 * largest * stride + 2**20
+    seeding = 8 * min(search_rows * stride, max(SEEDING_VALUES, 16 * math.isqrt(largest) * stride))
     search = (
-        search_rows * (row_bytes + 8 * stride + 160) + largest * stride * 4 * _PER_CENTRE_VALUE if search_rows else 0
+        seeding
+        + search_rows * (row_bytes + 160 + cell_bytes(min(largest, 2048), features))
+        + largest * stride * 3 * _PER_CENTRE_VALUE
     )
+    search = int(search) if search_rows else 0
     return Needs(
         len(ks),
         largest,

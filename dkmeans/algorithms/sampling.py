@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dkmeans.algorithms.points import Floats
 from dkmeans.engine.blocks import Block
+from dkmeans.engine.budget import row_cost
 from dkmeans.engine.context import Arrays
 from dkmeans.kernels.draws import one_in_each
 
@@ -59,11 +60,6 @@ def join(parts: Sequence[Arrays], names: Sequence[str] = Sample._fields) -> Arra
     return {name: np.concatenate([part[name] for part in parts]) for name in names if name in parts[0]}
 
 
-def row_cost(features: int, k: int) -> float:
-    """Roughly the nanoseconds to assign one row, for weighing one piece of work against another."""
-    return 3 + features / 3 + k * (features + 8) / 250
-
-
 def search_effort(rows: int, features: int, k: int) -> float:
     """What a search may cost, in the unit of `row_cost`: some passes' worth, or more where even that is little."""
     one_pass = rows * row_cost(features, k)
@@ -72,7 +68,7 @@ def search_effort(rows: int, features: int, k: int) -> float:
 
 def search_rows(rows: int, features: int, k: int) -> int:
     affordable = search_effort(rows, features, k) / (200 * row_cost(features, k))
-    return int(min(rows, max(8 * k, min(affordable, max(256 * k, _SMALL)))))
+    return int(min(rows, max(8 * k, min(affordable, 2 * _SAMPLE_VALUES // features, max(256 * k, _SMALL)))))
 
 
 def sample_rows(rows: int, features: int, k: int) -> int:

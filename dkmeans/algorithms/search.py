@@ -11,8 +11,9 @@ from dkmeans.algorithms.anchors import Anchor, Centres
 from dkmeans.algorithms.dataset import units_for
 from dkmeans.algorithms.lloyd import Descent
 from dkmeans.algorithms.points import Floats, column_table, distances_to, extent_of, to_points, weights_extent
-from dkmeans.algorithms.sampling import row_cost, search_effort
+from dkmeans.algorithms.sampling import search_effort
 from dkmeans.algorithms.seeding import plus_plus
+from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.engine.threads import map_directly
 from dkmeans.kernels.panel import empty_panel
 from dkmeans.kernels.placing import cheapest_merges
@@ -20,7 +21,6 @@ from dkmeans.kernels.rows import FACTOR, as_stored, pad_rows, space_table, view_
 from dkmeans.kernels.sums import add_sums
 from dkmeans.model import Space
 
-_WORK_FOR_A_THREAD = 150_000
 _CALL_COST = 15_000
 """What an iteration costs however few the rows, in the unit of `row_cost`."""
 _TRIAL_GAIN, _FINAL_GAIN = 3e-4, 2e-5
@@ -56,29 +56,26 @@ class Bench:
             None if weights is None else weights_extent(weights),
             size,
         )
-        parts = int(max(1, min(threads, size * row_cost(self.width, most) // _WORK_FOR_A_THREAD)))
+        parts = int(max(1, min(threads, size * row_cost(self.width, most) // WORK_FOR_A_THREAD)))
         spans = [slice(*span) for span in pairwise(size * i // parts for i in range(parts + 1))]
         self._panel = empty_panel(most, self.width)
-        anchors = [
+        self._parts = [
             Anchor(self.rows[span], None if weights is None else weights[span], space, most, units, most <= 2048)
             for span in spans
         ]
-        self._parts = [(anchor, anchor.scratch(self._panel)) for anchor in anchors]
         self.iterations = 0
 
     def _step(self, values: Floats) -> Any:
         centres = Centres(values, self._panel)
         self.iterations += 1
-        if len(self._parts) == 1:
-            return self._parts[0][0].step(centres, self._parts[0][1])
-        return add_sums(map_directly(lambda part: part[0].step(centres, part[1]), self._parts, len(self._parts)))
+        return add_sums(map_directly(lambda part: part.step(centres), self._parts, len(self._parts)))
 
     def relax(self, centres: Floats, tolerance: float, max_iter: int) -> Layout:
         """Lloyd's algorithm. An empty cluster is left for the search to move."""
         descent = Descent(centres, self.space, tolerance, max_iter)
         while not descent.is_done:
             descent.advance(self._step(descent.centres))
-        labels = np.concatenate([anchor.labels for anchor, _ in self._parts])
+        labels = np.concatenate([part.labels for part in self._parts])
         squared, errors, _ = distances_to(self._whole, self.weights, labels, descent.centres)
         return Layout(descent.centres, descent.masses, errors, labels, squared)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.algorithms.anchors import Anchor, Centres
+from dkmeans.algorithms.anchors import nearest
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.measure import measure
 from dkmeans.algorithms.points import Floats, to_points
@@ -81,9 +81,7 @@ def _make(sample: Sample, recipe: _Recipe) -> Start:
 
 
 def _errors(sample: Sample, centres: Floats, space: Space) -> Floats:
-    anchor, laid_out = Anchor(sample.rows, None, space, len(centres), None), Centres(pad_rows(centres))
-    anchor.step(laid_out)
-    return anchor.distances(laid_out).squared * (1 if sample.weights is None else sample.weights)
+    return nearest(sample.rows, centres, space)[1] * (1 if sample.weights is None else sample.weights)
 
 
 class _FarRows(NamedTuple):

@@ -79,16 +79,14 @@ def _merge(parts: Sequence[dict[Hashable, Sums]]) -> dict[Hashable, Sums]:
     return {name: add_sums([part[name] for part in parts]) for name in parts[0] if all(name in part for part in parts)}
 
 
-def step(data: Dataset, models: Mapping[Hashable, Floats], **facts: float | None) -> dict[Hashable, Sums]:
-    """The sums over all rows, for at least one of the models' padded centres.
+def step(data: Dataset, models: Mapping[Hashable, Centres], **facts: float | None) -> dict[Hashable, Sums]:
+    """The sums over all rows, for at least one of the models.
 
     The store is read only when no model can do without, so that models share as few reads as they can.
     """
     plan = data.plan
     anchoring = Anchoring.of(data.space, data.units, plan, len(models))
-    errand = _Step(
-        {name: Centres(values) for name, values in models.items()}, anchoring, data.passes.client is not None
-    )
+    errand = _Step(models, anchoring, data.passes.client is not None)
     offered = set() if plan.keeps_rows or plan.anchor_bytes else set(range(plan.blocks))
     while True:
         outcome = data.passes.run(errand.visit, _merge, offered, data.counter("iterate", 0, **facts))

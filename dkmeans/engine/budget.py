@@ -13,6 +13,7 @@ from dkmeans.engine.blocks import cut, is_resident, natural_edges
 from dkmeans.engine.context import Context
 from dkmeans.engine.threads import default_threads
 from dkmeans.errors import OptionError
+from dkmeans.io.machine import free_memory
 from dkmeans.io.source import Source
 
 MB = 10**6
@@ -25,8 +26,14 @@ _PER_ROW = 48
 """Labels, margins, distances and a writer's copies, for a row in flight."""
 ANCHOR_PER_ROW = 8
 """A label and a margin."""
-_TASK_WORK = 4_000_000
-"""Multiply-adds that are worth waking another thread for."""
+KEPT_SCRATCH = 2**16
+"""The most scratch that an anchor keeps between steps."""
+WORK_FOR_A_THREAD = 400_000
+
+
+def row_cost(features: int, k: int) -> float:
+    """Roughly the nanoseconds to assign one row, for weighing one piece of work against another."""
+    return 3 + features / 3 + k * (features + 8) / 250
 
 
 class Needs(NamedTuple):
@@ -90,12 +97,6 @@ class _Room(NamedTuple):
         return math.inf if self.budget is None else (self.budget - self.taken) / self.shares
 
 
-def _machine_memory() -> int:
-    from distributed.system import MEMORY_LIMIT  # It knows of containers, but takes half a second to import.
-
-    return int(min(MEMORY_LIMIT - psutil.Process().memory_info().rss, psutil.virtual_memory().available))
-
-
 def _runtime(process: psutil.Process) -> int:
     return max(_RUNTIME, int(process.memory_info().rss) + _STILL_TO_LOAD)
 
@@ -104,7 +105,7 @@ def _find_room(context: Context, client: Any, job_bytes: int) -> _Room:
     budget, covers_processes = context.memory, context.memory is not None and context.memory_covers == "processes"
     if client is None:
         if budget is None and job_bytes > 256 * MB:
-            budget = _machine_memory() * 6 // 10
+            budget = free_memory() * 6 // 10
         taken = _runtime(psutil.Process()) if covers_processes else 0
         return _Room(context.threads or default_threads(), 1, budget, taken, 1)
     workers = list(cluster.workers_of(client).values())
@@ -113,7 +114,7 @@ def _find_room(context: Context, client: Any, job_bytes: int) -> _Room:
         return _Room(threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count)
     if budget is None:
         # Workers begin to spill at 60% of their limit.
-        limit = min((worker["memory_limit"] or _machine_memory() // count for worker in workers), default=0)
+        limit = min((worker["memory_limit"] or free_memory() // count for worker in workers), default=0)
         budget = max(0, limit * 55 // 100 - _RUNTIME)
     return _Room(threads, count, budget, 0, 1)
 
@@ -156,14 +157,14 @@ class Budget:
         if self._is_given and working > room.per_worker:
             enough = math.ceil((room.taken + working * room.shares) * 1.03 / (10 * MB)) * 10
             raise OptionError(
-                f"A memory budget of {(room.budget or 0) / MB:,.0f}MB is too small for blocks of {plan.block_rows:,} rows "
-                f"by {self._source.features:,} features and K={needs.largest_k:,}; {enough}MB would do."
+                f"A memory budget of {(room.budget or 0) / MB:,.0f}MB is too small for {self._source.features:,} features, "
+                f"K={needs.largest_k:,} and chunks of {self._longest_piece:,} rows; {enough}MB would do."
             )
         if needs.passes_once:
             return plan
         # Blocks do not divide evenly among workers.
         spare = (room.per_worker - working) * plan.blocks / -(-plan.blocks // room.workers) * 0.95
-        fixed = plan.blocks * (needs.sums + needs.centres // 4)
+        fixed = plan.blocks * (needs.sums + needs.centres // 4 + KEPT_SCRATCH * needs.models)
         for_rows = 0 if self._resident else rows * self._row_bytes
         whole = int(rows * (ANCHOR_PER_ROW * needs.models + needs.cells))
         if spare >= for_rows + whole + fixed:
@@ -180,12 +181,10 @@ class Budget:
 
     def _useful_rows(self, needs: Needs, slots: int) -> int:
         rows, features = self._source.rows, self._source.features
-        work = rows * (features + 8) * (needs.largest_k + 16)
+        work = rows * row_cost(features, needs.largest_k) / WORK_FOR_A_THREAD
         # Several blocks for each thread even out their loads, unless the blocks' sums would cost more than that gains.
-        per_slot = int(
-            np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / (64 * _TASK_WORK)) // slots, 1, 4)
-        )
-        blocks = max(1, min(work // _TASK_WORK, slots * per_slot))
+        per_slot = int(np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / 24) // slots, 1, 4))
+        blocks = max(1, min(int(work), slots * per_slot))
         most = 2**21 if self._resident else min(_BLOCK_ROWS, max(_BLOCK_BYTES, 4 * needs.sums) // self._row_bytes)
         blocks = max(blocks, slots * -(-rows // (slots * max(most, 1))) if rows > most else 1)
         return int(-(-rows // blocks)) if self._natural is None else int(min(max(most, 1), -(-rows // blocks)))
@@ -198,4 +197,4 @@ class Budget:
         in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve + needs.scratch)
         sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
         searches = needs.search * min(threads, needs.models)
-        return int(needs.centres + sums + needs.sample + max(in_flight, searches))
+        return int(needs.centres + needs.sample + max(in_flight + sums, searches))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd import lesser, load, pointer, splat, store, total, where
+from dkmeans.kernels.simd import lesser, load, pointer, splat, store, total
 from dkmeans.kernels.sums import squared_distance
 
 LANES = 16
@@ -27,13 +27,11 @@ def _draw(shares: Any, groups: int, weights: Any, nearest: Any, fraction: float)
 
 
 @kernel
-def greedy_plus_plus(
-    columns: Any, weights: Any, fractions: Any, chosen: Any, owners: Any, work: Any, trials: Any
-) -> None:
+def greedy_plus_plus(columns: Any, weights: Any, fractions: Any, chosen: Any, work: Any, trials: Any) -> None:
     """Of several rows drawn by their weighted squared distance, choose the one that leaves the least error; repeat.
 
     `columns` is group by column by row, and `fractions` is centre by trial. `work[0]` starts as ones and ends as
-    each row's squared distance to `owners`, the nearest chosen; `work` has two more rows, and one for each trial.
+    each row's squared distance to the nearest chosen; `work` has two more rows, and one for each trial.
     """
     groups, width, size = len(columns), columns.shape[1], work.shape[1]
     nearest, shares, errors, tried = (
@@ -67,9 +65,7 @@ def greedy_plus_plus(
             best, least = (t, error) if error < least else (best, least)
         pointer(chosen, 0)[j] = drawn[best]
         for i in range(0, groups * LANES, LANES):
-            squares = load(tried, best * size + i, LANES)
-            store(owners, i, where(squares < load(nearest, i, LANES), j, load(owners, i, LANES)))
-            store(nearest, i, squares)
+            store(nearest, i, load(tried, best * size + i, LANES))
 
 
 @kernel
