@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +12,10 @@ Box: TypeAlias = tuple[slice, ...]
 
 def extent(box: Box) -> tuple[int, ...]:
     return tuple(side.stop - side.start for side in box)
+
+
+def within(part: Box, box: Box) -> Box:
+    return tuple(slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
 
 
 def boxes(start: int, stop: int, shape: Sequence[int]) -> Iterator[Box]:
@@ -28,8 +33,6 @@ def boxes(start: int, stop: int, shape: Sequence[int]) -> Iterator[Box]:
 
 def tiles(box: Box, chunks: Sequence[int]) -> Iterator[Box]:
     """The parts of a box that lie in one chunk each."""
-    from itertools import product
-
     return product(
         *(
             [

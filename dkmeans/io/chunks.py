@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import uuid
@@ -15,11 +14,11 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
-from zarr.storage import LocalStore
 
 from dkmeans.errors import DataError
 from dkmeans.io import storage
-from dkmeans.io.boxes import Box, extent, tiles
+from dkmeans.io.boxes import Box, extent, tiles, within
+from dkmeans.io.native import Native, chunk_key
 from dkmeans.io.stores import MARK
 from dkmeans.limits import MAX_CHUNK_BYTES
 
@@ -40,7 +39,6 @@ class Chunked:
     """The unit of decoding: the inner chunks, where there are shards."""
     store: Store = field(compare=False)
     zarr_format: Literal[2, 3]
-    is_checksummed: bool
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Keeps a store that was rewritten at the same path apart from what was cached of the old one."""
 
@@ -51,8 +49,7 @@ class Chunked:
         except NotImplementedError:  # A rectilinear grid: any regular tiling reads it correctly.
             chunks = tuple(int(max(sizes)) for sizes in array.read_chunk_sizes)  # type: ignore[attr-defined,unused-ignore]
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-        checked = bool(re.search("crc32|adler|fletcher", repr((array.filters, array.compressors)), re.IGNORECASE))
-        handle = cls(location, array.path, array.shape, dtype, chunks, array.store, array.metadata.zarr_format, checked)
+        handle = cls(location, array.path, array.shape, dtype, chunks, array.store, array.metadata.zarr_format)
         if handle.chunk_bytes > MAX_CHUNK_BYTES:
             raise DataError(
                 f"One chunk of {handle.name} decodes to {handle.chunk_bytes / 2**30:,.1f} GiB, and the limit is "
@@ -84,7 +81,7 @@ class Chunked:
         if native:
             try:
                 with storage.blaming(self.name):
-                    self._decode(array, native, box, out)
+                    native.read(box, out)
                 return
             except DataError:
                 pass  # zarrs says neither which chunk failed, nor whether it was the storage that did.
@@ -96,26 +93,11 @@ class Chunked:
         for part in tiles(box, steps):
             try:
                 with storage.blaming(self.name):
-                    out[_within(part, box)] = array[part]
+                    out[within(part, box)] = array[part]
             except DataError:
                 for tile in tiles(part, self.chunks):
                     with storage.blaming(f"The chunk {self.name}/{_key(array, tile)} is corrupt or unreadable"):
-                        out[_within(tile, box)] = array[tile]
-
-    def _decode(self, array: zarr.Array[Any], native: Any, box: Box, out: NDArray[Any]) -> None:
-        if not self.is_checksummed:
-            native.retrieve_chunks_and_apply_index(_items(array, box), out)
-            return
-        # zarrs checks only the chunks that it is asked for whole.
-        for tile in tiles(box, self.chunks):
-            if extent(tile) == self.chunks:
-                native.retrieve_chunks_and_apply_index(_items(array, tile, box), out)
-            else:
-                corner = (side.start - side.start % size for side, size in zip(tile, self.chunks, strict=True))
-                whole = tuple(slice(low, low + size) for low, size in zip(corner, self.chunks, strict=True))
-                chunk = np.empty(self.chunks, self.dtype)
-                native.retrieve_chunks_and_apply_index(_items(array, whole), chunk)
-                out[_within(tile, box)] = chunk[_within(tile, whole)]
+                        out[within(tile, box)] = array[tile]
 
     def write(self, box: Box, values: NDArray[Any], *, atomic: bool = True) -> None:
         """Write to an array of ours. Concurrent writes must not share a chunk.
@@ -126,7 +108,7 @@ class Chunked:
         values = np.ascontiguousarray(values).reshape(extent(box))
         if native and not atomic:
             with suppress(RuntimeError):  # zarr-python will meet the same fault, and say what it is.
-                native.store_chunks_with_indices(_items(array, box), values.astype(self.dtype, copy=False), True)
+                native.write(box, values.astype(self.dtype, copy=False))
                 return
         storage.retry(lambda: array.__setitem__(box, values), self.name)
 
@@ -171,56 +153,18 @@ def _is_regular(array: zarr.Array[Any]) -> bool:
         return False
 
 
-def _within(part: Box, box: Box) -> Box:
-    return tuple(slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
-
-
 def _key(array: zarr.Array[Any], tile: Box) -> str:
-    if not _is_regular(array):
-        return f"at {tuple(side.start for side in tile)}"
-    unit = array.shards or array.chunks
-    return array.metadata.encode_chunk_key(tuple(side.start // size for side, size in zip(tile, unit, strict=True)))
+    return chunk_key(array, tile) if _is_regular(array) else f"at {tuple(side.start for side in tile)}"
 
 
-def _items(array: zarr.Array[Any], box: Box, target: Box | None = None) -> list[Any]:
-    """Tells zarrs where the stored parts of a box lie in the array that holds `target`."""
-    from zarrs._internal import ChunkItem
-
-    target = target or box
-    unit, shape, prefix = array.shards or array.chunks, extent(target), f"{array.path}/".lstrip("/")
-    items = []
-    for tile in tiles(box, unit):
-        inside = [slice(t.start % size, (t.stop - 1) % size + 1) for t, size in zip(tile, unit, strict=True)]
-        items.append(ChunkItem(prefix + _key(array, tile), inside, unit, _within(tile, target), shape))
-    return items
-
-
-def _opened(handle: Chunked) -> tuple[zarr.Array[Any], Any]:
+def _opened(handle: Chunked) -> tuple[zarr.Array[Any], Native | None]:
     # The cache would keep a store in memory alive after its user has dropped it.
     return (_open if type(handle.store).__name__ == "MemoryStore" else _open_once)(handle)
 
 
-def _open(handle: Chunked) -> tuple[zarr.Array[Any], Any]:
-    """The array, and zarrs' decoder for it where that serves. Called directly, the decoder runs on the caller's
-    thread, straight into the result, and leaves zarr's global configuration alone."""
-    from zarrs._internal import CodecPipelineImpl
-
+def _open(handle: Chunked) -> tuple[zarr.Array[Any], Native | None]:
     array = open_array(handle.store, handle.path, handle.name, handle.zarr_format)
-    plain = array.dtype.kind in "biuf" and array.dtype.isnative and array.ndim and _is_regular(array)
-    # Within a shard, zarrs never checks a chunk.
-    if not plain or type(handle.store) is not LocalStore or (array.shards and handle.is_checksummed):
-        return array, None
-    try:
-        return array, CodecPipelineImpl(
-            json.dumps(array.metadata.to_dict() | {"attributes": {}}),
-            handle.store,
-            validate_checksums=True,
-            chunk_concurrent_minimum=1,
-            chunk_concurrent_maximum=1,
-            num_threads=1,
-        )
-    except (TypeError, ValueError, RuntimeError):  # A codec that it lacks.
-        return array, None
+    return array, Native.of(array) if array.ndim and _is_regular(array) else None
 
 
 _open_once = lru_cache(maxsize=256)(_open)

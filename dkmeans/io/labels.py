@@ -55,7 +55,7 @@ class LabelWriter:
         grid = self._source.grid
         attributes = stores.write_coordinates(grid, self._location) if grid else {}
         group = zarr.open_group(storage.store(self._location, writable=True), mode="a", zarr_format=3)
-        chunks = run_shape(self._shape, _chunk_rows(edges))
+        chunks = _chunk_shape(self._shape, edges)
         dims = grid.dims if grid else ("row",)
         arrays = [
             stores.create_array(group, name, self._shape, dtype, chunks, dims, fill=fill, attributes=attributes)
@@ -119,9 +119,16 @@ class LabelWriter:
         return ["labels.zarr", *write_label_tables(self._source, self._get, self._folder)]
 
     def _merge(self, leftovers: list[tuple[int, str]]) -> None:
-        for start, location in leftovers:
+        """Write one chunk's leftovers, each unbroken run of them at once."""
+        runs: list[tuple[int, NDArray[Any]]] = []
+        for start, location in sorted(leftovers):
             shard = npy.inspect(location)
             rows = npy.NpyReader((shard,), shard.shape, shard.dtype).read(0, shard.shape[0])
+            if runs and runs[-1][0] + len(runs[-1][1]) == start:
+                start, earlier = runs.pop()
+                rows = np.concatenate([earlier, rows])
+            runs.append((start, rows))
+        for start, rows in runs:
             self._put(start, rows["labels"], rows["distances"])
 
     def _check_whole(self, chunks: int) -> None:
@@ -134,15 +141,17 @@ class LabelWriter:
                 )
 
 
-def _chunk_rows(edges: Sequence[int]) -> int:
-    """A length that divides every block if there is a sensible one; otherwise one that leaves little over."""
-    common = math.gcd(*map(int, edges[:-1])) or int(edges[-1])
+def _chunk_shape(shape: Sequence[int], edges: Sequence[int]) -> tuple[int, ...]:
+    """One that divides every block, if there is a sensible one; otherwise one that leaves little over."""
+    typical = max(1, int(edges[-1]) // max(1, len(edges) - 1))
+    common = math.gcd(*map(int, edges[:-1])) or typical
     while common > _LARGEST_CHUNK and common % 2 == 0:
         common //= 2
-    typical = int(edges[-1]) // max(1, len(edges) - 1)
     if min(typical, 1 << 14) <= common <= 4 * _LARGEST_CHUNK:
-        return max(1, common)
-    return min(_LARGEST_CHUNK, max(1 << 16, typical // 4))
+        dividing = run_shape(shape, common)
+        if set(map(int, edges)) <= set(run_edges(shape, dividing)):
+            return dividing
+    return run_shape(shape, min(_LARGEST_CHUNK, max(1 << 16, typical // 4)))
 
 
 def _open_array(location: str, name: str, *, writable: bool = False) -> Chunked:

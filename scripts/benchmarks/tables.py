@@ -78,24 +78,24 @@ def time_reader(path):
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             return sum(pool.map(lambda file: pq.read_table(file).num_rows, path.iterdir()))
 
-    return {"seconds": best_time(read)[0]}
+    return {"seconds": best_time(read, 2, 60)[0]}
 
 
 def time_import(path, store):
     from dkmeans.io.importing import import_store
 
-    return {"seconds": best_time(lambda: import_store(path, store, overwrite=True))[0]}
+    return {"seconds": best_time(lambda: import_store(path, store, overwrite=True), 2, 60)[0]}
 
 
 def time_decoding(store, codec, chunk_rows):
-    """Bytes a second of processor time, in reads of 16 MiB."""
+    """Bytes a second of processor time, in reads of 32 MiB."""
     import time
 
     import zarr
 
     import dkmeans
 
-    rows, step = mixture(1 << 21, 32, 32), 1 << 17
+    rows, step = mixture(1 << 21, 32, 32), 1 << 18
     packing = zarr.codecs.ZstdCodec() if codec == "zstd" else zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle")
     array = zarr.create_array(store, data=rows, chunks=(chunk_rows, 32), compressors=packing, overwrite=True)
 
@@ -139,7 +139,7 @@ def run(bench):
 
     decoding = Table("Decoding Zarr, for each core", "codec", "chunk", "dkmeans", "zarr-python", "ratio")
     for codec in ("zstd", "blosc-lz4") if bench.wants("decode") else ():
-        for chunk_rows in (1 << 13, 1 << 17):
+        for chunk_rows in (1 << 13, 1 << 18):
             with bench.scratch() as folder:
                 rates = bench.ours(time_decoding, folder / "store.zarr", codec, chunk_rows)
             speeds = (show(rates[name] / 1e9, "{:.2f} GB/s") for name in ("ours", "theirs"))

@@ -61,6 +61,10 @@ def test_boxes_hold_exactly_their_rows(shape, data):
         {"zarr_format": 2, "dtype": ">f4"},
         {"zarr_format": 2, "filters": [numcodecs.Delta("<f4")]},
         {"shards": (14, 8)},
+        {"chunks": (7, 6)},
+        {"chunks": (7, 6), "zarr_format": 2, "compressors": numcodecs.Zstd()},
+        {"chunks": (7, 6), "zarr_format": 2, "compressors": numcodecs.Zstd(), "order": "F"},
+        {"chunks": (7, 6), "serializer": zarr.codecs.BytesCodec(endian="big")},
         {"dtype": "f2", "compressors": None},
     ],
     ids=str,
@@ -190,6 +194,13 @@ def test_one_flipped_bit_under_a_checksum_is_caught(tmp_path, stop, shards):
     (tmp_path / "x/data/c/0/0").write_bytes(stored)
     with pytest.raises(DataError, match="c/0/0 is corrupt"):
         dkmeans.open(tmp_path / "x").data.read(0, stop)
+
+
+def test_a_sound_chunk_of_the_wrong_length_is_named(tmp_path):
+    zarr.create_array(tmp_path, data=X, chunks=(7, 6))
+    (tmp_path / "c/1/0").write_bytes(numcodecs.Zstd().encode(X[:6]))
+    with pytest.raises(DataError, match="c/1/0 is corrupt"):
+        dkmeans.open(tmp_path).data.read(0, 20)
 
 
 def test_a_worker_with_no_view_of_the_store_says_so(tmp_path):
