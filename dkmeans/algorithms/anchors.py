@@ -82,6 +82,7 @@ class Anchor:
         return margins
 
     def step(self, centres: Centres) -> Sums:
+        assert len(centres.values) <= len(self._margins.centres), "Kernels do not check their indices."
         if self._has_cells and self._margins.last[0] and not len(self._margins.order):
             self._margins = with_cells(self._margins, self.labels)
         panel, weights = centres.panel(self.rows), NO_WEIGHTS if self.weights is None else self.weights

@@ -44,7 +44,7 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sample_rows: int
         sum(ks) * stride * _PER_CENTRE_VALUE,
         sums,
         scratch,
-        sample_rows * (2 * row_bytes + 32),
+        sample_rows * row_bytes,
         search,
         sum(cell_bytes(k, features) for k in ks),
     )

@@ -63,12 +63,15 @@ def join(parts: Sequence[Arrays], names: Sequence[str] = Sample._fields) -> Arra
 def search_effort(rows: int, features: int, k: int) -> float:
     """What a search may cost, in the unit of `row_cost`: some passes' worth, or more where even that is little."""
     one_pass = rows * row_cost(features, k)
-    return max(20 * one_pass, min(1000 * one_pass, 4e6 * k, 4e9), 3e7)
+    return max(20 * one_pass, min(300 * one_pass, 4e6 * k, 4e9) + 4.5e6)
 
 
 def search_rows(rows: int, features: int, k: int) -> int:
-    affordable = search_effort(rows, features, k) / (200 * row_cost(features, k))
-    return int(min(rows, max(8 * k, min(affordable, 2 * _SAMPLE_VALUES // features, max(256 * k, _SMALL)))))
+    affordable = search_effort(rows, features, k) / (60 * row_cost(features, k))
+    # A search overfits few rows for each centre, the more so in many dimensions.
+    useful = max(_SMALL, 400 * k, min(4 * _SMALL, k * (256 + 100 * features)))
+    storable = max(_SAMPLE_VALUES // features, min(96 * k, 4 * _SAMPLE_VALUES // features))
+    return int(min(rows, max(8 * k, min(affordable, useful, storable))))
 
 
 def sample_rows(rows: int, features: int, k: int) -> int:

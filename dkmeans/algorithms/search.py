@@ -21,7 +21,7 @@ from dkmeans.kernels.rows import FACTOR, as_stored, pad_rows, space_table, view_
 from dkmeans.kernels.sums import add_sums
 from dkmeans.model import Space
 
-_CALL_COST = 15_000
+_CALL_COST = 30_000
 """What an iteration costs however few the rows, in the unit of `row_cost`."""
 _TRIAL_GAIN, _FINAL_GAIN = 3e-4, 2e-5
 """The share of the error that an iteration must still gain, for Lloyd to go on."""
@@ -148,13 +148,13 @@ def improve(bench: Bench, start: Floats, effort: float, random: np.random.Genera
     last_iteration = bench.iterations + max(40, effort / cost)
     best = bench.relax(start, 0, 1)
     best = bench.relax(best.centres, bench.tolerance(best, _TRIAL_GAIN), 20)
-    depth, failures, patience = first_depth(k), 0, 2 + min(k, 100) // 8
+    depth, failures, patience = first_depth(k), 0, 2 + min(k, 32) // 4
     while k > 1 and best.error > 0 and failures < patience and bench.iterations < last_iteration:
         tolerance = bench.tolerance(best, _TRIAL_GAIN * min(1, 8 * depth / k))
-        grown = bench.relax(_split(bench, best, depth, failures / 4, random), tolerance, 10)
+        grown = bench.relax(_split(bench, best, depth, 1 + failures, random), tolerance, 4)
         trial = bench.relax(_merge(grown, k, bench.space), tolerance, 20)
         if trial.error > best.error * (1 - _WORTHWHILE):
-            depth, failures = (depth * 2 // 3, 0) if depth > 3 else (1 + failures % 3 if k > 2 else 1, failures + 1)
+            depth, failures = (depth * 3 // 4, 0) if depth > 3 else (depth, failures + 1)
         else:
             failures = 0
         best = trial if trial.error < best.error else best

@@ -196,5 +196,6 @@ class Budget:
         reserve = getattr(self._source.data, "reserve", 0)
         in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve + needs.scratch)
         sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
+        # The sample is copied as its parts are joined, before there are any sums.
         searches = needs.search * min(threads, needs.models)
-        return int(needs.centres + needs.sample + max(in_flight + sums, searches))
+        return int(needs.centres + needs.sample + max(in_flight + max(sums, needs.sample), searches))
