@@ -1,6 +1,6 @@
 """A fit: starts from the sample, then Lloyd's algorithm on all rows, for any number of models in lock-step."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from dkmeans.algorithms.anchors import Centres
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.lloyd import Descent, Farthest
-from dkmeans.algorithms.measure import Measured, as_models, measure
+from dkmeans.algorithms.measure import Measured, measure
 from dkmeans.algorithms.points import Floats, means_of
 from dkmeans.algorithms.sampling import join
 from dkmeans.algorithms.starts import Start, from_centres, make_starts
-from dkmeans.algorithms.stepping import names_for, step
+from dkmeans.algorithms.stepping import Name, names_for, step
 from dkmeans.engine.blocks import Block
-from dkmeans.engine.context import Arrays
+from dkmeans.engine.context import Arrays, Progress
 from dkmeans.kernels.rows import pad_rows
 from dkmeans.model import Model
 
@@ -30,13 +30,15 @@ class Solution:
     shifts: Floats
     trail: Floats
     tolerance: float
+    means: Floats | None = None
+    """On request: of the rows that `centers` label. They are not normalised, and zero for an empty cluster."""
 
 
-def solve(data: Dataset, ks: Sequence[int]) -> dict[int, Solution]:
+def solve(data: Dataset, ks: Sequence[int], with_means: bool = False) -> dict[int, Solution]:
     """For each K, the best of its restarts."""
     data.make_room(ks)
     name, restarts = f"{ks[0]}-{ks[-1]}-{len(ks)}", data.settings.restarts
-    solutions = _descend(data, make_starts(data, ks), f"lloyd-{name}")
+    solutions = _descend(data, make_starts(data, ks), f"lloyd-{name}", with_means)
     if restarts > 1:
         inertias = [
             found.inertia for found in measure(data, [one.centers for one in solutions], name=f"restarts-{name}")
@@ -48,26 +50,16 @@ def solve(data: Dataset, ks: Sequence[int]) -> dict[int, Solution]:
     return dict(zip(ks, solutions, strict=True))
 
 
-def finish(data: Dataset, starts: Mapping[int, Floats], name: str) -> dict[int, Solution]:
+def finish(data: Dataset, starts: Mapping[int, Floats], name: str, with_means: bool = False) -> dict[int, Solution]:
     """Lloyd's algorithm on all rows, from centres that were fitted before."""
     data.make_room(list(starts))
     return dict(
         zip(
             starts,
-            _descend(data, [from_centres(data, centres, True) for centres in starts.values()], name),
+            _descend(data, [from_centres(data, centres, True) for centres in starts.values()], name, with_means),
             strict=True,
         )
     )
-
-
-def label_means(data: Dataset, centres: Mapping[int, Floats]) -> dict[int, Floats]:
-    """The means of the rows that each K's centres label: not normalised, and zero for an empty cluster."""
-    waiting = as_models(list(centres.values()))
-    means = {}
-    while waiting:
-        for name, sums in step(data, waiting).items():
-            means[len(waiting.pop(name).values)] = means_of(sums, data.space)[0]
-    return means
 
 
 def build_model(data: Dataset, solution: Solution, measured: Measured) -> Model:
@@ -97,48 +89,43 @@ def _tolerance(data: Dataset, start: Start) -> float:
     return data.settings.tol * min(variance, 10 * start.spread / data.source.features)
 
 
-def _descend(data: Dataset, starts: Sequence[Start], entry: str) -> list[Solution]:
+def _descend(data: Dataset, starts: Sequence[Start], entry: str, with_means: bool) -> list[Solution]:
     journal, width = data.context.journal, data.source.features
-    descents: dict[Hashable, Descent] = {}
+    descents: dict[Name, Descent] = {}
     for name, start in zip(names_for([start.centres for start in starts]), starts, strict=True):
-        descent = descents[name] = Descent(
-            pad_rows(start.centres), data.space, _tolerance(data, start), data.settings.max_iter, True
-        )
+        tolerance = _tolerance(data, start)
+        descents[name] = Descent(pad_rows(start.centres), data.space, tolerance, data.settings.max_iter, True)
         if saved := journal.recall(f"{entry}-{name[0]}-{name[1]}"):
-            descent.centres, descent.shifts, descent.trail = (
-                pad_rows(saved["centres"]),
-                saved["shifts"].tolist(),
-                list(saved["trail"]),
-            )
+            descents[name].restore(saved)
     laid_out = {name: Centres(descent.centres) for name, descent in descents.items()}
-    while running := {name: descent for name, descent in descents.items() if not descent.is_done}:
+    means: dict[Name, Floats] = {}
+    # The means take one more step, while a model's anchors are still there.
+    while running := {
+        name: one for name, one in descents.items() if not one.is_done or (with_means and name not in means)
+    }:
         slowest = max(running.values(), key=lambda descent: descent.shifts[-1:])
-        facts = {
-            "iteration": len(slowest.shifts) + 1,
-            "shift": (slowest.shifts or [None])[-1],
-            "tolerance": slowest.tolerance,
-        }
+        shift = slowest.shifts[-1] if slowest.shifts else None
+        progress = Progress("iterate", iteration=len(slowest.shifts) + 1, shift=shift, tolerance=slowest.tolerance)
         laid_out = {name: laid_out[name].moved_to(descent.centres) for name, descent in running.items()}
-        for name, sums in step(data, laid_out, **facts).items():
+        for name, sums in step(data, laid_out, progress).items():
             descent = running[name]
+            if descent.is_done:
+                means[name] = means_of(sums, data.space)[0]
+                continue
             descent.advance(sums, partial(_find_farthest, data, name, descent.centres))
             if data.is_journaled:
-                arrays = {
-                    "centres": descent.centres[:, :width],
-                    "shifts": np.array(descent.shifts),
-                    "trail": np.array(descent.trail),
-                }
-                journal.record(f"{entry}-{name[0]}-{name[1]}", arrays)  # type: ignore[index]
+                journal.record(f"{entry}-{name[0]}-{name[1]}", descent.state())
     return [
         Solution(
             one.unpadded,
             len(one.shifts),
             one.converged,
             np.array(one.shifts),
-            np.reshape(one.trail, (-1, len(one.centres), width)),
+            np.reshape(one.trail, (-1, name[0], width)),
             one.tolerance,
+            means.get(name),
         )
-        for one in descents.values()
+        for name, one in descents.items()
     ]
 
 
@@ -159,6 +146,6 @@ class _FarthestRows(NamedTuple):
         return {name: values[order] for name, values in joined.items()}
 
 
-def _find_farthest(data: Dataset, name: Hashable, centres: Floats, count: int) -> Farthest:
+def _find_farthest(data: Dataset, name: Name, centres: Floats, count: int) -> Farthest:
     (found,) = measure(data, [centres[:, : data.source.features]], [_FarthestRows(count)], None, names=[name])[0].probed
     return Farthest(found["rows"], found.get("weights"), found["labels"], found["squared"])

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.algorithms.points import Floats, move_between, to_points
-from dkmeans.kernels.rows import space_table
+from dkmeans.engine.context import Arrays
+from dkmeans.kernels.rows import pad_rows, space_table
 from dkmeans.kernels.sums import Sums, move_centres
 from dkmeans.model import Space
 
@@ -46,6 +47,20 @@ class Descent:
     @property
     def is_done(self) -> bool:
         return self.converged or len(self.shifts) >= self.max_iter
+
+    def state(self) -> Arrays:
+        return {
+            "centres": self.centres[:, : self._width],
+            "shifts": np.array(self.shifts),
+            "trail": np.array(self.trail),
+        }
+
+    def restore(self, state: Arrays) -> None:
+        self.centres, self.shifts, self.trail = (
+            pad_rows(state["centres"]),
+            state["shifts"].tolist(),
+            list(state["trail"]),
+        )
 
     def advance(self, sums: Sums, find_farthest: Callable[[int], Farthest] | None = None) -> None:
         means = np.zeros(self.centres.shape)

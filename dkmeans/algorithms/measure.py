@@ -1,6 +1,6 @@
 """The measuring pass: every row's label and distance under final centres, and whatever probes make of them."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ from dkmeans.algorithms.anchors import Anchor, Centres
 from dkmeans.algorithms.checks import LARGEST_VALUE, Checks, check_weights
 from dkmeans.algorithms.points import Floats, add_exactly
 from dkmeans.algorithms.run import Run
-from dkmeans.algorithms.stepping import Anchoring, drop_other_anchors, names_for
+from dkmeans.algorithms.stepping import Anchoring, Name, drop_other_anchors, names_for
 from dkmeans.engine.blocks import Block, Slot
 from dkmeans.engine.context import Arrays
 from dkmeans.kernels.rows import pad_rows
@@ -47,7 +47,7 @@ def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 
 class Measuring(NamedTuple):
-    models: Mapping[Hashable, Centres]
+    models: Mapping[Name, Centres]
     probes: Sequence[Probe]
     anchoring: Anchoring
     checks: Checks | None = None
@@ -107,7 +107,7 @@ class Measuring(NamedTuple):
         return results
 
 
-def as_models(centres: Sequence[Floats], names: Sequence[Hashable] = ()) -> dict[Hashable, Centres]:
+def as_models(centres: Sequence[Floats], names: Sequence[Name] = ()) -> dict[Name, Centres]:
     return {name: Centres(pad_rows(values)) for name, values in zip(names or names_for(centres), centres, strict=True)}
 
 
@@ -117,7 +117,7 @@ def measure(
     probes: Sequence[Probe] = (),
     name: str | None = "measure",
     anchors: bool = False,
-    names: Sequence[Hashable] = (),
+    names: Sequence[Name] = (),
 ) -> list[Measured]:
     """One read for all the sets of centres, checkpointed under `name`. With `anchors`, Lloyd can go on from it."""
     anchoring = Anchoring.of(data.space, data.units if anchors else None, data.plan, len(centres))

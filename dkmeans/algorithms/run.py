@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -82,13 +82,14 @@ class Run:
     def revise(self, needs: Needs) -> None:
         self.plan = self.passes.plan = self._budget.revise(self.plan, needs)
 
-    def counter(self, stage: str, done: int = 0, **facts: Any) -> Callable[[int], None]:
+    def counter(self, progress: Progress) -> Callable[[int], None]:
         """Reports the start of a pass now, and its progress when called with more finished rows."""
+        stage, done, _, *facts = progress
 
         def count(rows: int) -> None:
             nonlocal done
             done += rows
-            self.context.observe(Progress(stage, done, self.source.rows, **facts))
+            self.context.observe(Progress(stage, done, self.source.rows, *facts))  # type: ignore[arg-type]
 
         count(0)
         return count
@@ -104,13 +105,13 @@ class Run:
         """One pass over every row. Under a `name` it resumes from its checkpoint, if that had the same `inputs`."""
         try:
             if name is None or not self.is_journaled:
-                return self.passes.over_rows(function, merge, self.counter(stage))
+                return self.passes.over_rows(function, merge, self.counter(Progress(stage)))
             digests = [zlib.crc32(np.ascontiguousarray(values).data) for values in inputs]
             found = dict(self.context.journal.recall(name) or {})
             *known, rows = found.pop("place", np.zeros(1, int)).tolist()
             # A retry may have other blocks; it can go on only from one of their edges.
             parts, rows = ([found], rows) if rows and known == digests and rows in self.edges else ([], 0)
-            count = self.counter(stage, rows)
+            count = self.counter(Progress(stage, rows))
             for wave in self.passes.waves(self.edges.index(rows)):
                 parts = [merge([*parts, self.passes.over_rows(function, merge, count, wave)])]
                 self.context.journal.record(name, {**parts[0], "place": np.array([*digests, self.edges[wave.stop]])})

@@ -1,6 +1,7 @@
 """The assignment pass, for any number of models at once."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from dkmeans.algorithms.anchors import Anchor, Centres, keep
@@ -8,9 +9,13 @@ from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.points import Floats
 from dkmeans.engine.blocks import Block, Slot
 from dkmeans.engine.budget import ANCHOR_PER_ROW, Plan
+from dkmeans.engine.context import Progress
 from dkmeans.kernels.cells import cell_bytes
 from dkmeans.kernels.sums import Sums, add_sums
 from dkmeans.model import Space
+
+Name = tuple[int, int]
+"""Any anchor with as many centres serves a model, so a model is known by its K and its place among those."""
 
 
 class Anchoring(NamedTuple):
@@ -33,27 +38,27 @@ class Anchoring(NamedTuple):
         has_cells = self.rows_are_kept and self.bytes_per_row >= ANCHOR_PER_ROW + cell_bytes(k, block.rows.shape[1])
         return Anchor(block.rows, block.weights, self.space, k, self.units, has_cells)
 
-    def keep(self, slot: Slot, name: Hashable, anchor: Anchor) -> None:
+    def keep(self, slot: Slot, name: Name, anchor: Anchor) -> None:
         keep(slot, name, anchor, self.rows_are_kept, self.bytes_per_row)
 
 
-def names_for(centres: Sequence[Floats]) -> list[tuple[int, int]]:
-    """Any anchor with as many centres serves a model, so a model's name is its K and its place among those."""
+def names_for(centres: Sequence[Floats]) -> list[Name]:
     sizes = [len(values) for values in centres]
-    return [(k, sizes[:position].count(k)) for position, k in enumerate(sizes)]
+    places = {k: count() for k in sizes}
+    return [(k, next(places[k])) for k in sizes]
 
 
-def drop_other_anchors(slot: Slot, names: Mapping[Hashable, Centres]) -> None:
+def drop_other_anchors(slot: Slot, names: Mapping[Name, Centres]) -> None:
     for name in [name for name in slot.kept if name is not Block and name not in names]:
         del slot.kept[name]
 
 
 class _Step(NamedTuple):
-    models: Mapping[Hashable, Centres]
+    models: Mapping[Name, Centres]
     anchoring: Anchoring
     is_remote: bool
 
-    def visit(self, slot: Slot) -> dict[Hashable, Sums]:
+    def visit(self, slot: Slot) -> dict[Name, Sums]:
         """The block's sums for each model that it can serve."""
         anchors = {name: slot.kept.get(name) for name in self.models}
         unserved = [name for name, anchor in anchors.items() if anchor is None or not anchor.serves(self.models[name])]
@@ -75,11 +80,11 @@ class _Step(NamedTuple):
         return {name: part.copy() for name, part in sums.items()} if self.is_remote else sums
 
 
-def _merge(parts: Sequence[dict[Hashable, Sums]]) -> dict[Hashable, Sums]:
+def _merge(parts: Sequence[dict[Name, Sums]]) -> dict[Name, Sums]:
     return {name: add_sums([part[name] for part in parts]) for name in parts[0] if all(name in part for part in parts)}
 
 
-def step(data: Dataset, models: Mapping[Hashable, Centres], **facts: float | None) -> dict[Hashable, Sums]:
+def step(data: Dataset, models: Mapping[Name, Centres], progress: Progress) -> dict[Name, Sums]:
     """The sums over all rows, for at least one of the models.
 
     The store is read only when no model can do without, so that models share as few reads as they can.
@@ -89,7 +94,7 @@ def step(data: Dataset, models: Mapping[Hashable, Centres], **facts: float | Non
     errand = _Step(models, anchoring, data.passes.client is not None)
     offered = set() if plan.keeps_rows or plan.anchor_bytes else set(range(plan.blocks))
     while True:
-        outcome = data.passes.run(errand.visit, _merge, offered, data.counter("iterate", 0, **facts))
+        outcome = data.passes.run(errand.visit, _merge, offered, data.counter(progress))
         if outcome.value:
             return outcome.value  # type: ignore[no-any-return]
         offered.update(outcome.missed)

@@ -15,7 +15,7 @@ import numpy as np
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dkmeans.engine import cluster
+from dkmeans.engine import cluster, heap
 from dkmeans.engine.blocks import Block, Slot, feeds_of, given
 from dkmeans.engine.budget import Plan
 from dkmeans.engine.shelf import Shelf
@@ -38,7 +38,8 @@ class _Errand(NamedTuple):
 
     visit: Callable[[Slot], Any]
     merge: Merge[Any]
-    keeps_rows: bool
+    keeps_rows: bool = False
+    is_tight: bool = False
 
     def join(self, *outcomes: Outcome) -> Outcome:
         if len(outcomes) == 1:
@@ -63,6 +64,8 @@ class _Errand(NamedTuple):
                     shelf.blocks[index] = kept
                 outcome = self.join(outcome, visited) if outcome else visited
         assert outcome
+        if outcome.rows_read and self.is_tight:
+            heap.release()
         return outcome
 
 
@@ -137,7 +140,10 @@ class Passes:
         blocks: range | None = None,
     ) -> Outcome:
         """A pass that may read only the `offered` blocks. `on_progress` is told how many more rows are done."""
-        errand, edges = _Errand(visit, merge, self.plan.keeps_rows), self.plan.edges
+        errand, edges = (
+            _Errand(visit, merge, self.plan.keeps_rows, not (self.plan.resident or self.plan.memory is None)),
+            self.plan.edges,
+        )
         jobs = []
         for bundle, shelf in self._bundles_within(range(self.plan.blocks) if blocks is None else blocks):
             spans = [
@@ -219,7 +225,7 @@ class Passes:
             groups = [level[first : first + fan_in] for first in range(0, len(level), fan_in)]
             level = [(f"merge-{name}-{len(groups)}", position) for position in range(len(groups))]
             for key, group in zip(level, groups, strict=True):
-                graph[key] = Task(key, _Parcel(_Errand(_same, errand.merge, False).join), *map(TaskRef, group))
+                graph[key] = Task(key, _Parcel(_Errand(_same, errand.merge).join), *map(TaskRef, group))
         sizes = [sum(span[2] for span in spans) for spans, _ in jobs]
         outcome: Outcome = self._compute(graph, level, leaves, lambda position: on_progress(sizes[position]))[0]
         return outcome

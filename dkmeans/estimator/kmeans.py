@@ -201,7 +201,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
         context = self._context()
         like = start if isinstance(start, Model) else None
-        return opening.open(X, weights=sample_weight, like=like, memory=context.memory), settings, context
+        return opening.open(X, weights=_weights(sample_weight), like=like, memory=context.memory), settings, context
 
     def _context(self) -> Context:
         memory = None if self.memory is None else parse_size(self.memory)
@@ -240,7 +240,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _open_like(self, X: Any, sample_weight: Any = None) -> Source:
         if not hasattr(self, "_model"):
             check_is_fitted(self)
-        source = opening.open(X, weights=sample_weight, like=self._model, memory=self._context().memory)
+        source = opening.open(X, weights=_weights(sample_weight), like=self._model, memory=self._context().memory)
         check_shape(source)
         return source
 
@@ -264,6 +264,11 @@ def _labels_of(model: Model, source: Source, context: Context, fingerprint: str 
 def _is_eager(X: Any, source: Source) -> bool:
     """Whether per-row results are NumPy arrays: for rows that the caller holds, and not for files or lazy arrays."""
     return isinstance(X, np.ndarray) or (isinstance(source.data, np.ndarray) and source.fingerprint is None)
+
+
+def _weights(sample_weight: Any) -> Any:
+    """To `open`, a whole number would be a column's position."""
+    return float(sample_weight) if isinstance(sample_weight, Integral) else sample_weight
 
 
 def _seed(random_state: Any) -> Any:

@@ -14,6 +14,7 @@ import numba
 import numpy as np
 import platformdirs
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike, NDArray
 
 from dkmeans.kernels import target
@@ -44,12 +45,13 @@ def cache_folder() -> Path | None:
 
 def _cached(decorate: Callable[[bool], Any]) -> Any:
     # Numba reads its global setting when a function is decorated; other libraries keep theirs.
-    folder, theirs = cache_folder(), numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(folder)
-    try:
-        return decorate(folder is not None)
-    finally:
-        numba.config.CACHE_DIR = theirs
+    with global_compiler_lock:
+        folder, theirs = cache_folder(), numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(folder)
+        try:
+            return decorate(folder is not None)
+        finally:
+            numba.config.CACHE_DIR = theirs
 
 
 def kernel(function: Compiled) -> Compiled:

@@ -1,5 +1,6 @@
 """Stored rows, read into the two forms that kernels work on. Only this module knows the stored type."""
 
+import threading
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ FILL, FACTOR, ORIGIN, STRETCH, REST = range(5)
 
 LOOKAHEAD = 64
 """Staging prefetches the rows of up to this many entries of `which` past the last; they may hold anything."""
+_compiling = threading.Lock()
 _INDICES, _FLOATS, _DOUBLES = (types.CPointer(kind) for kind in (types.int32, types.float32, types.float64))
 
 
@@ -80,7 +82,8 @@ def as_stored(values: NDArray[Any]) -> NDArray[Any]:
 def view_rows(values: NDArray[Any], space: Space) -> Rows:
     assert values.flags.c_contiguous and values.dtype.isnative and values.shape[1] == len(space.factors)
     size, width = values.shape
-    readers = _readers(values.dtype, space.cosine)
+    with _compiling:
+        readers = _readers(values.dtype, space.cosine)
     layout = size, width, width * values.itemsize, stride_of(width)
     return Rows(values.ctypes.data, *layout, readers[0].address, readers[1].address, space.cosine, space_table(space))
 

@@ -82,6 +82,13 @@ def test_a_fitted_model_is_a_start_and_survives_cloning():
     assert np.array_equal(again.cluster_centers_, first.cluster_centers_)
 
 
+def test_a_starting_model_is_matched_by_name():
+    frame = pd.DataFrame(BLOBS * [1, 100], columns=["a", "b"])
+    first = dkmeans.KMeans(3, random_state=0).fit(frame, sample_weight=2)
+    again = dkmeans.KMeans(3, init=first).fit(frame[["b", "a"]])
+    assert (again.n_iter_, 2 * again.inertia_) == (1, pytest.approx(first.inertia_))
+
+
 def test_saved_and_pickled_models_predict_alike(tmp_path):
     model = dkmeans.KMeans(3, scale="standard", missing="mean", random_state=0).fit(BLOBS)
     model.save(tmp_path / "model.zarr")
