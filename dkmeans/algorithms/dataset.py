@@ -61,9 +61,7 @@ class Dataset(Run):
         if max(ks) > limits.MAX_CLUSTERS:
             raise OptionError(f"K={max(ks):,} is past the limit of {limits.MAX_CLUSTERS:,} clusters.")
         if rows < max(ks):
-            raise DataError(
-                f"{self.source.name} has fewer usable rows than clusters: n_samples={rows} should be >= n_clusters={max(ks)}."
-            )
+            raise DataError(f"{self.source.name} has fewer usable rows than clusters: n_samples={rows}, K={max(ks)}.")
 
     def make_room(self, ks: Sequence[int]) -> None:
         """Before fitting these Ks together."""

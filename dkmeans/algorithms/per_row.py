@@ -76,15 +76,15 @@ def _lazy_block(work: Callable[[Block], Any], wording: Source, rows: NDArray[Any
 def _lazily(
     source: Source, k: int, context: Context, work: Callable[[Block], Any], meta: NDArray[Any], fingerprint: str | None
 ) -> Any:
-    import dask
     import dask.array as da
+    from dask.delayed import delayed
 
     needs = needs_of(source, [k])._replace(passes_once=True)
     edges = Budget(source, context, None, needs).plan(needs).edges
     rows, starts = as_dask(source.data, edges), da.from_array(np.array(edges[:-1]), chunks=1, name=False)
     wording = Source(np.empty((0, 0)), name=source.name, feature_names=source.feature_names, locate=source.locate)
     guards = (
-        [dask.delayed(_Unchanged(source.name, source.fingerprint, fingerprint).__call__)(), None]
+        [delayed(_Unchanged(source.name, source.fingerprint, fingerprint).__call__)(), None]
         if fingerprint and source.fingerprint
         else []
     )

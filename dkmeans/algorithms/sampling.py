@@ -21,7 +21,7 @@ _SMALL = 2**14
 class Sample(NamedTuple):
     rows: NDArray[Any]
     """In the stored type."""
-    index: NDArray[np.int64]
+    index: NDArray[np.int64]  # type: ignore[assignment]
     weights: Floats | None = None
     truth: NDArray[Any] | None = None
 

@@ -114,7 +114,7 @@ def _split(bench: Bench, layout: Layout, count: int, noise: float, random: np.ra
 
 
 def _merge(layout: Layout, k: int, space: Space) -> Floats:
-    """Join the cheapest pairs until `k` centres are left. Those not involved keep their places, and so their margins."""
+    """Join the cheapest pairs until `k` centres are left. The others keep their places, and so their margins."""
     centres, masses = layout.centres.copy(), layout.masses.copy()
     while len(centres) > k:
         costs, partners = merge_costs(centres, masses, space)

@@ -49,7 +49,7 @@ def plus_plus(rows: NDArray[Any], weights: Floats | None, space: Space, k: int, 
     return to_points(rows[np.resize(np.concatenate(picks), k)], space)
 
 
-def _apportion(k: int, errors: Floats, sizes: NDArray[Any]) -> NDArray[np.intp]:
+def _apportion(k: int, errors: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
     """Each group with rows gets a centre; the next always goes where the error for each centre is largest."""
     group = np.repeat(np.arange(len(sizes)), np.minimum(sizes, k).astype(int))
     rank = np.arange(len(group)) - np.searchsorted(group, group)

@@ -111,7 +111,7 @@ def _mend(sample: Sample, recipe: _Recipe, start: Start, drawn: Arrays, level: t
             [np.full(len(near.rows), recipe.rows / len(even.rows)), np.maximum(1, level[1] / drawn["error"])]
         )
         both = join([near._replace(truth=None).arrays(), drawn])
-        return Sample(both["rows"], both["index"], stands_for.astype(np.float32) * both.get("weights", np.ones(1)))
+        return Sample(both["rows"], both["index"], stands_for.round(1) * both.get("weights", np.ones(1)))
 
     return recipe.polish(with_far_rows(sample), recipe.search(with_far_rows(recipe.thin(sample)), start.centres, 1))
 
@@ -180,7 +180,7 @@ def given_centres(data: Dataset, k: int) -> Floats:
         raise OptionError(f"init must be a method's name, an array of centres or a fitted model: {error}") from None
     if centres.shape != (k, data.source.features):
         raise OptionError(
-            f"The shape of the initial centers, {centres.shape}, does not match K={k} and the data's {data.source.features} features."
+            f"The shape of the initial centers, {centres.shape}, does not match {(k, data.source.features)}."
         )
     if data.settings.metric == "cosine":
         centres = to_points(centres, Space.plain(centres.shape[1], cosine=True))

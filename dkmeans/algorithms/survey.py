@@ -121,7 +121,7 @@ def conclude(found: Arrays, period: int, space: Space, name: str) -> Survey:
     rows, skipped = map(int, found["counts"])
     if not rows:
         raise DataError(f"Every row of {name} was skipped, for {'being zero or for ' * space.cosine}a missing value.")
-    weight, *weights = found["weight"] if "weight" in found else (rows,)
+    weight, *weights = found.get("weight", (rows,))
     if weight <= 0:
         raise DataError("Every weight is zero, so there is nothing to cluster: at least one must be non-zero.")
     minimum, maximum = found["least"][:-1], found["most"]

@@ -49,7 +49,8 @@ class Slot:
         """None when it would take a read that this pass may not make; the engine then knows to offer one."""
         block: Block | None = self.kept.get(Block)
         if block is None and self.loaders is not None:
-            rows, weights, truth = (load() if load else None for load in self.loaders)
+            loaded: list[Any] = [load() if load else None for load in self.loaders]
+            rows, weights, truth = loaded
             weights = None if weights is None else np.require(weights, np.float64, ["C", "W"])
             block, self.was_read = Block(self.start, as_stored(rows), weights, truth), True
             if self.keeps_rows:
@@ -63,11 +64,11 @@ def is_resident(data: Rows) -> bool:
     return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative and data.itemsize <= 8
 
 
-def natural_edges(data: Rows) -> NDArray[np.int64] | None:
+def natural_edges(data: Any) -> NDArray[np.int64] | None:
     """Where the rows can be cut for free; None if anywhere."""
     if isinstance(data, np.ndarray):
         return None
-    return np.unique(data.edges if is_reader(data) else np.cumsum((0, *data.chunks[0])))  # type: ignore[union-attr]
+    return np.unique(data.edges if is_reader(data) else np.cumsum((0, *data.chunks[0])))
 
 
 def cut(rows: int, natural: NDArray[np.int64] | None, target: int) -> list[int]:
@@ -114,17 +115,17 @@ class Feed:
         self.graph: dict[Any, Any] = {}
         self.keys: list[Any] = []
         self.loaders: list[Loader] = [None] * (len(edges) - 1)
-        if isinstance(data, np.ndarray) or is_reader(data):
+        if data is not None and (isinstance(data, np.ndarray) or is_reader(data)):
             self.loaders = [_loader(data, *span) for span in pairwise(edges)]
         elif data is not None:
             self._take_apart(as_dask(data, edges))
 
     def _take_apart(self, array: da.Array) -> None:
-        import dask
+        from dask.base import optimize
         from dask.core import flatten
         from dask.task_spec import Alias, DataNode, Task
 
-        (array,) = dask.optimize(array)
+        (array,) = optimize(array)
         graph, keys = dict(array.__dask_graph__()), list(flatten(array.__dask_keys__()))
         nodes = [graph[key] for key in keys]
         nodes = [graph.get(node.target, node) if isinstance(node, Alias) else node for node in nodes]

@@ -13,6 +13,7 @@ from dkmeans.engine.blocks import cut, is_resident, natural_edges
 from dkmeans.engine.context import Context
 from dkmeans.engine.threads import default_threads
 from dkmeans.errors import OptionError
+from dkmeans.io.arrays import is_reader
 from dkmeans.io.machine import free_memory
 from dkmeans.io.source import Source
 
@@ -146,7 +147,9 @@ class Budget:
         ceiling = (room.per_worker + 3 * self._working(needs, threads, least)) / 4
         while target > least and self._working(needs, threads, target) > min(ceiling, room.per_worker):
             target = max(least, target // 2)
-        edges = cut(rows, self._natural, target)
+        # A Dask array of too few chunks is split for the threads; a stored chunk would be decoded again for each part.
+        is_too_coarse = self._natural is not None and len(self._natural) <= threads * room.workers
+        edges = cut(rows, None if is_too_coarse and not is_reader(self._source.data) else self._natural, target)
         fan_in = 8 if needs.sums < MB else 2
         return self.revise(Plan(edges, threads, room.workers, room.budget, fan_in, self._resident, False, 0, 0), needs)
 
@@ -157,8 +160,8 @@ class Budget:
         if self._is_given and working > room.per_worker:
             enough = math.ceil((room.taken + working * room.shares) * 1.03 / (10 * MB)) * 10
             raise OptionError(
-                f"A memory budget of {(room.budget or 0) / MB:,.0f}MB is too small for {self._source.features:,} features, "
-                f"K={needs.largest_k:,} and chunks of {self._longest_piece:,} rows; {enough}MB would do."
+                f"A memory budget of {(room.budget or 0) / MB:,.0f}MB is too small for {self._source.features:,} "
+                f"features, K={needs.largest_k:,} and blocks of {plan.block_rows:,} rows; {enough}MB would do."
             )
         if needs.passes_once:
             return plan
@@ -190,6 +193,7 @@ class Budget:
         return int(-(-rows // blocks)) if self._natural is None else int(min(max(most, 1), -(-rows // blocks)))
 
     def _working(self, needs: Needs, threads: int, block_rows: int) -> int:
+        block_rows = max(block_rows, self._longest_piece)
         overhead = (
             0.0 if self._resident else getattr(self._source.data, "overhead", 2.0 if self._natural is not None else 1.0)
         )

@@ -21,7 +21,7 @@ class Shelf:
         self.blocks: dict[int, dict[Any, Any]] = {}
         # A worker that inherits a dead one's shelves has no more memory than before.
         with _counting:
-            self.is_usable = sum(other.run == run and other.is_usable for other in _shelves) < most_per_process
+            self.is_usable: bool = sum(other.run == run and other.is_usable for other in _shelves) < most_per_process
             _shelves.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:

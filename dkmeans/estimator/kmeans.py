@@ -64,6 +64,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     history_ : a dict for each iteration, with its "shift" and, while they are small, its "centers"
     """
 
+    _labels: Any = None
+    _make_labels: Callable[[], Any] | None = None
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -149,10 +152,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     @property
     def labels_(self) -> Any:
-        if getattr(self, "_labels", None) is None:
-            if getattr(self, "_make_labels", None) is None:
+        if self._labels is None:
+            if self._make_labels is None:
                 raise AttributeError("This model holds no labels_: it is not fitted, or was saved. Call predict.")
-            self._labels, self._make_labels = self._make_labels(), None  # type: ignore[misc]
+            self._labels, self._make_labels = self._make_labels(), None
         return self._labels
 
     @labels_.setter
@@ -220,7 +223,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.__dict__.pop("feature_names_in_", None)
         if model.feature_names:
             self.feature_names_in_ = np.array(model.feature_names, object)
-        self._make_labels: Callable[[], Any] | None = None
+        self._make_labels = None
         if source is not None:
             self._make_labels = partial(_labels_of, model, source, self._context(), fingerprint)
 

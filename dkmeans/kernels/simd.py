@@ -91,7 +91,7 @@ def _masked(vector: Vector, place: Operand, index: Operand, count: Operand) -> l
 def _join(builder: Any, parts: list[Any]) -> Any:
     while len(parts) > 1:
         lanes = range(2 * parts[0].type.count)
-        parts = [shuffle(builder, *parts[i : i + 2], lanes) for i in range(0, len(parts), 2)]
+        parts = [shuffle(builder, parts[i], parts[i + 1], lanes) for i in range(0, len(parts), 2)]
     return parts[0]
 
 
@@ -177,11 +177,11 @@ def transpose(builder: Any, result: Any, rows: Operand, stride: Operand, columns
     def mix(left: Any, right: Any, pattern: tuple[int, ...]) -> Any:
         return shuffle(builder, left, right, [quad + i for quad in range(0, lanes, 4) for i in pattern])
 
-    for half in 0, 2:
-        pairs = [mix(*both, (half, lanes + half, half + 1, lanes + half + 1)) for both in ((a, b), (c, d))]
+    for first in 0, 2:
+        pairs = [mix(*both, (first, lanes + first, first + 1, lanes + first + 1)) for both in ((a, b), (c, d))]
         for odd in 0, 1:
             column = mix(pairs[0], pairs[1], (2 * odd, 2 * odd + 1, lanes + 2 * odd, lanes + 2 * odd + 1))
-            columns.store(builder.mul(pitch.integer, _INT64(half + odd)), column)
+            columns.store(builder.mul(pitch.integer, _INT64(first + odd)), column)
 
 
 @operation(lambda value, lanes: Vector(types.unliteral(value), lanes.literal_value))

@@ -142,7 +142,7 @@ def squared_distance(a: Any, b: Any, factors: Any, width: int) -> Any:
 def move_centres(
     sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any
 ) -> tuple[float, int]:
-    """Write each cluster's mean and weight, and return the summed squared shift and how many are empty. Those stay put."""
+    """Write each cluster's mean and weight, and return the summed squared shift and how many, being empty, stay."""
     stride, depth = centres.shape[1], len(sums.units)
     pitch, shift, empty = sums.limbs.shape[1] * depth * DOUBLES, 0.0, 0
     for j in range(len(centres)):
