@@ -69,27 +69,29 @@ def filesystem(location: PathLike) -> tuple[AbstractFileSystem, str]:
     location = resolve(location)
     if not is_url(location):
         return fsspec.filesystem("file", auto_mkdir=True), location
+    options = _S3_OPTIONS if location.startswith(("s3://", "s3a://")) else {}
     try:
-        found: tuple[AbstractFileSystem, str] = fsspec.url_to_fs(location, **_options(location))
+        found: tuple[AbstractFileSystem, str] = fsspec.url_to_fs(location, use_listings_cache=False, **options)
     except (ImportError, ValueError) as error:
         raise OptionError(f"{display(location)} cannot be opened: {display(error)}.") from None
     return found
 
 
-def _options(url: str) -> dict[str, Any]:
-    return {"use_listings_cache": False, **(_S3_OPTIONS if url.startswith(("s3://", "s3a://")) else {})}
-
-
 def store(location: PathLike, *, writable: bool = False) -> Store:
-    from zarr.storage import FsspecStore, LocalStore, ZipStore
+    from zarr.storage import FsspecStore, LocalStore
 
     location = resolve(location)
-    zipped = location.lower().endswith(".zip") and not writable
+    if location.lower().endswith(".zip") and not writable:
+        from dkmeans.io.zips import ZipAnywhere
+
+        return ZipAnywhere(location)
     if not is_url(location):
-        return ZipStore(location, mode="r") if zipped else LocalStore(location, read_only=not writable)
-    if zipped:
-        return FsspecStore.from_url(f"zip://::{location}", read_only=True)
-    return FsspecStore.from_url(location, storage_options=_options(location), read_only=not writable)
+        return LocalStore(location, read_only=not writable)
+    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+
+    # A filesystem of zarr's own making would open a second session, and never close it.
+    fs, path = filesystem(location)
+    return FsspecStore(AsyncFileSystemWrapper(fs, asynchronous=True), read_only=not writable, path=path)
 
 
 def is_passing(error: BaseException) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +15,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from dkmeans.errors import DataError
-from dkmeans.io import imported, storage
+from dkmeans.io import imported, storage, zips
 from dkmeans.io.cells import PACKING, Variable
 from dkmeans.io.chunks import Chunked
 from dkmeans.io.cubes import Cube, Member, open_cube
@@ -33,7 +32,7 @@ METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 def open_store(location: str, name: str, options: Options) -> Source:
     store = storage.store(location)
     with storage.blaming(f"{name} cannot be opened as a Zarr store"), _quietly():
-        node = storage.retry(lambda: _open_root(store), location)
+        node = storage.retry(lambda: _open_root(store, location), location)
     return open_node(node, options, name, location)
 
 
@@ -45,12 +44,11 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _open_root(store: Any) -> zarr.Array[Any] | zarr.Group:
+def _open_root(store: Any, location: str) -> zarr.Array[Any] | zarr.Group:
     path = ""
     if isinstance(store, ZipStore):
         # A folder that was zipped whole holds the store one level down.
-        with zipfile.ZipFile(store.path) as archive:
-            roots = [key.rpartition("/") for key in archive.namelist()]
+        roots = [member.filename.rpartition("/") for member in zips.members(location)]
         path = min((folder for folder, _, file in roots if file in METADATA_FILES), key=len, default="")
     try:
         # A listing cannot be out of date, as consolidated metadata can.
@@ -123,8 +121,7 @@ def _files(store: Any, location: str | None, path: str) -> list[storage.File]:
     if location is None or _is_http(store):
         return []
     if isinstance(store, ZipStore):
-        with zipfile.ZipFile(location) as archive:
-            members = archive.infolist()
+        members = zips.members(location)
         return [storage.File(storage.join(location, key.filename), key.file_size, str(key.CRC)) for key in members]
     if isinstance(store, FsspecStore):
         # Through the store's own filesystem, which may have been given its own endpoint and keys.

@@ -82,7 +82,8 @@ def test_stores_in_memory_in_a_zip_and_on_s3(tmp_path, s3):
     zarr.create_array(storage.store(f"{s3}/x", writable=True), data=X, chunks=(7, 6))
     zips = [shutil.make_archive(tmp_path / "a", "zip", tmp_path / "x.zarr")]
     zips.append(shutil.make_archive(tmp_path / "b", "zip", tmp_path, "x.zarr"))
-    for value in (zarr.array(X), tmp_path / "x.zarr", f"{s3}/x", *zips):
+    storage.filesystem(s3)[0].put_file(zips[0], f"{s3}/x.zip")
+    for value in (zarr.array(X), tmp_path / "x.zarr", f"{s3}/x", f"{s3}/x.zip", *zips):
         source = dkmeans.open(value)
         np.testing.assert_array_equal(whole(source.data), X)
         assert not source.warnings
