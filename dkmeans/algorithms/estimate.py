@@ -6,17 +6,19 @@ distances between a few hundred rows measure it. Neither step assumes that the g
 rounds, and widens the error bar.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.algorithms.points import Floats
 from dkmeans.algorithms.silhouette import Silhouette, coefficients
+from dkmeans.engine.threads import map_directly
 from dkmeans.kernels.pairs import distance_moments, distances
 
 Indices = NDArray[np.intp]
+T = TypeVar("T")
 
 _NEIGHBOURS = 4
 """Other clusters, the nearest by the guess, to which a row's true mean distance is measured."""
@@ -24,7 +26,7 @@ _ROUNDS = 12
 _EFFORTS = (1, 2, 6, 24)
 """The rounds are done again with so many times the partners, until their error is small `_ENOUGH` or their
 number of operations would pass `_MOST_WORK`."""
-_ENOUGH, _MOST_WORK = 0.0007, 4e9
+_ENOUGH, _MOST_WORK = 0.0007, 2e9
 _COVERAGE = 2.58
 
 
@@ -49,54 +51,69 @@ class Draw(NamedTuple):
     """The probability that each row had of being drawn."""
 
 
+class _Misses(NamedTuple):
+    """How far true silhouettes exceed their guesses."""
+
+    mean: float
+    variance: float
+    bias: float
+    """Of that mean."""
+    by_cluster: Floats
+
+
 class _Estimator:
-    def __init__(self, points: Floats, draw: Draw, moments: Moments, seed: int) -> None:
+    def __init__(self, points: Floats, draw: Draw, moments: Moments, seed: int, threads: int) -> None:
         order = np.argsort(draw.labels.astype(np.min_scalar_type(len(moments.masses))), kind="stable")
-        self.which, self.labels, self.weights, self.chances = (column[order] for column in draw)
+        self.which, self.labels = draw.which[order], draw.labels[order]
+        self.weights, self.chances = draw.weights[order], draw.chances[order]
         self.points, self.moments, self.random = points, moments, np.random.default_rng(seed)
+        self.threads = threads
         self.shares = moments.masses / moments.masses.sum()
         self.parts = self._within_clusters(self.weights / self.chances)
         self.guesses, to_own = self._guess()
         # Far rows decide a cluster's variance, so as partners they are picked more often and count for less.
-        far = self._within_clusters(self.parts * (to_own**2 + np.finfo(float).smallest_normal ** 0.5))
+        far = self._within_clusters(self.parts * (to_own**2 + (moments.radii == 0)[self.labels]))
         self.partner_odds = (self.parts + far) / 2
 
     def _within_clusters(self, values: Floats) -> Floats:
         return values / np.bincount(self.labels, values)[self.labels]
 
-    def _guessed_distances(self, rows: Indices) -> Iterator[tuple[Floats, Floats]]:
-        """For a piece of `rows` at a time: the guess for its own cluster, and a table of those for the others."""
-        step = max(32, (1 << 17) // len(self.shares))
-        for first in range(0, len(rows), step):
-            piece = rows[first : first + step]
+    def _from_guesses(self, rows: Indices, use: Callable[[Floats, Floats], T]) -> list[T]:
+        """For a piece of `rows` at a time, `use` gets the guess for each one's own cluster and a table of the others."""
+
+        def visit(piece: Indices) -> T:
             table = distances(self.points, self.which[piece], self.moments.means, self.moments.radii**2)
             homes = self.labels[piece], np.arange(len(piece))
             own, table[homes] = table[homes], np.inf
-            yield own, table
+            return use(own, table)
+
+        step = 32 * max(1, 4096 // len(self.shares))
+        return map_directly(visit, np.split(rows, range(step, len(rows), step)), self.threads)
 
     def _coefficients(self, rows: Indices, own: Floats, nearest: Floats) -> Floats:
         return coefficients(own, nearest, self.weights[rows], self.moments.masses[self.labels[rows]])
 
     def _guess(self) -> tuple[Floats, Floats]:
         rows = np.arange(len(self.labels))
-        own, nearest = np.hstack([(own, others.min(axis=0)) for own, others in self._guessed_distances(rows)])
+        own, nearest = np.hstack(self._from_guesses(rows, lambda own, others: (own, others.min(axis=0))))
         return self._coefficients(rows, own, nearest), own
 
     def _pick(self, odds: Floats, counts: Indices) -> Indices:
-        """Rounds by rows: `counts[c]` picks from each cluster c, in order. `odds` add up to one in each cluster."""
-        clusters = np.repeat(np.arange(len(counts)), counts)
-        ranks = np.arange(len(clusters)) - (counts.cumsum() - counts)[clusters]
-        places = clusters + (ranks + self.random.random((_ROUNDS, len(ranks)))) / counts[clusters]
-        edges = np.searchsorted(self.labels, np.arange(len(counts) + 1, dtype=self.labels.dtype))
-        return np.searchsorted(odds.cumsum(), places).clip(edges[clusters], edges[clusters + 1] - 1)
+        """Rounds by rows: `counts[c]` of them, evenly spread, from the c-th run of rows whose `odds` add up to one."""
+        runs = np.repeat(np.arange(len(counts)), counts)
+        ranks = np.arange(len(runs)) - (counts.cumsum() - counts)[runs]
+        places = runs + (ranks + self.random.random((_ROUNDS, len(ranks)))) / counts[runs]
+        return np.asarray(np.searchsorted(odds.cumsum(), places).clip(0, len(odds) - 1))
 
     def _candidates(self, rows: Indices) -> tuple[Indices, Floats]:
         """For each row, its own cluster and then its neighbours, with the guess of the mean distance to each."""
         count = min(_NEIGHBOURS, len(self.shares) - 1)
-        clusters, guesses = [], []
-        for own, others in self._guessed_distances(rows):
-            clusters.append(np.argpartition(others.T, count - 1)[:, :count].copy())
-            guesses.append(np.column_stack([own, np.take_along_axis(others.T, clusters[-1], 1)]))
+
+        def nearest(own: Floats, others: Floats) -> tuple[Indices, Floats]:
+            clusters = np.argpartition(others.T, count - 1)[:, :count].copy()
+            return clusters, np.column_stack([own, np.take_along_axis(others.T, clusters, 1)])
+
+        clusters, guesses = zip(*self._from_guesses(rows, nearest), strict=True)
         return np.column_stack([self.labels[rows], np.vstack(clusters)]), np.vstack(guesses)
 
     def _mean_distances(self, rows: Indices, clusters: Indices, guesses: Floats, counts: Indices) -> Floats:
@@ -114,51 +131,55 @@ class _Estimator:
         # distance too, by the slope of the square root; less so in a cluster whose variance lies in a long tail.
         radii, variances = self.moments.radii[clusters] ** 2, self.moments.variances[clusters]
         squared = guesses**2 - radii + variances
-        slopes = np.divide(
-            np.minimum(1, 2 * guesses**2 / squared) / 2, np.sqrt(squared), where=squared > 0, out=0 * mass
-        )
-        return np.maximum(0, guesses + (first - mass * guesses) - slopes * (second - mass * squared))
+        divisors = np.where(squared > 0, squared, np.inf)
+        slopes = np.minimum(1, 2 * guesses**2 / divisors) / (2 * np.sqrt(divisors))
+        return np.asarray(guesses + (first - mass * guesses) - slopes * (second - mass * squared)).clip(0)
 
-    def _misses(self, counts: Indices, partners: Indices) -> tuple[Floats, float]:
-        """Rounds by clusters: how far the silhouettes exceed the guesses. Also a bound on the bias of their mean.
+    def _misses(self, count: int, partners: Indices) -> _Misses:
+        """Of `count` rows a round, most in proportion to the clusters' weights and some equally from each cluster.
 
         The least of several noisy distances is too small, and the one that other partners find least is too large.
+        The miss is taken halfway, and half of the gap bounds its bias.
         """
-        rows = self._pick(self.parts, counts)
+        odds = 0.8 * self.shares + 0.2 / len(self.shares)
+        rows = self._pick(self.parts * odds[self.labels], np.array([count]))
         candidates = self._candidates(rows.ravel())
         one, two = (self._mean_distances(rows, *candidates, partners) for _ in range(2))
         both, each = (one + two) / 2, np.arange(rows.size)
         crossed = (one[each, 1 + two[:, 1:].argmin(axis=1)] + two[each, 1 + one[:, 1:].argmin(axis=1)]) / 2
-
-        def misses(nearest: Floats) -> Floats:
-            values = self._coefficients(rows.ravel(), both[:, 0], nearest).reshape(rows.shape)
-            return np.add.reduceat(values - self.guesses[rows], counts.cumsum() - counts, axis=1) / counts
-
-        low, high = misses(both[:, 1:].min(axis=1)), misses(crossed)
-        return (low + high) / 2, float(((high - low) * self.shares).sum() / (2 * _ROUNDS))
+        low, high = (self._coefficients(rows.ravel(), both[:, 0], b) for b in (both[:, 1:].min(axis=1), crossed))
+        misses, labels = (low + high) / 2 - self.guesses[rows.ravel()], self.labels[rows.ravel()]
+        weights = (self.shares / odds)[labels]
+        rounds = (weights * misses).reshape(rows.shape).mean(axis=1)
+        totals, counts = (np.bincount(labels, values, len(odds)) for values in (misses, None))
+        bias = (weights * (high - low)).mean() / 2
+        return _Misses(rounds.mean(), rounds.var(ddof=1) / _ROUNDS, bias, (totals + rounds.mean()) / (counts + 1))
 
     def run(self) -> Silhouette:
+        width = self.points.shape[1]
+        size = int(np.clip(4096 / np.sqrt(width), 32, 128))
         for effort in _EFFORTS:
-            counts = np.ceil(128 * min(effort, 6) * self.shares).astype(np.intp).clip(1)
-            partners = effort * np.maximum(16, 128 * self.shares).astype(np.intp)
-            pairs = 2 * _ROUNDS * counts.sum() * np.sort(partners)[-1 - _NEIGHBOURS :].sum()
-            if effort == 1 or pairs * self.points.shape[1] <= _MOST_WORK:
-                misses, bias = self._misses(counts, partners)
-                variance = (misses * self.shares).sum(axis=1).var(ddof=1) / _ROUNDS
-            if np.sqrt(variance) + bias / _COVERAGE <= _ENOUGH:
+            count, partners = size * min(effort, 6), effort * np.maximum(16, size * self.shares).astype(np.intp)
+            pairs = 2 * _ROUNDS * count * np.sort(partners)[-1 - _NEIGHBOURS :].sum()
+            if effort == 1 or (pairs + _ROUNDS * count * len(partners)) * width <= _MOST_WORK:
+                misses, picks = self._misses(count, partners), 2 * _ROUNDS * size * effort
+            if np.sqrt(misses.variance) + misses.bias / _COVERAGE <= _ENOUGH:
                 break
         weights = self.parts * self.shares[self.labels]
         deviations = self.guesses - np.bincount(self.labels, self.parts * self.guesses)[self.labels]
-        variance += ((1 - self.chances) * (weights * deviations) ** 2).sum()
-        values = self.guesses + misses.mean(axis=0)[self.labels]
-        score = float((weights * values).sum().clip(-1, 1))
-        return Silhouette(score, bias + _COVERAGE * float(np.sqrt(variance)), values.clip(-1, 1), self.labels, weights)
+        # The rounds pick from the sample, so they do not show how its own misses differ from those of all rows.
+        spreads = deviations**2 + picks * misses.variance
+        variance = misses.variance + ((1 - self.chances) * weights**2 * spreads).sum()
+        score = np.clip((weights * self.guesses).sum() + misses.mean, -1, 1)
+        values = (self.guesses + misses.by_cluster[self.labels]).clip(-1, 1)
+        return Silhouette(
+            float(score), float(misses.bias + _COVERAGE * np.sqrt(variance)), values, self.labels, weights
+        )
 
 
-def estimate_silhouette(points: Floats, draw: Draw, moments: Moments, seed: int) -> Silhouette:
+def estimate_silhouette(points: Floats, draw: Draw, moments: Moments, seed: int, threads: int) -> Silhouette:
     """Two clusters or more have weight, and so has every drawn row."""
     used = np.flatnonzero(moments.masses > 0).astype(np.int32)
     draw = draw._replace(labels=(np.cumsum(moments.masses > 0, dtype=np.int32) - 1)[draw.labels])
-    with np.errstate(invalid="ignore"):
-        found = _Estimator(points, draw, Moments(*(column[used] for column in moments)), seed).run()
+    found = _Estimator(points, draw, Moments(*(column[used] for column in moments)), seed, threads).run()
     return found._replace(labels=used[found.labels])

@@ -28,10 +28,8 @@ def distinct_labels(source: Source) -> NDArray[Any]:
     if isinstance(labels, np.ndarray):
         values = np.unique(labels)
     else:
-        import dask
-
-        blocks = as_dask(labels, cut(source.rows, natural_edges(labels), 2**20)).to_delayed()
-        values = np.unique(np.concatenate(dask.compute(*map(dask.delayed(np.unique), blocks))))
+        lazy = as_dask(labels, cut(source.rows, natural_edges(labels), 2**20))
+        values = np.unique(lazy.map_blocks(np.unique, dtype=lazy.dtype).compute())
     values = values[is_known(values)]
     if not 2 <= len(values) <= limits.MAX_CLUSTERS:
         raise DataError(

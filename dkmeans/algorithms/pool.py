@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkmeans.algorithms.dataset import Dataset, Projection
 from dkmeans.algorithms.estimate import Draw, Moments, estimate_silhouette
@@ -44,7 +46,9 @@ class Pool:
             labelled_distances(s.rows, None, own, tally.pivots, space).squared
             for s, own in zip(samples, labels, strict=True)
         ]
-        columns = [np.concatenate(pair) for pair in (which, labels, [*map(weights_of, samples)], squared)]
+        columns: list[NDArray[Any]] = [
+            np.concatenate(pair) for pair in (which, labels, [*map(weights_of, samples)], squared)
+        ]
         counted = (columns[1] >= 0) & (columns[2] > 0)
         positions, clusters, weights, squares = (column[counted] for column in columns)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -56,11 +60,11 @@ class Pool:
         """Centres or means among the points; unlike rows, they are not normalised."""
         return np.ascontiguousarray((centres - self.project.middle) * self._data.space.factors)
 
-    def silhouettes(self, keep_values: bool = False) -> list[Silhouette]:
+    def silhouettes(self, keep_values: bool = False, exact_rows: float = EXACT_ROWS) -> list[Silhouette]:
         """One for each tally: exact if the pool holds every row and they are few, and otherwise estimated."""
         defined = [i for i, tally in enumerate(self._tallies) if np.count_nonzero(tally.masses) > 1]
         tallies = [self._tallies[i] for i in defined]
-        if tallies and tallies[0].counts.sum() <= EXACT_ROWS and len(self.even.index) == self._data.survey.rows:
+        if tallies and tallies[0].counts.sum() <= exact_rows and len(self.even.index) == self._data.survey.rows:
             found = self._exact(tallies)
         else:
             found = map_directly(partial(self._estimate, keep_values), tallies, self.threads)
@@ -79,8 +83,9 @@ class Pool:
         ]
 
     def _estimate(self, keep_values: bool, tally: Tally) -> Silhouette:
+        threads = self.threads if len(self._tallies) == 1 else 1
         masses, means = np.where(tally.masses > 0, tally.masses, 1), self.place(tally.means)
         variances = np.maximum(0, tally.errors / masses - ((means - self.place(tally.pivots)) ** 2).sum(axis=1))
         moments = Moments(tally.masses, means, variances, tally.distances / masses)
-        found = estimate_silhouette(self.points, self.draw(tally), moments, self._data.settings.seed)
+        found = estimate_silhouette(self.points, self.draw(tally), moments, self._data.settings.seed, threads)
         return found if keep_values else UNDEFINED._replace(score=found.score, error=found.error)

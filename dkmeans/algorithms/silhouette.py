@@ -59,7 +59,7 @@ def row_silhouettes(
     `floor` is added to the squared distance between any two rows.
     """
     values = np.empty((len(labellings), len(which)))
-    masses = [np.bincount(labels, weights) for labels in labellings]
+    masses: list[Floats] = [np.bincount(labels, weights).astype(float) for labels in labellings]
     floors = np.full(len(points), floor)
     for batch in _batches([len(mass) for mass in masses]):
         edges = np.cumsum([0, *map(len, masses[batch])], dtype=np.int32)

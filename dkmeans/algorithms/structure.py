@@ -95,8 +95,8 @@ class Noise:
         trials = [(self._shape, self._rows(k), k, [self._seed, turn]) for k in fits for turn in range(_TRIALS)]
         found = np.reshape(map_directly(lambda trial: _trial(*trial), trials, self._threads), (-1, _TRIALS, 2))
         return {
-            k: _judge(*fits[k], *figures, self._rows(k))
-            for k, figures in zip(fits, found.mean(axis=1).tolist(), strict=True)
+            k: _judge(*fits[k], noise, explained, self._rows(k))
+            for k, (noise, explained) in zip(fits, found.mean(axis=1).tolist(), strict=True)
         }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dkmeans.algorithms import choice, scores
 from dkmeans.algorithms.dataset import Dataset
-from dkmeans.algorithms.fit import Solution, build_model, finish, label_means, solve
+from dkmeans.algorithms.fit import Solution, build_model, finish, solve
 from dkmeans.algorithms.measure import Measured, measure
 from dkmeans.algorithms.points import Floats, to_points
 from dkmeans.algorithms.pool import Pool
@@ -67,16 +67,19 @@ class _Sweeper:
         self._names = (f"sweep-{number}" for number in count())
 
     def add(self, ks: Sequence[int]) -> None:
-        self._measure(solve(self.data, ks))
+        self._measure(solve(self.data, ks, with_means=True))
         while donors := self._offenders():
             starts = {k: self._grow(self.fits[donor].solution.centers, k) for k, donor in donors.items()}
             ceilings = {k: self.fits[donor] for k, donor in donors.items()}
-            self._measure(finish(self.data, starts, next(self._names)))
+            self._measure(finish(self.data, starts, next(self._names), with_means=True))
             # Lloyd never climbs, but at an inertia of nearly zero its rounding can. The start itself cannot be worse.
             stuck = [k for k, donor in ceilings.items() if self.fits[k].measured.inertia > donor.measured.inertia]
             if stuck:
                 self._measure(
-                    {k: replace(ceilings[k].solution, centers=starts[k], trail=starts[k][None][:0]) for k in stuck}
+                    {
+                        k: replace(ceilings[k].solution, centers=starts[k], trail=starts[k][None][:0], means=None)
+                        for k in stuck
+                    }
                 )
         if unscored := [k for k in self.fits if k not in self.silhouettes]:
             found = Pool(self.data, self.even, [self.fits[k].tally for k in unscored]).silhouettes()
@@ -84,9 +87,7 @@ class _Sweeper:
 
     def _measure(self, solutions: Mapping[int, Solution]) -> None:
         centres = {k: solution.centers for k, solution in solutions.items()}
-        # Where the last iteration moved nothing, the centres are the means already.
-        settled = {k: one.centers for k, one in solutions.items() if one.shifts[-1] == 0 and not self.data.space.cosine}
-        means = settled | label_means(self.data, {k: values for k, values in centres.items() if k not in settled})
+        means = {k: one.centers if one.means is None else one.means for k, one in solutions.items()}
         probe = TallyProbe.plan(self.data, self.even, means)
         for k, measured in zip(
             centres, measure(self.data, list(centres.values()), [probe], next(self._names)), strict=True
@@ -129,6 +130,9 @@ class _Sweeper:
             "davies_bouldin": [scores.davies_bouldin(self.fits[k].tally, factors) for k in ks],
         }
         sharpness = choice.sharpness(ks, np.array(columns["inertia"]), self._inertia_of_one())
+        # A K with an empty cluster only repeats a smaller one.
+        if (is_full := np.array([self.fits[k].tally.masses.all() for k in ks])).any():
+            sharpness[~is_full] = np.nan
         standings = self._standings(choice.finalists(ks, np.array(columns["silhouette"]), sharpness))
         best, *others = choice.ranking(standings, dict(zip(ks, sharpness.tolist(), strict=True))) or ks[:1]
         verdict = standings[best][:2] if standings else ("none", None)
@@ -169,8 +173,9 @@ class _Sweeper:
         del warnings[known + 1 :]  # Every larger K lacks rows for the same reason.
         if unconverged := [str(k) for k, model in models.items() if not model.converged]:
             warnings.append(f"The iterations ran out before K = {', '.join(unconverged)} converged; raise max_iter.")
-        if len(models) > 2 and result.best_k == max(models) and result.structure != "none":
-            warnings.append(f"The best K, {result.best_k}, is the largest that was tried; a larger one may be better.")
+        ends = {max(models): "larger", min(models): "smaller"}
+        if len(models) > 2 and result.best_k > 2 and result.best_k in ends and result.structure != "none":
+            warnings.append(f"The best K, {result.best_k}, ends the range: a {ends[result.best_k]} one may be better.")
         return replace(result, models=models)
 
 

@@ -117,7 +117,7 @@ class TallyProbe(NamedTuple):
         units = grid(1.0, 2.0**-70 * (usual * scales[1]) * (finest * scales[0]), data.source.rows)
         # Where weights are uneven, or most rows have no label, the even sample tells little and the strata make up.
         lacking = _even_size(data) // 2 - effective_rows(weights_of(even) * counted)
-        rows = max(_STRATIFIED_ROWS, int(lacking)) if len(even.rows) < survey.rows else 0
+        rows = max(min(_STRATIFIED_ROWS, _even_size(data) // 4), int(lacking)) if len(even.rows) < survey.rows else 0
         return cls(space, data.settings.seed + _STREAM, even.index, rows, scales, units, means, data.units)
 
     def _heap_size(self, k: int) -> int:

@@ -36,15 +36,15 @@ def _curve(sweep: SweepResult, score: str, height: int) -> Chart:
     is_silhouette = score == "silhouette"
     errors = np.array([row["silhouette_error"] if is_silhouette else 0 for row in sweep.table], float)
     noise = sweep.noise if is_silhouette else None
-    shown = np.array([*(values - errors), *(values + errors), noise], float)
-    shown = shown[np.isfinite(shown)].tolist() or [0, 1]
+    extremes = np.array([*(values - errors), *(values + errors), noise], float)
+    shown = extremes[np.isfinite(extremes)].tolist() or [0, 1]
     if score == "inertia" and is_steep(shown):
         axis = log_axis(f"{title} (log scale)", min(shown), max(shown))
     else:
         axis = linear_axis(title, min(shown), max(shown), 0.08)
     chart = Chart(title, caption, _k_axis(ks), axis, height=height)
 
-    marked, name = (sweep.elbow_k, "elbow") if score == "inertia" else (sweep.best_k, "best")
+    marked = sweep.elbow_k if score == "inertia" else sweep.best_k
     chart.line("chosen", [sweep.best_k] * 2, [axis.low, axis.high])
     chart.label("chosen", sweep.best_k, axis.high, f"K = {sweep.best_k}")
     if (errors > 0).any():
@@ -54,8 +54,8 @@ def _curve(sweep: SweepResult, score: str, height: int) -> Chart:
     for k, value in zip(ks, values, strict=True):
         style = "marked" if k == marked else "point" if len(ks) <= _MOST_DOTS else "hidden"
         chart.dots(style, [k], [value], hint=f"K = {k}: {words.number(value)}")
-    if name == "elbow" and marked is not None:
-        chart.label(f"aside {_side(chart, marked)} raised", marked, values[ks.index(marked)], name)
+    if score == "inertia" and marked is not None:
+        chart.label(f"aside {_side(chart, marked)} raised", marked, values[ks.index(marked)], "elbow")
     if noise is not None:
         chart.dots("noise", [sweep.best_k], [noise], hint=f"Matched noise: {words.fixed(noise)}")
         chart.label(f"aside {_side(chart, sweep.best_k)}", sweep.best_k, noise, "matched noise")

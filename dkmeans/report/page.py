@@ -98,6 +98,7 @@ def render(
         ks=sweep and list(sweep.models),
         curves=sweep and curves.score_curves(sweep),
         silhouette=subject.silhouette.score,
+        is_too_costly=not len(subject.silhouette.values) and np.count_nonzero(subject.masses) > 1,
         error=subject.silhouette.error,
         map=None if label_map is None else _map(subject, label_map),
         views=_views(subject, plane),

@@ -86,12 +86,12 @@ class Plane:
         style += " rows few" if len(shades) < 1000 else " rows"
         shades = np.where(shades < 0, -1, shades % len(PALETTE))
         for layer in range(_LAYERS):
-            points, turn = self.points[layer::_LAYERS], shades[layer::_LAYERS]
+            (xs, ys), turn = self.points[layer::_LAYERS].T, shades[layer::_LAYERS]
             for shade in np.unique(turn).tolist():
-                chart.dots(style, *points[turn == shade].T, colour(shade))
+                chart.dots(style, xs[turn == shade], ys[turn == shade], colour(shade))
 
-    def _largest(self) -> list[int]:
-        return np.argsort(self.subject.model.sizes, kind="stable")[-_MOST_CENTRES:].tolist()
+    def _largest(self) -> NDArray[np.intp]:
+        return np.argsort(self.subject.model.sizes, kind="stable")[-_MOST_CENTRES:]
 
     def clusters(self, width: int, height: int) -> Chart:
         subject, k = self.subject, len(self.centres)
@@ -163,6 +163,7 @@ class Plane:
         size = "" if len(self.centres) <= CROWD else " crowded"
         chart.dots(f"noise{size}", *paths[0, self._largest()].T)
         for c in self._largest():
-            chart.line(f"path{size}", *paths[:, c].T, colour(subject.ids[c]))
-            chart.dots(f"end{size}", *paths[-1:, c].T, colour(subject.ids[c]), f"Cluster {subject.ids[c]}")
+            xs, ys = paths[:, c].T
+            chart.line(f"path{size}", xs, ys, colour(subject.ids[c]))
+            chart.dots(f"end{size}", xs[-1:], ys[-1:], colour(subject.ids[c]), f"Cluster {subject.ids[c]}")
         return chart

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dkmeans.algorithms import scores
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.points import Floats
-from dkmeans.algorithms.pool import Pool
+from dkmeans.algorithms.pool import EXACT_ROWS, Pool
 from dkmeans.algorithms.silhouette import UNDEFINED, Silhouette
 from dkmeans.algorithms.tally import TallyProbe, even_sample
 from dkmeans.engine.context import Arrays
@@ -20,8 +20,8 @@ from dkmeans.model import Model
 CROWD = 40
 """More clusters than this cannot each be numbered in a chart."""
 _DRAWN_ROWS, _DRAWN_VALUES, _LEAST_DRAWN = 5000, 2**21, 3
-_SILHOUETTE_WORK = 5e9
-"""K squared by features, past which the silhouette would take seconds and is left out."""
+_WORK, _MOST_WORK = 6e9, 2.5e10
+"""Operations on the silhouette: the sample shrinks to keep near the first, and past the second it is left out."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,12 @@ def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[N
 def gather(data: Dataset, model: Model, probed: Arrays) -> Subject:
     even, factors, k = even_sample(data), data.space.factors, len(model.centers)
     tally = probe_for(data).conclude(probed, model.centers)
+    row_work = k * (len(factors) + 32)
+    if len(even.index) < data.survey.rows and (affordable := max(1000, int(_WORK / row_work))) < len(even.index):
+        kept = np.sort(np.random.default_rng(0).choice(len(even.index), affordable, replace=False))
+        even, tally = even.take(kept), tally._replace(even_labels=tally.even_labels[kept])
     pool = Pool(data, even, [tally])
+    exact_rows = min(EXACT_ROWS, np.sqrt(2 * _WORK / len(factors)))
     draw, mean, variance = pool.draw(tally), scores.overall_mean(tally), data.survey.variance
     if data.source.weights is not None:
         weights = draw.weights / draw.chances
@@ -97,7 +102,7 @@ def gather(data: Dataset, model: Model, probed: Arrays) -> Subject:
         explained=scores.explained(tally, factors),
         mean=mean,
         variance=variance,
-        silhouette=pool.silhouettes(True)[0] if k * k * (len(factors) + 64) <= _SILHOUETTE_WORK else UNDEFINED,
+        silhouette=pool.silhouettes(True, exact_rows)[0] if len(pool.points) * row_work <= _MOST_WORK else UNDEFINED,
         origin=pool.project.middle,
         points=pool.points[which],
         typical=typical,

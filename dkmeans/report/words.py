@@ -27,8 +27,8 @@ def fixed(value: float | None, decimals: int = 3) -> str:
 
 def percent(share: float) -> str:
     """Never 0% for something, nor 100% for less than everything."""
-    if 0 < share < 0.001:
-        return "<0.1%"
+    if 0 < share < 0.01:
+        return "<0.01%" if share < 0.0001 else f"{share:.2%}"
     if 0.999 < share < 1:
         return ">99.9%"
     return f"{share:.1%}".replace("100.0", "100")
