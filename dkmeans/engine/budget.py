@@ -186,7 +186,7 @@ class Budget:
         rows, features = self._source.rows, self._source.features
         work = rows * row_cost(features, needs.largest_k) / WORK_FOR_A_THREAD
         # Several blocks for each thread even out their loads, unless the blocks' sums would cost more than that gains.
-        per_slot = int(np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / 24) // slots, 1, 4))
+        per_slot = int(np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / 8) // slots, 1, 4))
         blocks = max(1, min(int(work), slots * per_slot))
         most = 2**21 if self._resident else min(_BLOCK_ROWS, max(_BLOCK_BYTES, 4 * needs.sums) // self._row_bytes)
         blocks = max(blocks, slots * -(-rows // (slots * max(most, 1))) if rows > most else 1)

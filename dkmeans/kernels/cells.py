@@ -36,9 +36,20 @@ def cell_bytes(k: int, width: int) -> float:
     return 4 + 4 * (k + 32) / TILE if k >= 128 and k * (width + 8) >= 6000 else 0
 
 
+def _along_a_curve(centres: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Each centre's place in an order that keeps neighbours together: that of the leaves of a k-d tree."""
+    k, columns = len(centres), np.argsort(-np.ptp(centres, axis=0))[:16]
+    columns, places = columns[: max(1, np.count_nonzero(np.ptp(centres[:, columns], axis=0)))], np.zeros(k, np.intp)
+    for level in range(k.bit_length() - 1):
+        places[np.lexsort((centres[:, columns[level % len(columns)]], (places << level) // k))] = np.arange(k)
+    return places
+
+
 def with_cells(margins: Margins, labels: NDArray[np.int32]) -> Margins:
-    skipped = np.count_nonzero(labels < 0)
-    keys = (labels + 1).astype(np.min_scalar_type(margins.ledger.shape[1]))
+    k, skipped = int(margins.last[0]), np.count_nonzero(labels < 0)
+    # Where a cell holds several clusters, they should be neighbours. Skipped rows come first, and are left out.
+    places = _along_a_curve(margins.centres[:k]) if len(labels) < 2 * TILE * k else np.arange(k)
+    keys = np.append(places + 1, 0).astype(np.min_scalar_type(k))[labels]
     order = np.zeros(len(labels) + LOOKAHEAD, np.int32)[: len(labels) - skipped]
     order[:] = np.argsort(keys, kind="stable")[skipped:]
     return margins._replace(order=order, gaps=aligned((-(-len(order) // TILE), margins.ledger.shape[1]), np.float32))

@@ -40,13 +40,12 @@ def read_batch(rows: Rows, first: int, which: Any, points: Any) -> int:
 
 @helper
 def _is_finite(points: Any, first: int, last: int, rows: Rows) -> bool:
-    poison = splat(0.0, DOUBLES)
+    carries = splat(0, DOUBLES)
     for f in range(0, rows.width, DOUBLES):
         for r in range(first, last):
-            poison = view(
-                view(poison, np.int64) | view(load(points, r * rows.stride + f, DOUBLES) * 0, np.int64), np.float64
-            )
-    return bool(bits(poison != 0) == 0)
+            # One more in the exponent reaches the sign bit only from infinity or NaN.
+            carries |= (view(load(points, r * rows.stride + f, DOUBLES), np.int64) & 2047 << 52) + (1 << 52)
+    return bool(bits(carries < 0) == 0)
 
 
 @kernel
@@ -132,7 +131,7 @@ def measure(
     for first in range(0, rows.size, len(points)):
         for r in range(read_batch(rows, first, which, points)):
             label = pointer(labels, first)[r]
-            for offset in range(0, rows.row_bytes - 48, 64):
+            for offset in range(0, min(rows.row_bytes - 48, 1024), 64):
                 prefetch(rows.address + (first + r + 2 * len(points)) * rows.row_bytes + offset)
             if label < 0:
                 out[first + r] = math.nan

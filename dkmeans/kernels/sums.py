@@ -60,8 +60,8 @@ def zero_sums(k: int, width: int, units: NDArray[np.float64], weighted: bool) ->
 
 
 def points_scratch(rows: Rows) -> NDArray[np.float64]:
-    """Room for as many points as stay in the first-level cache."""
-    return aligned((max(1, min(64, 2048 // rows.stride)), rows.stride), np.float64)
+    """Room for as many points as stay in the first-level cache, or for a few wide ones in the second."""
+    return aligned((max(1, min(64, max(2048 // rows.stride, min(8, 2**15 // rows.stride)))), rows.stride), np.float64)
 
 
 @helper
@@ -73,14 +73,22 @@ def _cut(value: Any, unit: float) -> tuple[Any, Any]:
 
 
 @helper
+def _transfer_limb(value: Any, limbs: Any, unit: float, to: int, away: int) -> Any:
+    whole, rest = _cut(value, unit)
+    store(limbs, to, load(limbs, to, DOUBLES) + whole)
+    if away >= 0:
+        store(limbs, away, load(limbs, away, DOUBLES) - whole)
+    return rest
+
+
+@helper
 def transfer(value: Any, limbs: Any, units: Any, count: int, to: int, away: int) -> None:
     """Add a vector to the limbs at `to`, and take it from those at `away` unless that is negative."""
+    if count == 2:  # The usual number, for which a loop would cost as much as the work.
+        _transfer_limb(_transfer_limb(value, limbs, units[0], to, away), pointer(limbs, DOUBLES), units[1], to, away)
+        return
     for limb in range(count):
-        whole, value = _cut(value, units[limb])
-        at = limb * DOUBLES
-        store(limbs, to + at, load(limbs, to + at, DOUBLES) + whole)
-        if away >= 0:
-            store(limbs, away + at, load(limbs, away + at, DOUBLES) - whole)
+        value = _transfer_limb(value, pointer(limbs, limb * DOUBLES), units[limb], to, away)
 
 
 @helper
