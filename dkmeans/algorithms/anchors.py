@@ -49,7 +49,7 @@ def _copied(values: Floats) -> Centres:
 
 
 class Anchor:
-    """The labels, margins and sums of some rows, for up to `k` centres. Without `units`, it keeps no sums."""
+    """The labels, margins and sums of some rows, for up to `k` centres. Without `units`, it only labels, once."""
 
     def __init__(
         self,
@@ -62,10 +62,9 @@ class Anchor:
     ) -> None:
         self._values, self.weights, self._space = values, weights, space
         self.rows = view_rows(values, space)
+        self._most, k = k, 0 if units is None else k
         self._margins = fresh_margins(self.rows, k)
-        self.sums = zero_sums(
-            0 if units is None else k, self.rows.width, NO_WEIGHTS if units is None else units, weights is not None
-        )
+        self.sums = zero_sums(k, self.rows.width, NO_WEIGHTS if units is None else units, weights is not None)
         self._scratch: Scratch | None = None
         self._has_cells = has_cells and cell_bytes(k, self.rows.width) > 0
         self._set_aside_at: Floats | None = None
@@ -82,7 +81,7 @@ class Anchor:
         return margins
 
     def step(self, centres: Centres) -> Sums:
-        assert len(centres.values) <= len(self._margins.centres), "Kernels do not check their indices."
+        assert len(centres.values) <= self._most, "Kernels do not check their indices."
         if self._has_cells and self._margins.last[0] and not len(self._margins.order):
             self._margins = with_cells(self._margins, self.labels)
         panel, weights = centres.panel(self.rows), NO_WEIGHTS if self.weights is None else self.weights
@@ -93,8 +92,8 @@ class Anchor:
 
     def is_doubtful(self) -> bool:
         """Whether a row may be NaN, infinite or huge: such a row has no margin."""
-        doubtful = ~(self._margins.values[: self.rows.size] > 0)
-        return bool(doubtful.any()) and not (np.abs(self._values[doubtful], dtype=float) <= LARGEST_VALUE).all()
+        margins = self._margins.values[: self.rows.size]
+        return not margins.min() > 0 and not (np.abs(self._values[~(margins > 0)], dtype=float) <= LARGEST_VALUE).all()
 
     def distances(self, centres: Centres) -> Distances:
         return distances_to(self.rows, self.weights, self.labels, centres.values)

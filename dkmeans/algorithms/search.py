@@ -148,10 +148,12 @@ def improve(bench: Bench, start: Floats, effort: float, random: np.random.Genera
     last_iteration = bench.iterations + max(40, effort / cost)
     best = bench.relax(start, 0, 1)
     best = bench.relax(best.centres, bench.tolerance(best, _TRIAL_GAIN), 20)
-    depth, failures, patience = first_depth(k), 0, 2 + min(k, 32) // 4
+    depth, failures, patience = first_depth(k), 0, min(k, 5) + min(k, 32) // 6
     while k > 1 and best.error > 0 and failures < patience and bench.iterations < last_iteration:
         tolerance = bench.tolerance(best, _TRIAL_GAIN * min(1, 8 * depth / k))
-        grown = bench.relax(_split(bench, best, depth, 1 + failures, random), tolerance, 4)
+        # After a failure the next try differs: in how many it adds, where, and how long they have to settle.
+        added = _split(bench, best, depth - failures % depth, 1 + failures, random)
+        grown = bench.relax(added, tolerance, 4 + failures)
         trial = bench.relax(_merge(grown, k, bench.space), tolerance, 20)
         if trial.error > best.error * (1 - _WORTHWHILE):
             depth, failures = (depth * 3 // 4, 0) if depth > 3 else (depth, failures + 1)

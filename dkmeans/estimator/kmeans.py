@@ -243,7 +243,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _open_like(self, X: Any, sample_weight: Any = None) -> Source:
         if not hasattr(self, "_model"):
             check_is_fitted(self)
-        source = opening.open(X, weights=_weights(sample_weight), like=self._model, memory=self._context().memory)
+        memory = None if self.memory is None else parse_size(self.memory)
+        source = opening.open(X, weights=_weights(sample_weight), like=self._model, memory=memory)
         check_shape(source)
         return source
 

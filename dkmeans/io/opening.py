@@ -58,9 +58,11 @@ def open(
     memory : the budget in bytes, within which the input is opened and its blocks are cut.
     threads : how many may parse at once; by default one for each core.
     """
-    if like is None and type(source) is np.ndarray and source.ndim == 2 and source.dtype.char in "fd":
+    if type(source) is np.ndarray and source.ndim == 2 and source.dtype.char in "fd":
         given = (columns, id, weights, truth, sheet, header, delimiter, decimal, encoding, array, variables)
-        if source.dtype.isnative and feature_dims is nodata is None and all(value is None for value in given):
+        is_plain = source.dtype.isnative and feature_dims is nodata is None
+        is_plain &= like is None or (not like.reading and like.centers.shape[1] == source.shape[1])
+        if is_plain and all(value is None for value in given):
             check_width(source.shape[1], "X")
             return Source(source)
     options = Options(

@@ -65,7 +65,7 @@ def scratch_for(rows: Rows, panel: Panel, has_cells: bool = False) -> Scratch:
         aligned(LANES_SIZE + TILE * (2 * rows.stride + scores), np.float32),
         np.empty(_DUE + _STRETCH + 4 * TILE + LOOKAHEAD, np.int32),
     )
-    lines = np.full(TILE * (rows.row_bytes // 64 + 2) + rows.width + 8, rows.address)
+    lines = np.empty(TILE * (rows.row_bytes // 64 + 2) + rows.width + 8, np.int64)
     return Scratch(
         floats, lists, np.empty((3, k + SINGLES), np.int32), lines, points_scratch(rows), byte_scratch(panel)
     )
@@ -147,9 +147,13 @@ def assign(rows: Rows, weights: Any, centres: Any, panel: Panel, margins: Margin
     lists, lanes, due = pointer(scratch.lists, 0), pointer(scratch.floats, 0), pointer(scratch.lists, _DUE)
     everyone, scores = pointer(scratch.chosen, 0), pointer(lanes, LANES_SIZE + 2 * TILE * rows.stride)
     lines = pointer(scratch.lines, 0)
+    for f in range(rows.width):
+        lines[f] = rows.address
     for j in range(k + GROUP):
         everyone[j] = min(j, k)
-    ratio, tracked = charge_drift(rows, centres, panel, margins), tracks_neighbours(rows, k)
+    remembers = len(margins.centres) > 0
+    ratio = charge_drift(rows, centres, panel, margins) if remembers else np.float32(1)
+    tracked = remembers and tracks_neighbours(rows, k)
     has_bytes, worth_fetching = target.AVX2 and len(panel.octets) > 0, TILE * (rows.row_bytes > 32)
     cell = charged = seen = head = tail = moved = work = floats_left = 0
     while True:

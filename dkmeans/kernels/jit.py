@@ -1,5 +1,6 @@
 """The one policy for compiling: no GIL, no fast-math, no allocation, and a cache that cannot go stale."""
 
+import ctypes
 import hashlib
 import math
 import os
@@ -93,10 +94,12 @@ def announcing_compiles(announce: Callable[[], None]) -> AbstractContextManager[
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
+    """Zeros that start on a cache line, unless they are too few for that to matter."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
+    if size <= 512:
+        return np.zeros(shape, dtype)
     spare = np.zeros(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % 64)
+    return np.ndarray(shape, dtype, spare, -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % 64)
 
 
 def padded(size: int, multiple: int) -> int:

@@ -56,6 +56,7 @@ class Margins(NamedTuple):
 
 
 def fresh_margins(rows: Rows, k: int) -> Margins:
+    """With `k` at 0 they remember no centres, and every step starts afresh."""
     size = padded(rows.size, SINGLES)
     both = aligned((2, size), np.int32)
     labels, values = both[0], both[1].view(np.float32)

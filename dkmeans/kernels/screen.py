@@ -80,6 +80,8 @@ def list_lines(rows: Rows, which: Any, count: int, lines: Any) -> int:
         while line < each:
             store(lines, r * each + line, offsets + (rows.address + which[r] * rows.row_bytes + 64 * line))
             line += 8
+    for f in range(0, rows.width if count else 0, 8):
+        store(lines, count * each + f, splat(rows.address, 8))
     return count * each
 
 

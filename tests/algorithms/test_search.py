@@ -71,3 +71,10 @@ def test_restarts_keep_the_best():
     inertias = [KMeans(25, init="random", n_init=count, random_state=0).fit(rows).inertia_ for count in (1, 4, 16)]
     assert inertias == sorted(inertias, reverse=True)
     assert inertias[-1] < inertias[0]
+
+
+def test_few_centres_escape_the_layouts_that_splitting_them_all_keeps():
+    for seed in range(12):
+        rows = overlapping(500, 2, 4, seed) * [1, 0.5]
+        best = sklearn.cluster.KMeans(3, n_init=10, random_state=0).fit(rows).inertia_
+        assert KMeans(3, random_state=0).fit(rows).inertia_ < 1.003 * best
