@@ -58,6 +58,8 @@ class _Misses(NamedTuple):
     variance: float
     bias: float
     """Of that mean."""
+    reuse: float
+    """Partners picked for each row's worth of sample. By that factor, the sample's own noise exceeds the rounds'."""
     by_cluster: Floats
 
 
@@ -79,7 +81,7 @@ class _Estimator:
         return values / np.bincount(self.labels, values)[self.labels]
 
     def _from_guesses(self, rows: Indices, use: Callable[[Floats, Floats], T]) -> list[T]:
-        """For a piece of `rows` at a time, `use` gets the guess for each one's own cluster and a table of the others."""
+        """Piece by piece, `use` gets each row's guess for its own cluster, and a table of those for the others."""
 
         def visit(piece: Indices) -> T:
             table = distances(self.points, self.which[piece], self.moments.means, self.moments.radii**2)
@@ -153,7 +155,10 @@ class _Estimator:
         rounds = (weights * misses).reshape(rows.shape).mean(axis=1)
         totals, counts = (np.bincount(labels, values, len(odds)) for values in (misses, None))
         bias = (weights * (high - low)).mean() / 2
-        return _Misses(rounds.mean(), rounds.var(ddof=1) / _ROUNDS, bias, (totals + rounds.mean()) / (counts + 1))
+        noise = np.bincount(self.labels, (1 - self.chances) * self.parts**2)
+        reuse = (weights * (2 * _ROUNDS * partners * noise)[candidates[0]].max(axis=1)).mean()
+        by_cluster = (totals + rounds.mean()) / (counts + 1)
+        return _Misses(rounds.mean(), rounds.var(ddof=1) / _ROUNDS, bias, reuse, by_cluster)
 
     def run(self) -> Silhouette:
         width = self.points.shape[1]
@@ -162,14 +167,12 @@ class _Estimator:
             count, partners = size * min(effort, 6), effort * np.maximum(16, size * self.shares).astype(np.intp)
             pairs = 2 * _ROUNDS * count * np.sort(partners)[-1 - _NEIGHBOURS :].sum()
             if effort == 1 or (pairs + _ROUNDS * count * len(partners)) * width <= _MOST_WORK:
-                misses, picks = self._misses(count, partners), 2 * _ROUNDS * size * effort
+                misses = self._misses(count, partners)
             if np.sqrt(misses.variance) + misses.bias / _COVERAGE <= _ENOUGH:
                 break
         weights = self.parts * self.shares[self.labels]
         deviations = self.guesses - np.bincount(self.labels, self.parts * self.guesses)[self.labels]
-        # The rounds pick from the sample, so they do not show how its own misses differ from those of all rows.
-        spreads = deviations**2 + picks * misses.variance
-        variance = misses.variance + ((1 - self.chances) * weights**2 * spreads).sum()
+        variance = misses.variance * (1 + misses.reuse) + ((1 - self.chances) * (weights * deviations) ** 2).sum()
         score = np.clip((weights * self.guesses).sum() + misses.mean, -1, 1)
         values = (self.guesses + misses.by_cluster[self.labels]).clip(-1, 1)
         return Silhouette(

@@ -21,7 +21,7 @@ _TRIALS = 3
 _ROWS, _ROWS_PER_CLUSTER = 2000, 8
 _AXES = 64
 """Variance along further axes only adds a constant to every squared distance."""
-_SHAPE_VALUES = 2**21
+_SHAPE_VALUES = 2**20
 _EFFORT = 5e6
 
 

@@ -26,7 +26,7 @@ from dkmeans.kernels.tally import tally
 from dkmeans.model import Space
 
 _EVEN_ROWS, _EVEN_VALUES = 40_000, 2**23
-_STRATIFIED_ROWS = 512
+_STRATIFIED_ROWS, _STRATIFIED_VALUES, _TOP_UP_VALUES = 512, 2**13, 2**18
 _STREAM = 2**33
 """Added to the seed, for draws that are independent of the fit's."""
 
@@ -96,8 +96,9 @@ class TallyProbe(NamedTuple):
     space: Space
     seed: int
     even_index: NDArray[np.int64]
-    rows: int
-    """About how many to keep by each kind of priority."""
+    wants_strata: bool
+    level: float
+    """Every row whose weight over its draw is above this is kept too."""
     scales: Floats
     units: Floats
     means: Mapping[int, Floats]
@@ -115,13 +116,20 @@ class TallyProbe(NamedTuple):
         scales = np.ldexp(1.0, -np.frexp([heaviest, reach])[1] - 1)
         # Rounding to this grid is far below what tight clusters, or a far row among them, can notice.
         units = grid(1.0, 2.0**-70 * (usual * scales[1]) * (finest * scales[0]), data.source.rows)
-        # Where weights are uneven, or most rows have no label, the even sample tells little and the strata make up.
-        lacking = _even_size(data) // 2 - effective_rows(weights_of(even) * counted)
-        rows = max(min(_STRATIFIED_ROWS, _even_size(data) // 4), int(lacking)) if len(even.rows) < survey.rows else 0
-        return cls(space, data.settings.seed + _STREAM, even.index, rows, scales, units, means, data.units)
+        # Where weights are uneven, or most rows have no label, the even sample tells little and needs topping up.
+        wanted, weights = min(_even_size(data) // 2, _TOP_UP_VALUES // len(space.factors)), weights_of(even)
+        is_partial, level = len(even.rows) < survey.rows, math.inf
+        if is_partial and effective_rows(weights * counted) < 0.75 * wanted:
+            share = max(1, np.count_nonzero(np.broadcast_to(counted, len(weights)))) / len(weights)
+            # The total weight's last bits depend on the blocks.
+            level = float(f"{survey.weight * share / wanted:.1e}")
+        return cls(space, data.settings.seed + _STREAM, even.index, is_partial, level, scales, units, means, data.units)
 
     def _heap_size(self, k: int) -> int:
-        return 1 + max(2, min(8, 2**21 // (k * len(self.space.factors))), self.rows // k) if self.rows else 1
+        """Every block's result holds this many rows for each heap of each K, so wide data gets few."""
+        width = len(self.space.factors)
+        rows = max(2, min(8, 64 // width), min(_STRATIFIED_ROWS, _STRATIFIED_VALUES // width) // k)
+        return 1 + rows * self.wants_strata
 
     def take(self, block: Block, centres: Floats, labels: NDArray[np.int32], squared: Floats) -> Arrays:
         k, size = len(centres), len(labels)
@@ -133,14 +141,19 @@ class TallyProbe(NamedTuple):
         draws = _draws.of(self.seed, block.start, size)
         tally(labels, weights, squared, draws, self.scales, self.units, limbs, counts, keys, picks)
         heaps, places = np.nonzero(keys)
+        priorities, chosen = keys[heaps, places], picks[heaps, places]
+        if self.level < math.inf:
+            more = np.flatnonzero((labels >= 0) & ((1 if block.weights is None else weights) > self.level * draws))
+            heaps, chosen = np.append(heaps, 2 * k + labels[more]), np.append(chosen, more)
+            priorities = np.append(priorities, np.full(len(more), math.inf))
         even = self.even_index[slice(*np.searchsorted(self.even_index, [block.start, block.start + size]))]
         part = {
             "spreads": limbs[..., :3],
             "counts": counts,
             "even_labels": (labels[even - block.start] + 1).astype(np.min_scalar_type(k)),
             "heap": heaps,
-            "key": keys[heaps, places],
-            **Sample.drawn(block, picks[heaps, places]).arrays(),
+            "key": priorities,
+            **Sample.drawn(block, chosen).arrays(),
         }
         if k not in self.means:
             part["sums"] = labelled_sums(block.rows, block.weights, labels, k, self.space, self.sum_units).limbs
@@ -154,17 +167,18 @@ class TallyProbe(NamedTuple):
         }
         picked = join(parts, ("heap", "key", *Sample._fields))
         order = np.lexsort((-picked["key"], picked["heap"]))
-        heaps = picked["heap"][order]
-        kept = order[np.arange(len(heaps)) - np.searchsorted(heaps, heaps) < self._heap_size(len(totals["counts"]))]
+        heaps, k = picked["heap"][order], len(totals["counts"])
+        kept = order[(np.arange(len(heaps)) - np.searchsorted(heaps, heaps) < self._heap_size(k)) | (heaps >= 2 * k)]
         return totals | join(parts, ["even_labels"]) | {name: values[kept] for name, values in picked.items()}
 
     def conclude(self, found: Arrays, centres: Floats) -> Tally:
         k, heaps, keys = len(centres), found["heap"], found["key"]
         weight, square = self.scales
         masses, distances, errors = (found["spreads"] * self.units[:, None]).sum(axis=1).T / weight
-        refused = np.full(2 * k, math.inf)
+        # After the two heaps of every cluster comes each cluster's top-up, which refuses nothing.
+        refused = np.full(3 * k, math.inf)
         np.minimum.at(refused, heaps, keys)
-        refused[np.bincount(heaps, minlength=2 * k) < self._heap_size(k)] = 0
+        refused[np.bincount(heaps, minlength=3 * k) < self._heap_size(k)] = refused[2 * k :] = 0
         kept = np.flatnonzero(keys > refused[heaps])
         kept = kept[np.unique(found["index"][kept], return_index=True)[1]]
         if k in self.means:
@@ -186,6 +200,6 @@ class TallyProbe(NamedTuple):
             means,
             found["even_labels"].astype(np.int32) - 1,
             Sample.from_arrays(found).take(kept),
-            (heaps[kept] // 2).astype(np.int32),
-            refused.reshape(k, 2) / [weight, weight * square],
+            np.where(heaps < 2 * k, heaps // 2, heaps - 2 * k)[kept].astype(np.int32),
+            np.minimum(refused[: 2 * k].reshape(k, 2) / [weight, weight * square], [self.level, math.inf]),
         )

@@ -7,13 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import DKMEANS, Table, best_time, megabytes, ratio, run_command, seconds, show
+from benchmarks.harness import DKMEANS, Table, best_time, megabytes, ratio, run_command, seconds, show, times
+from benchmarks.harness.judging import inertia
 from benchmarks.harness.stores import two_workers, write_store
 from benchmarks.harness.workloads import Workload, cached, mixture
 
 SWEPT = Workload("swept", 8, partial(mixture, 2_000_000, 16, 8))
 KS = range(2, 21)
-BUDGET = "450MB"
+BUDGETS = ("450MB", "550MB", "700MB")
 KINDS = ("plain", "sizes", "spreads", "stretched", "nested", "flat", "tails", "outliers")
 
 
@@ -38,13 +39,19 @@ def time_loop(path):
         return model.cluster_centers_
 
     taken, centres = best_time(lambda: [fit(k) for k in KS], repeats=1)
-    from benchmarks.harness.judging import inertia
-
     return {"seconds": taken, "inertias": [inertia(rows, found) for found in centres]}
 
 
+def longest_fits(path):
+    """The three Ks that need the most iterations."""
+    import dkmeans
+
+    models = dkmeans.sweep(np.load(path), KS, random_state=0).models
+    return sorted(KS, key=lambda k: models[k].n_iter_)[-3:]
+
+
 def count_reads(store, command, k, budget):
-    result = store.with_name(f"{command}-{k}".replace(":", "-"))
+    result = store.with_name(f"{command}-{k}-{budget}".replace(":", "-"))
     done = run_command([DKMEANS, command, store, "-k", k, "-o", result, "--memory", budget, "--json"])
     return {"seconds": done["seconds"], "peak": done["peak"], "reads": json.loads(done["out"])["reads"]}
 
@@ -139,8 +146,8 @@ ESTIMATED = {
     "mixture, 500 features": (lambda random: mixture(30_000, 500, 8), 8),
     "one Gaussian feature": (lambda random: random.normal(size=(100_000, 1)), 2),
     "uniform square": (lambda random: random.random((100_000, 2)), 500),
-    "log-normal": (lambda random: random.lognormal(0, 1.5, (100_000, 3)), 8),
-    "Cauchy": (lambda random: random.standard_cauchy((100_000, 2)), 10),
+    "log-normal": (lambda random: random.lognormal(0, 1.5, (100_000, 3)), 2),
+    "Cauchy": (lambda random: random.standard_cauchy((100_000, 2)), 30),
 }
 
 
@@ -177,12 +184,16 @@ def _from_store(bench, path):
     with bench.scratch() as folder:
         bench.prepare(write_store, path, store := folder / "rows.zarr")
         if bench.wants("reads"):
-            table = Table(f"From a zstd store under --memory {BUDGET}", "command", "reads", "time", "peak memory")
-            fits = {k: bench.ours(count_reads, store, "fit", k, BUDGET) for k in KS}
-            slowest = max(fits, key=lambda k: fits[k]["reads"])
-            sweep = bench.ours(count_reads, store, "sweep", "2:20", BUDGET)
-            for name, one in (f"fit -k {slowest}, which reads most", fits[slowest]), ("sweep -k 2:20", sweep):
-                table.row(name, show(one["reads"], "{:.2f}"), seconds(one), megabytes(one["peak"]))
+            slowest = bench.prepare(longest_fits, path)
+            columns = "--memory", "slowest fit", "its reads", "sweep's reads", "ratio", "sweep's time", "sweep's peak"
+            table = Table("Reads of a zstd store", *columns)
+            for budget in BUDGETS:
+                sweep = bench.ours(count_reads, store, "sweep", "2:20", budget)
+                fits = {k: bench.ours(count_reads, store, "fit", k, budget) for k in slowest}
+                k = max(fits, key=lambda k: fits[k]["reads"])
+                reads = [show(one["reads"], "{:.1f}") for one in (fits[k], sweep)]
+                factor = times(sweep["reads"] / fits[k]["reads"])
+                table.row(budget, f"K={k}", *reads, factor, seconds(sweep), megabytes(sweep["peak"]))
         if bench.wants("workers"):
             found = bench.ours(busy_workers, store)
             shares = ", ".join(f"{busy / found['seconds']:.0%}" for busy in found.get("busy", ()))

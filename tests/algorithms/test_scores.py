@@ -128,6 +128,13 @@ def test_the_estimate_is_close_and_its_error_bar_honest(name):
     assert (misses <= errors).mean() >= 0.9
 
 
+def test_few_labelled_rows_among_many_are_sampled_well():
+    rows, classes = groups(1_200_000, apart=2)
+    kept = np.arange(len(rows)) % 100 == 0
+    expected = all_pairs(rows[kept], classes[kept])
+    assert dkmeans.silhouette_score(rows, np.where(kept, classes, -1)) == pytest.approx(expected, abs=0.002)
+
+
 def test_a_rare_group_is_in_the_sample():
     """Without the four far rows there would be one cluster, and no silhouette."""
     rows = np.random.default_rng(0).normal(size=(1_000_000, 2)).astype("f4")

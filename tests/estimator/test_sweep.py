@@ -51,7 +51,7 @@ def test_the_curve_never_rises_and_no_figure_is_clamped():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_chunks_threads_and_workers_change_no_bit(weighted, cluster_address, tmp_path):
     rows = groups(90_000)
-    weights = np.random.default_rng(1).random(len(rows)) if weighted else None
+    weights = np.random.default_rng(1).lognormal(size=len(rows)) ** 2 if weighted else None
 
     def swept(data):
         found = dkmeans.sweep(data, range(2, 6), sample_weight=weights, random_state=3)
