@@ -103,17 +103,21 @@ class Run:
         inputs: Sequence[np.ndarray] = (),
     ) -> Arrays:
         """One pass over every row. Under a `name` it resumes from its checkpoint, if that had the same `inputs`."""
+        # Without the rows, what shelves hold serves only the iterations, and a pass that prepares for them.
+        shelved = self.plan.keeps_rows or self.plan.resident or stage == "measure"
+        if stage == "label" and not shelved:
+            self.passes.close()
         try:
             if name is None or not self.is_journaled:
-                return self.passes.over_rows(function, merge, self.counter(Progress(stage)))
+                return self.passes.over_rows(function, merge, self.counter(Progress(stage)), None, shelved)
             digests = [zlib.crc32(np.ascontiguousarray(values).data) for values in inputs]
             found = dict(self.context.journal.recall(name) or {})
             *known, rows = found.pop("place", np.zeros(1, int)).tolist()
             # A retry may have other blocks; it can go on only from one of their edges.
             parts, rows = ([found], rows) if rows and known == digests and rows in self.edges else ([], 0)
             count = self.counter(Progress(stage, rows))
-            for wave in self.passes.waves(self.edges.index(rows)):
-                parts = [merge([*parts, self.passes.over_rows(function, merge, count, wave)])]
+            for wave in self.passes.waves(self.edges.index(rows), shelved):
+                parts = [merge([*parts, self.passes.over_rows(function, merge, count, wave, shelved)])]
                 self.context.journal.record(name, {**parts[0], "place": np.array([*digests, self.edges[wave.stop]])})
             return parts[0]
         except BadValue as bad:

@@ -122,17 +122,33 @@ class Feed:
 
     def _take_apart(self, array: da.Array) -> None:
         from dask.base import optimize
-        from dask.core import flatten
-        from dask.task_spec import Alias, DataNode, Task
+        from dask.core import flatten, get
 
         (array,) = optimize(array)
         graph, keys = dict(array.__dask_graph__()), list(flatten(array.__dask_keys__()))
-        nodes = [graph[key] for key in keys]
-        nodes = [graph.get(node.target, node) if isinstance(node, Alias) else node for node in nodes]
-        if all(isinstance(node, Task | DataNode) and not node.dependencies for node in nodes):
-            self.loaders = list(nodes)
+        if recipes := _separate(graph, keys):
+            self.loaders = [partial(get, recipe, key) for recipe, key in zip(recipes, keys, strict=True)]
         else:
             self.graph, self.keys = graph, keys
+
+
+def _separate(graph: dict[Any, Any], keys: Sequence[Any]) -> list[dict[Any, Any]] | None:
+    """A graph of its own for each key, if they share no work. A block is then made where it is used."""
+    from dask.task_spec import DataNode, GraphNode
+
+    taken: set[Any] = set()
+    recipes = []
+    for key in keys:
+        recipe, waiting = {}, {key}
+        while waiting:
+            node = graph.get(name := waiting.pop())
+            if not isinstance(node, GraphNode) or (name in taken and not isinstance(node, DataNode)):
+                return None
+            recipe[name] = node
+            waiting |= {dependency for dependency in node.dependencies if dependency not in recipe}
+        taken.update(recipe)
+        recipes.append(recipe)
+    return recipes
 
 
 def feeds_of(source: Source, edges: Sequence[int]) -> list[Feed]:

@@ -100,18 +100,21 @@ class Passes:
         self._reads_freely = plan.resident and not self._in_graph
         self._shelved: set[int] = set()
         # Several blocks make one task, so that the scheduler's load follows the threads and not the rows.
-        tasks = plan.blocks if self._in_graph or self._is_direct else min(plan.blocks, 8 * plan.threads * plan.workers)
-        self._bundles = [range(*span) for span in pairwise(plan.blocks * i // tasks for i in range(tasks + 1))]
-        self._shelves = self._make_shelves() if plan.shelf_bytes else [None] * tasks
+        slots = plan.threads * plan.workers
+        tasks = 8 * slots if client is None else max(8, 2 * slots)
+        self._tasks = plan.blocks if self._in_graph or self._is_direct else tasks
+        self._bundles = self._bundle(range(plan.blocks))
+        self._shelves = self._make_shelves() if plan.shelf_bytes else []
 
     def close(self) -> None:
-        self._shelves = [None] * len(self._bundles)
+        """Let go of all that is kept."""
+        self._shelves, self._shelved = [], set()
 
-    def waves(self, first: int = 0) -> Iterator[range]:
+    def waves(self, first: int, shelved: bool) -> Iterator[range]:
         """The blocks from `first` on, in runs that keep every thread busy, for passes that checkpoint as they go."""
-        length = 16 * self.plan.threads * self.plan.workers
-        length = max(length, 0 if self._shelves[0] is None else len(self._bundles[-1]) * length // 8)
-        return (range(start, min(start + length, self.plan.blocks)) for start in range(first, self.plan.blocks, length))
+        per_thread = max(16, 2 * len(self._bundles[-1])) if shelved and self._shelves else 16
+        length, end = per_thread * self.plan.threads * self.plan.workers, self.plan.blocks
+        return (range(start, min(start + length, end)) for start in range(first, end, length))
 
     def over_rows(
         self,
@@ -119,13 +122,14 @@ class Passes:
         merge: Merge[T],
         on_progress: Callable[[int], None],
         blocks: range | None = None,
+        shelved: bool = True,
     ) -> T:
         """A pass that needs every row. `merge` gets consecutive results, in order."""
         blocks = range(self.plan.blocks) if blocks is None else blocks
         offered = set(blocks) - self._shelved
         while True:
             outcome = self.run(
-                partial(_visit_whole, function), partial(_merge_whole, merge), offered, on_progress, blocks
+                partial(_visit_whole, function), partial(_merge_whole, merge), offered, on_progress, blocks, shelved
             )
             if not outcome.missed:
                 return outcome.value  # type: ignore[no-any-return]
@@ -138,6 +142,7 @@ class Passes:
         offered: Collection[int],
         on_progress: Callable[[int], None],
         blocks: range | None = None,
+        shelved: bool = True,
     ) -> Outcome:
         """A pass that may read only the `offered` blocks. `on_progress` is told how many more rows are done."""
         errand, edges = (
@@ -145,7 +150,7 @@ class Passes:
             self.plan.edges,
         )
         jobs = []
-        for bundle, shelf in self._bundles_within(range(self.plan.blocks) if blocks is None else blocks):
+        for bundle, shelf in self._bundles_within(range(self.plan.blocks) if blocks is None else blocks, shelved):
             spans = [
                 (
                     i,
@@ -158,7 +163,7 @@ class Passes:
             jobs.append((spans, shelf))
         outcome = (self._run_directly if self._is_direct else self._run_as_graph)(errand, jobs, on_progress)
         self.rows_read += outcome.rows_read
-        if self.plan.keeps_rows:
+        if self.plan.keeps_rows and self._shelves:
             self._shelved.update(offered)
         return outcome
 
@@ -180,9 +185,13 @@ class Passes:
         graph.update({key: Task(key, call[0], *map(shared, call[1:])) for key, call in zip(keys, calls, strict=True)})
         return self._compute(graph, keys, keys, on_done)
 
-    def _bundles_within(self, blocks: range) -> list[tuple[range, Any]]:
-        if self._shelves[0] is None and len(blocks) < self.plan.blocks:
-            return [(range(i, i + 1), None) for i in blocks]
+    def _bundle(self, blocks: range) -> list[range]:
+        tasks = min(self._tasks, len(blocks))
+        return [blocks[start:stop] for start, stop in pairwise(len(blocks) * i // tasks for i in range(tasks + 1))]
+
+    def _bundles_within(self, blocks: range, shelved: bool) -> list[tuple[range, Any]]:
+        if not (shelved and self._shelves):
+            return [(bundle, None) for bundle in self._bundle(blocks)]
         overlaps = (range(max(bundle.start, blocks.start), min(bundle.stop, blocks.stop)) for bundle in self._bundles)
         return [(overlap, shelf) for overlap, shelf in zip(overlaps, self._shelves, strict=True) if overlap]
 

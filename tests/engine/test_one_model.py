@@ -54,7 +54,8 @@ def test_threads_chunks_and_budgets(job, store):
         with dask.config.set(num_workers=threads):
             assert outcome(ROWS, job) == expected
     by_column = da.from_array(ROWS, chunks=(90_001, 5))
-    for rows in ROWS, store, by_column:
+    sharing_work = by_column + 0 * by_column.max()
+    for rows in ROWS, store, by_column, sharing_work:
         assert outcome(rows, job) == expected
         assert outcome(rows, job, memory=least_budget(rows, job)) == expected
 

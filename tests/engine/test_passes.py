@@ -1,0 +1,76 @@
+"""What a pass costs, and what it survives."""
+
+import pickle
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import dkmeans
+from dkmeans.algorithms.anchors import Centres
+from dkmeans.algorithms.dataset import Dataset
+from dkmeans.algorithms.settings import Settings
+from dkmeans.algorithms.stepping import step
+from dkmeans.engine.blocks import Feed
+from dkmeans.engine.context import Context, Progress
+from dkmeans.engine.shelf import Shelf
+from dkmeans.kernels.rows import pad_rows
+from tests.reference import UNIFORM
+
+
+def counted_block(calls, block_id=None):
+    calls.append(block_id)
+    return UNIFORM
+
+
+def test_a_lazy_array_that_fits_is_computed_once():
+    calls = []
+    rows = da.map_blocks(partial(counted_block, calls), chunks=((600,) * 40, (2,)), meta=np.empty((0, 0)))
+    assert dkmeans.KMeans(5, random_state=0).fit(rows).n_iter_ >= 1
+    assert sorted(calls) == [(i, 0) for i in range(40)]
+
+
+def test_blocks_are_made_in_their_task_unless_they_share_work():
+    rows = da.random.default_rng(0).random((600, 4), chunks=(50, 2)) * 2
+    apart, shared = Feed(rows, [0, 200, 600]), Feed(rows - rows.mean(axis=0), [0, 200, 600])
+    assert (len(apart.keys), len(shared.keys)) == (0, 2)
+    assert np.array_equal(apart.loaders[1](), rows[200:].compute())
+
+
+@pytest.mark.parametrize("blocks", [40, 400])
+def test_tasks_follow_the_threads_and_not_the_blocks(blocks, monkeypatch):
+    monkeypatch.setattr("dkmeans.engine.budget._BLOCK_ROWS", 600)
+    sizes, compute = [], dkmeans.engine.passes.Passes._compute
+    monkeypatch.setattr(
+        "dkmeans.engine.passes.Passes._compute", lambda *args: sizes.append(len(args[1])) or compute(*args)
+    )
+    rows = da.map_blocks(lambda: UNIFORM, chunks=((600,) * blocks, (2,)), meta=np.empty((0, 0)))
+    with Dataset(dkmeans.open(rows), Settings(), Context(threads=2), [3]) as data:
+        assert (data.plan.blocks, data.survey.rows) == (blocks, 600 * blocks)
+    assert max(sizes) <= 20
+
+
+def test_a_step_may_run_twice_out_of_order_or_after_its_shelves_are_lost():
+    first, second = (Centres(pad_rows(UNIFORM[start : start + 5])) for start in (0, 5))
+    with Dataset(dkmeans.open(da.from_array(UNIFORM, chunks=100)), Settings(), Context(), [5]) as data:
+
+        def sums(centres):
+            return step(data, {(5, 0): centres}, Progress("iterate"))[5, 0].limbs.copy()
+
+        expected = sums(first)
+        assert not np.array_equal(sums(second), expected)
+        assert np.array_equal(sums(first), expected)
+        assert np.array_equal(sums(first), expected)
+        assert data.reads == 1
+        for shelf in data.passes._shelves:
+            shelf.blocks.clear()
+        assert np.array_equal(sums(first), expected)
+        assert data.reads == 2
+
+
+def test_a_shelf_travels_empty_and_a_process_takes_only_its_share():
+    shelf = Shelf("run", 10**9, 2)
+    shelf.blocks[0] = {"rows": UNIFORM}
+    copies = [pickle.loads(pickle.dumps(shelf)) for _ in range(2)]
+    assert [(copy.blocks, copy.is_usable) for copy in copies] == [({}, True), ({}, False)]
