@@ -122,14 +122,20 @@ class Feed:
 
     def _take_apart(self, array: da.Array) -> None:
         from dask.base import optimize
-        from dask.core import flatten, get
+        from dask.core import flatten
 
         (array,) = optimize(array)
         graph, keys = dict(array.__dask_graph__()), list(flatten(array.__dask_keys__()))
         if recipes := _separate(graph, keys):
-            self.loaders = [partial(get, recipe, key) for recipe, key in zip(recipes, keys, strict=True)]
+            self.loaders = [partial(_follow, recipe, key) for recipe, key in zip(recipes, keys, strict=True)]
         else:
             self.graph, self.keys = graph, keys
+
+
+def _follow(recipe: dict[Any, Any], key: Any) -> Any:
+    from dask.core import get
+
+    return get(recipe, [key])[0]
 
 
 def _separate(graph: dict[Any, Any], keys: Sequence[Any]) -> list[dict[Any, Any]] | None:
