@@ -51,7 +51,7 @@ class Dataset(Run):
         self._wants_sample = wants_sample or not settings.starts_as_given
         check_shape(source)
         self.check_ks(ks, source.rows)
-        self._ks = list(ks)
+        self._ks = ks = [int(k) for k in ks]
         usual_limbs = (2 if source.data.dtype.kind == "f" else 1) + 2 * (source.weights is not None)
         super().__init__(source, context, self._needs(ks, usual_limbs))
 

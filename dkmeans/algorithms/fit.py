@@ -36,6 +36,7 @@ class Solution:
 
 def solve(data: Dataset, ks: Sequence[int], with_means: bool = False) -> dict[int, Solution]:
     """For each K, the best of its restarts."""
+    ks = [int(k) for k in ks]
     data.make_room(ks)
     name, restarts = f"{ks[0]}-{ks[-1]}-{len(ks)}", data.settings.restarts
     solutions = _descend(data, make_starts(data, ks), f"lloyd-{name}", with_means)

@@ -14,6 +14,8 @@ from dkmeans.model import Space
 
 _LARGEST_TRAIL = 20_000
 """Centres of more values than this are not remembered for each iteration."""
+_NORMALISING_NOISE = 1e-29
+"""A squared distance that normalising a unit vector again can put between it and itself."""
 
 
 class Farthest(NamedTuple):
@@ -29,7 +31,9 @@ class Descent:
     """One run from one start. Its driver assigns the rows to `centres` and hands back the sums, until it `is_done`."""
 
     def __init__(self, centres: Floats, space: Space, tolerance: float, max_iter: int, remembers: bool = False) -> None:
-        self.centres, self.tolerance, self.max_iter = centres, tolerance, max_iter
+        self.centres, self.max_iter = centres, max_iter
+        self._noise = _NORMALISING_NOISE * space.cosine
+        self.tolerance = max(float(tolerance), self._noise * len(centres))
         self.masses = np.empty(len(centres))
         self.shifts: list[float] = []
         self._space, self._table, self._width = space, space_table(space), len(space.factors)
@@ -81,7 +85,7 @@ class Descent:
     def _restart_empty(self, sums: Sums, means: Floats, farthest: Farthest) -> float:
         """Each empty cluster takes one of the farthest rows. With none left that is off its centre, it doubles one."""
         empty, sums = np.flatnonzero(self.masses <= 0), sums.copy()
-        takers = np.where(farthest.squared > 0, empty[: len(farthest.squared)], -1)
+        takers = np.where(farthest.squared > self._noise, empty[: len(farthest.squared)], -1)
         move_between(sums, farthest.rows, farthest.weights, self._space, takers, farthest.labels)
         shift, _ = self._move(sums, means)
         means[np.setdiff1d(empty, takers), : self._width] = to_points(farthest.rows[:1], self._space)

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from dkmeans.io.arrays import read_rows
 from dkmeans.io.source import Source
 from dkmeans.kernels.rows import as_stored
 
+_CHUNK_BYTES = 2**27
 _SLAB_COST = 1e6
 """In the unit of `row_cost`: long enough to hide the calls, short enough that a slab's scratch stays in cache."""
 
@@ -80,7 +82,11 @@ def _lazily(
     from dask.delayed import delayed
 
     needs = needs_of(source, [k])._replace(passes_once=True)
-    edges = Budget(source, context, None, needs).plan(needs).edges
+    plan = Budget(source, context, None, needs).plan(needs)
+    # A row's distances can be far larger than the row.
+    room = min(_CHUNK_BYTES, (context.memory or 2**62) // (4 * plan.threads))
+    length = max(1, room // (meta.itemsize * k)) if meta.ndim == 2 else source.rows
+    edges = [*(start for span in pairwise(plan.edges) for start in range(*span, length)), source.rows]
     rows, starts = as_dask(source.data, edges), da.from_array(np.array(edges[:-1]), chunks=1, name=False)
     wording = Source(np.empty((0, 0)), name=source.name, feature_names=source.feature_names, locate=source.locate)
     guards = (

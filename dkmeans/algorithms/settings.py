@@ -48,6 +48,8 @@ class Settings:
         check_count("n_init", self.n_init)
         check_count("max_iter", self.max_iter)
         check_count("The seed", self.seed, least=0)
+        for name in "n_init", "max_iter", "seed":  # NumPy's small integers would overflow.
+            object.__setattr__(self, name, int(getattr(self, name)))
         if not isinstance(self.tol, Real):
             raise TypeError(f"tol must be a number, not {self.tol!r}.")
         if not 0 <= self.tol < math.inf:
@@ -61,16 +63,16 @@ class Settings:
 
     @property
     def restarts(self) -> int:
-        return int(self.n_init) if isinstance(self.init, str) else 1
+        return self.n_init if isinstance(self.init, str) else 1
 
     def describe(self) -> dict[str, Any]:
         """The settings as JSON values."""
         return {
             "init": self.init if isinstance(self.init, str) else "given",
-            "n_init": int(self.n_init),
-            "max_iter": int(self.max_iter),
+            "n_init": self.n_init,
+            "max_iter": self.max_iter,
             "tol": float(self.tol),
-            "seed": int(self.seed),
+            "seed": self.seed,
             "metric": self.metric,
             "scale": self.scale,
             "missing": self.missing,

@@ -9,7 +9,6 @@ from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.rows import DOUBLES, FACTOR, Rows, read_points
 from dkmeans.kernels.simd import (
     bits,
-    fused_multiply_add,
     greater,
     lesser,
     load,
@@ -21,7 +20,7 @@ from dkmeans.kernels.simd import (
     view,
     where,
 )
-from dkmeans.kernels.sums import Sums, move_rows, squared_distance, transfer
+from dkmeans.kernels.sums import Sums, add_with_error, move_rows, product_error, squared_distance, transfer
 
 BATCH = 64
 """The most rows in `points` scratch."""
@@ -109,11 +108,12 @@ def add_moments(rows: Rows, weights: Any, plain: Sums, squares: Sums, which: Any
                 product = x * weight
                 _add(product, plain, f)
                 _add(product * x, squares, f)
-                _add(fused_multiply_add(product, x, product * x * -1), squares, f)
+                _add(product_error(product, x), squares, f)
                 if plain.weighted:
-                    lost = fused_multiply_add(x, weight, product * -1)
+                    lost = product_error(x, weight)
                     _add(lost, plain, f)
                     _add(lost * x, squares, f)
+                    _add(product_error(lost, x), squares, f)
             if plain.weighted:
                 _add(splat(weight, DOUBLES), plain, rows.width + -rows.width % DOUBLES)
 
@@ -142,9 +142,8 @@ def measure(
             out[first + r] = square
             error = square * pointer(weights, first)[r] if len(weights) else square
             pointer(errors, 0)[label] += error
-            rounded = high + error
-            taken = rounded - high
-            high, low = rounded, low + ((high - (rounded - taken)) + (error - taken))
+            high, lost = add_with_error(high, error)
+            low += lost
     return high, low
 
 

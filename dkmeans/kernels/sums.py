@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import aligned, helper, kernel
 from dkmeans.kernels.rows import DOUBLES, FACTOR, Rows, read_points
-from dkmeans.kernels.simd import convert, load, pointer, splat, store, total, view
+from dkmeans.kernels.simd import convert, fused_multiply_add, lane, load, pointer, splat, store, total, view
 
 _ROUNDER = 1.5 * 2.0**52
 """Adding this many units rounds a value to whole units, and leaves their number in the low bits of the sum."""
@@ -65,6 +65,20 @@ def points_scratch(rows: Rows) -> NDArray[np.float64]:
 
 
 @helper
+def add_with_error(a: Any, b: Any) -> tuple[Any, Any]:
+    """The rounded sum, and exactly what rounding took from it."""
+    rounded = a + b
+    taken = rounded - a
+    return rounded, (a - (rounded - taken)) + (b - taken)
+
+
+@helper
+def product_error(a: Any, b: Any) -> Any:
+    """Exactly what rounding takes from `a * b`."""
+    return fused_multiply_add(a, b, a * b * -1)
+
+
+@helper
 def _cut(value: Any, unit: float) -> tuple[Any, Any]:
     """The nearest whole number of units, and what is left."""
     rounder = splat(_ROUNDER * unit, DOUBLES)
@@ -106,34 +120,29 @@ def move_rows(rows: Rows, weights: Any, which: Any, new: Any, old: Any, count: i
         read_points(rows, pointer(which, first), last - first, pointer(points, 0))
         for r in range(first, last):
             point, to, away = pointer(points, (r - first) * rows.stride), new[r] * pitch, old[r] * pitch
-            weight = weights[which[r]] if sums.weighted else 1.0
-            for f in range(0, rows.width, DOUBLES):
-                transfer(load(point, f, DOUBLES) * weight, limbs, units, depth, to + f * depth, away + f * depth)
-            if sums.weighted:
-                last_vector = pitch - depth * DOUBLES
-                transfer(splat(weight, DOUBLES), limbs, units, depth, to + last_vector, away + last_vector)
+            if not sums.weighted:
+                for f in range(0, rows.width, DOUBLES):
+                    transfer(load(point, f, DOUBLES), limbs, units, depth, to + f * depth, away + f * depth)
+            for f in range(0, pitch // depth if sums.weighted else 0, DOUBLES):
+                x, weight = load(point, f, DOUBLES) if f < rows.width else splat(1.0, DOUBLES), weights[which[r]]
+                for part in range(2):
+                    term = product_error(x, weight) if part else x * weight
+                    transfer(term, limbs, units, depth, to + f * depth, away + f * depth)
             counts[new[r]] += 1
             if away >= 0:
                 counts[old[r]] -= 1
 
 
 @helper
-def _value(sums: Sums, at: int) -> Any:
-    value = splat(0.0, DOUBLES)
-    for limb in range(len(sums.units) - 1, -1, -1):
-        value += convert(load(sums.limbs, at + limb * DOUBLES, DOUBLES), np.float64) * pointer(sums.units, 0)[limb]
-    return value
-
-
-@helper
-def _refined(mean: Any, sums: Sums, at: int, count: int) -> Any:
-    """Undo the rounding of the sum, so that the mean of equal rows is that row."""
-    excess, rest = splat(0.0, DOUBLES), mean
-    for limb in range(len(sums.units)):
-        unit = pointer(sums.units, 0)[limb]
-        whole, rest = _cut(rest, unit)
-        excess += convert(load(sums.limbs, at + limb * DOUBLES, DOUBLES) - whole * count, np.float64) * unit
-    return mean + (excess / count - rest)
+def _value(sums: Sums, at: int) -> tuple[Any, Any]:
+    """The sum in two parts, which together are good to about 100 bits."""
+    high = low = splat(0.0, DOUBLES)
+    for half in range(2 * len(sums.units) - 1, -1, -1):
+        limb = load(sums.limbs, at + (half >> 1) * DOUBLES, DOUBLES)
+        term = convert(limb & (1023 if half & 1 else -1024), np.float64) * pointer(sums.units, 0)[half >> 1]
+        high, lost = add_with_error(high, term)
+        low += lost
+    return add_with_error(high, low)  # type: ignore[no-any-return]
 
 
 @helper
@@ -155,12 +164,16 @@ def move_centres(
     pitch, shift, empty = sums.limbs.shape[1] * depth * DOUBLES, 0.0, 0
     for j in range(len(centres)):
         centre, mean, count = pointer(centres, j * stride), pointer(means, j * stride), sums.counts[j]
-        mass = total(_value(sums, (j + 1) * pitch - depth * DOUBLES)) / DOUBLES if sums.weighted else float(count)
+        mass, mass_rest = float(count), 0.0
+        if sums.weighted:
+            parts = _value(sums, (j + 1) * pitch - depth * DOUBLES)
+            mass, mass_rest = lane(parts[0], 0), lane(parts[1], 0)
         masses[j], squares = mass, splat(0.0, DOUBLES)
         for f in range(0, width, DOUBLES):
-            x = _value(sums, j * pitch + f * depth) / mass
-            if not sums.weighted:
-                x = _refined(x, sums, j * pitch + f * depth, count)
+            high, low = _value(sums, j * pitch + f * depth)
+            # Undo the rounding of the sums, so that the mean of equal rows is that row.
+            x = high / mass
+            x += (fused_multiply_add(x, -mass, high) + (low - x * mass_rest)) / mass
             store(mean, f, x)
             squares += x * x
         length = np.sqrt(total(squares)) if cosine else 1.0

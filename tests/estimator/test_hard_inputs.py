@@ -61,6 +61,38 @@ def test_fewer_distinct_rows_than_clusters(init):
     assert {*map(tuple, model.cluster_centers_)} == {*map(tuple, points)}
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_weighted_duplicates_converge(metric):
+    rows = np.repeat(np.random.default_rng(0).normal(size=(3, 4)) * [1, 1e-4, 1, 7], 200, axis=0)
+    with pytest.warns(ClusteringWarning, match="fewer distinct rows"):
+        model = fit(rows, 5, np.random.default_rng(1).random(600), metric=metric)
+    assert model.converged_ is True
+    assert model.n_iter_ < 4
+    assert model.inertia_ <= 1e-27 * (metric == "cosine")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_constant_column_is_left_alone_under_any_weights(seed):
+    rows, weights = np.c_[BLOBS, np.full(600, 0.1)], np.random.default_rng(seed).random(600)
+    model = fit(rows, 3, weights, scale="standard")
+    assert same_groups(model.labels_, GROUPS)
+    assert (model.cluster_centers_[:, 2] == 0.1).all()
+    assert np.allclose(model.transform([[10, 10, 1.1]]).min(), 1, atol=0.01)
+
+
+def test_numpy_integers_are_options_too():
+    rows = overlapping(60_000, 2, 9)
+    model = fit(rows, np.uint8(100), random_state=np.int32(1), max_iter=np.int8(5), n_init=np.uint8(1))
+    assert model.inertia_ == fit(rows, 100, random_state=1, max_iter=5).inertia_
+
+
+def test_lazy_distances_come_in_chunks_that_fit_the_budget():
+    model = fit(overlapping(2000, 2, 9), 500, init="random", max_iter=1, memory="100MB")
+    distances = model.transform(da.zeros((2_000_000, 2), chunks=(100_000, 2)))
+    assert np.prod(distances.chunksize) * 8 <= 25e6
+    assert np.array_equal(distances[:1].compute(), model.transform([[0.0, 0.0]]))
+
+
 def test_an_empty_cluster_restarts():
     model = fit(BLOBS + 100, init=[[100, 100], [115, 115], [999, 999]])
     assert model.cluster_sizes_.tolist() == [200] * 3
