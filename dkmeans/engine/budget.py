@@ -16,10 +16,13 @@ from dkmeans.errors import OptionError
 from dkmeans.io.arrays import is_reader
 from dkmeans.io.machine import free_memory
 from dkmeans.io.source import Source
+from dkmeans.kernels.jit import is_compiled
 
 MB = 10**6
 _RUNTIME = 330 * MB
 """A process that has loaded Dask, Zarr and Numba, and compiled the kernels."""
+_COMPILING = 80 * MB
+"""The part of that which a process with cached kernels can use. No budget is accepted on the strength of it."""
 _STILL_TO_LOAD = 130 * MB
 _BLOCK_BYTES = 32 * 2**20
 _BLOCK_ROWS = 2**20
@@ -92,10 +95,11 @@ class _Room(NamedTuple):
     """The part of the budget that the processes themselves take."""
     shares: int
     """How many processes the budget is for."""
+    bonus: int = 0
 
     @property
     def per_worker(self) -> float:
-        return math.inf if self.budget is None else (self.budget - self.taken) / self.shares
+        return math.inf if self.budget is None else (self.budget - self.taken) / self.shares + self.bonus
 
 
 def _runtime(process: psutil.Process) -> int:
@@ -104,15 +108,16 @@ def _runtime(process: psutil.Process) -> int:
 
 def _find_room(context: Context, client: Any, job_bytes: int) -> _Room:
     budget, covers_processes = context.memory, context.memory is not None and context.memory_covers == "processes"
+    bonus = _COMPILING if covers_processes and is_compiled() else 0
     if client is None:
         if budget is None and job_bytes > 256 * MB:
             budget = free_memory() * 6 // 10
         taken = _runtime(psutil.Process()) if covers_processes else 0
-        return _Room(context.threads or default_threads(), 1, budget, taken, 1)
+        return _Room(context.threads or default_threads(), 1, budget, taken, 1, bonus * (taken == _RUNTIME))
     workers = list(cluster.workers_of(client).values())
     count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
     if covers_processes:
-        return _Room(threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count)
+        return _Room(threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count, bonus)
     if budget is None:
         # Workers begin to spill at 60% of their limit.
         limit = min((worker["memory_limit"] or free_memory() // count for worker in workers), default=0)
@@ -133,13 +138,14 @@ class Budget:
         self._resident = client is None and is_resident(source.data)
         self._natural = natural_edges(source.data)
         self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
+        self._least_rows = max(self._longest_piece, min(source.rows, 4096))
         job_bytes = source.rows * (self._row_bytes + ANCHOR_PER_ROW * needs.models + int(needs.cells)) + 16 * needs.sums
         self._room = _find_room(context, client, job_bytes)
 
     def plan(self, needs: Needs) -> Plan:
         """Blocks as large as are useful, on as many threads as fit."""
         room, rows = self._room, self._source.rows
-        threads, least = room.threads, max(self._longest_piece, min(rows, 4096))
+        threads, least = room.threads, self._least_rows
         while threads > 1 and self._client is None and self._working(needs, threads, least) > room.per_worker:
             threads -= 1
         target = self._useful_rows(needs, threads * room.workers)
@@ -157,8 +163,14 @@ class Budget:
         """The same blocks, and what can be kept beside them for these needs."""
         room, rows = self._room, self._source.rows
         working = self._working(needs, plan.threads, plan.block_rows)
-        if self._is_given and working > room.per_worker:
-            enough = math.ceil((room.taken + working * room.shares) * 1.03 / (10 * MB)) * 10
+        least = self._working(needs, plan.threads if self._client else 1, self._least_rows)
+        if self._is_given and (working > room.per_worker or least > room.per_worker - room.bonus):
+            enough = (
+                math.ceil(
+                    (room.taken + (working if working > room.per_worker else least) * room.shares) * 1.03 / (10 * MB)
+                )
+                * 10
+            )
             raise OptionError(
                 f"A memory budget of {(room.budget or 0) / MB:,.0f}MB is too small for {self._source.features:,} "
                 f"features, K={needs.largest_k:,} and blocks of {plan.block_rows:,} rows; {enough}MB would do."
@@ -178,6 +190,10 @@ class Budget:
             return replace(
                 plan, keeps_rows=True, anchor_bytes=max(0, spare - for_rows - fixed) / rows, shelf_bytes=int(spare)
             )
+        if not self._resident:  # Anchors come after the sample's parts are joined.
+            spare += (
+                (working - self._working(needs, plan.threads, plan.block_rows, has_sampled=True)) * room.workers * 0.9
+            )
         per_row = (spare - fixed) / rows
         is_useful = per_row >= (ANCHOR_PER_ROW if self._resident else self._row_bytes / 500)
         return replace(plan, keeps_rows=False, anchor_bytes=per_row * is_useful, shelf_bytes=int(spare) * is_useful)
@@ -192,14 +208,15 @@ class Budget:
         blocks = max(blocks, slots * -(-rows // (slots * max(most, 1))) if rows > most else 1)
         return int(-(-rows // blocks)) if self._natural is None else int(min(max(most, 1), -(-rows // blocks)))
 
-    def _working(self, needs: Needs, threads: int, block_rows: int) -> int:
+    def _working(self, needs: Needs, threads: int, block_rows: int, has_sampled: bool = False) -> int:
         block_rows = max(block_rows, self._longest_piece)
-        overhead = (
-            0.0 if self._resident else getattr(self._source.data, "overhead", 2.0 if self._natural is not None else 1.0)
-        )
+        copies = 0 if self._resident else 1 if self._natural is None else 2
+        overhead = getattr(self._source.data, "overhead", copies)
         reserve = getattr(self._source.data, "reserve", 0)
         in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve + needs.scratch)
         sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
         # The sample is copied as its parts are joined, before there are any sums.
         searches = needs.search * min(threads, needs.models)
-        return int(needs.centres + needs.sample + max(in_flight + max(sums, needs.sample), searches))
+        return int(
+            needs.centres + needs.sample + max(in_flight + max(sums, 0 if has_sampled else needs.sample), searches)
+        )

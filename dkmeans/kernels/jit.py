@@ -44,6 +44,12 @@ def cache_folder() -> Path | None:
     return folder
 
 
+def is_compiled() -> bool:
+    """Whether the largest kernel is in the cache."""
+    folder = cache_folder()
+    return folder is not None and any(folder.glob("*/assign.assign-*.nbc"))
+
+
 def _cached(decorate: Callable[[bool], Any]) -> Any:
     # Numba reads its global setting when a function is decorated; other libraries keep theirs.
     with global_compiler_lock:
