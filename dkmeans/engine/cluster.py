@@ -24,6 +24,11 @@ _GLANCE = 0.2  # Seconds between reports of progress. A pass that ends sooner re
 _ROLL_CALL = 1.0  # Seconds between looks at which workers there are.
 # Ctrl-C reaches every process of the terminal. The client stops its workers, once it has made its checkpoint.
 _DEAF_TO_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+_LEAN_WORKERS = {
+    "distributed.worker.profile.enabled": False,
+    # Dask's setting would make every scratch array fault its pages in anew. Passes trim the heap themselves.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
 @dataclass
@@ -144,7 +149,7 @@ def _local_cluster(workers: int, threads: int | None) -> Iterator[Any]:
 
     anywhere_on_loopback = f"{LOOPBACK}:0"
     with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
+        dask.config.set(_LEAN_WORKERS),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=threads or max(1, CPU_COUNT // workers),
