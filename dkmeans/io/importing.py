@@ -36,7 +36,11 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
         group = stores.create_group(draft, "data")
         found = finding.find(paths) if paths else None
         if found and found.kind in ("text", "workbook"):
-            source = _import_text(found, options, group, draft)
+            try:
+                source = _import_text(found, options, group, draft, ids_as_text=False)
+            except _NotWholeError:
+                storage.remove(draft)
+                source = _import_text(found, options, stores.create_group(draft, "data"), draft, ids_as_text=True)
         else:
             source = opening.open_with(inputs, options)
             before = source.fingerprint and source.fingerprint()
@@ -139,7 +143,22 @@ def _id_values(column: Any, name: str) -> NDArray[Any]:
     return np.array([text or "" for text in texts] if column.null_count else texts, object)
 
 
-def _import_text(found: finding.Found, options: Options, group: zarr.Group, draft: str) -> Source:
+class _NotWholeError(Exception):
+    """An id column that began as whole numbers has turned out to be text."""
+
+
+def _as_whole(column: Any) -> Any:
+    """Ids as integers, if these print exactly as they were typed."""
+    import pyarrow as pa
+
+    try:
+        whole = column.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return whole if whole.cast(pa.string()).equals(column) else None
+
+
+def _import_text(found: finding.Found, options: Options, group: zarr.Group, draft: str, ids_as_text: bool) -> Source:
     """Text goes straight from the parser to the store, so its length is known only at the end."""
     from dkmeans.io.sheets import Classes
     from dkmeans.io.tables import Parse
@@ -147,12 +166,21 @@ def _import_text(found: finding.Found, options: Options, group: zarr.Group, draf
     parse, classes = Parse(found.kind, found.locations, found.name, options), Classes()
     roles = parse.roles
 
+    are_whole: dict[int, bool] = {}
+
+    def ids(at: int, column: Any) -> NDArray[Any]:
+        """Whole numbers are stored several times faster than text."""
+        whole = _as_whole(column) if are_whole.get(at, not ids_as_text) else None
+        if are_whole.setdefault(at, whole is not None) and whole is None:
+            raise _NotWholeError
+        return _id_values(column if whole is None else whole, roles.ids[at])
+
     def stream() -> Iterator[dict[str, NDArray[Any]]]:
         for piece in parse.pieces():
             runs = {"data": piece.values if options.nodata is None else arrays.blank(piece.values, options.nodata)}
             runs |= {} if piece.weights is None else {"weights": piece.weights}
             runs |= {} if piece.truth is None else {"truth": classes.encode(piece.truth)}
-            yield runs | {f"id_{at}": _id_values(column, roles.ids[at]) for at, column in enumerate(piece.ids)}
+            yield runs | {f"id_{at}": ids(at, column) for at, column in enumerate(piece.ids)}
 
     names = ["data", *(role for role in ("weights", "truth") if getattr(roles, role))]
     names += [f"id_{at}" for at in range(len(roles.ids))]

@@ -100,7 +100,7 @@ class ParquetReader:
     def reserve(self) -> int:
         """A batch with its levels, and for each column a page as stored and as decoded, and a dictionary."""
         group = max(group.rows for group in self.groups) * self.row_bytes
-        return 32 * _BATCH_BYTES + min(3 * group, len(self.widths) * (3 << 20))
+        return 64 * _BATCH_BYTES + min(3 * group, len(self.widths) * (3 << 20))
 
     @property
     def copy_bytes(self) -> int:

@@ -1,5 +1,6 @@
 """Tables: a CSV to labels beside pandas, large CSV and Parquet under 1 GB, import, and the decoding of Zarr."""
 
+import shutil
 import sys
 from functools import partial
 
@@ -84,7 +85,11 @@ def time_reader(path):
 def time_import(path, store):
     from dkmeans.io.importing import import_store
 
-    return {"seconds": best_time(lambda: import_store(path, store, overwrite=True), 2, 60)[0]}
+    taken = []
+    for _ in range(2):
+        taken.append(best_time(lambda: import_store(path, store), 1)[0])
+        shutil.rmtree(store)
+    return {"seconds": min(taken)}
 
 
 def time_decoding(store, codec, chunk_rows):
@@ -121,7 +126,7 @@ def run(bench):
 
     fits = Table("Fits under `--memory 1GB`", "input", "size", "options", "peak memory", "time", "reads")
     imports = Table("Import", "input", "import", "pyarrow alone", "import over pyarrow")
-    large = {"csv": ("2GB.csv", "-k 32"), "parquet": ("4GB.parquet", "-k 256 --metric cosine")}
+    large = {"csv": ("2GB.csv", "-k 32"), "parquet": ("4GB.parquet", "-k 256 --metric cosine --max-iter 10")}
     for kind, (name, options) in large.items():
         if bench.wants(f"fit-{kind}"):
             path = cached(bench, name)

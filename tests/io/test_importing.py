@@ -30,6 +30,15 @@ def test_a_text_table_keeps_its_names_ids_and_classes(tmp_path):
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "t.zarr")["data"], test_tables.VALUES)
 
 
+@pytest.mark.parametrize("last", ["40000", "007"])
+def test_ids_are_stored_as_numbers_only_if_all_are_typed_as_such(tmp_path, monkeypatch, last):
+    monkeypatch.setattr(stores, "_CHUNK_BYTES", 1 << 20)
+    typed = [*map(str, range(40_000)), last]
+    (tmp_path / "t.csv").write_text("id,x\n" + "".join(f"{id},0.5\n" for id in typed))
+    ids = ids_of(import_store(tmp_path / "t.csv", tmp_path / "t.zarr"))
+    assert list(map(str, ids)) == typed and isinstance(ids[0], int) == (last == "40000")
+
+
 def test_parquet_to_a_store_on_s3(tmp_path, s3):
     source = import_store([test_parquet.save_parts(tmp_path / "in")], f"{s3}/t.zarr", weights="year")
     np.testing.assert_array_equal(whole(source.data), test_parquet.VECTORS)
