@@ -120,7 +120,7 @@ class TallyProbe(NamedTuple):
         wanted, weights = min(_even_size(data) // 2, _TOP_UP_VALUES // len(space.factors)), weights_of(even)
         is_partial, level = len(even.rows) < survey.rows, math.inf
         if is_partial and effective_rows(weights * counted) < 0.75 * wanted:
-            share = max(1, np.count_nonzero(np.broadcast_to(counted, len(weights)))) / len(weights)
+            share = max(1, int(np.broadcast_to(counted, len(weights)).sum())) / len(weights)
             # The total weight's last bits depend on the blocks.
             level = float(f"{survey.weight * share / wanted:.1e}")
         return cls(space, data.settings.seed + _STREAM, even.index, is_partial, level, scales, units, means, data.units)
