@@ -125,9 +125,8 @@ class Dataset(Run):
             found = self.read("survey", f"survey-{period}", surveyor.take, survey.merge)
             surveyed = survey.conclude(found, period, space, source.name)
             # Where most rows are skipped or weigh nothing, the sample is too thin to search: draw it again.
-            weights = surveyed.sample.weights
-            drawn = len(surveyed.sample.rows) if weights is None else int(np.count_nonzero(weights))
-            enough = search_rows(surveyed.rows, source.features, max(self._ks)) // 4
+            drawn = len(surveyed.sample.rows)
+            enough = search_rows(surveyed.weighty_rows, source.features, max(self._ks)) // 4
             if period == 1 or drawn >= max(enough, max(self._ks)) or not self._wants_sample:
                 break
             period = max(1, min(period // 2, period * max(drawn, 1) // (4 * enough + 1)))

@@ -159,15 +159,10 @@ def _run(data: Dataset, calls: list[tuple[object, ...]], names: Sequence[str] = 
     return [done[position] for position in range(len(calls))]
 
 
-def _weighty(sample: Sample) -> Sample:
-    sample = sample._replace(truth=None)
-    return sample if sample.weights is None or sample.weights.all() else sample.take(np.flatnonzero(sample.weights))
-
-
 def from_centres(data: Dataset, centres: Floats, is_fitted: bool) -> Start:
     if not is_fitted:
         return Start(centres)
-    sample = _weighty(data.sample(16 * len(centres) + 4096))
+    sample = data.sample(16 * len(centres) + 4096)
     weight = len(sample.rows) if sample.weights is None else sample.weights.sum()
     return Start(centres, float(_errors(sample, centres, data.space).sum() / weight) if weight else math.inf)
 
@@ -195,8 +190,7 @@ def make_starts(data: Dataset, ks: Sequence[int]) -> list[Start]:
     if not isinstance(settings.init, str):
         return [from_centres(data, given_centres(data, k), isinstance(settings.init, Model)) for k in ks]
     survey, plan = data.survey, data.plan
-    sample = _weighty(survey.sample)
-    rows = survey.rows * len(sample.rows) // len(survey.sample.rows)
+    sample, rows = survey.sample._replace(truth=None), survey.weighty_rows
     threads = max(1, plan.threads // math.ceil(len(ks) * settings.restarts / plan.workers))
     recipes = [
         _Recipe(settings.init, data.space, rows, int(k), settings.seed, restart, threads)

@@ -29,6 +29,8 @@ class Survey:
     rows: int
     skipped: int
     weight: float
+    weighty_rows: int
+    """Those whose weight is not zero. The sample has no others."""
     mean: Floats
     variance: Floats
     minimum: Floats
@@ -59,6 +61,8 @@ class Surveyor(NamedTuple):
             if is_whole
             else Sample.drawn(block, one_in_each(self.seed, self.period, block.start, block.start + size) - block.start)
         )
+        if sample.weights is not None and not sample.weights.all():
+            sample = sample.take(np.flatnonzero(sample.weights))
         if usable < size:
             sample = sample.take(np.flatnonzero(self._is_usable(sample.rows)))
         mean = table[scans.SUM] / max(usable, 1)
@@ -73,7 +77,7 @@ class Surveyor(NamedTuple):
         if weights is not None:
             check_weights(weights, block.start)
             counted = weights if usable == size else weights[self._is_usable(block.rows)]
-            part["weight"] = np.array([counted.sum(), *weights_extent(counted)])
+            part["weight"] = np.array([counted.sum(), np.count_nonzero(counted), *weights_extent(counted)])
         if self.wants_moments:
             part["exact_plain"], part["exact_squares"] = moments.moments(
                 block.rows, weights, self.space, extent, usable
@@ -108,8 +112,8 @@ def merge(parts: Sequence[Arrays]) -> Arrays:
         **join(parts),
     }
     if "weight" in parts[0]:
-        total, largest, finest = stacked("weight").T
-        merged["weight"] = np.array([total.sum(), largest.max(), finest.min()])
+        total, weighty, largest, finest = stacked("weight").T
+        merged["weight"] = np.array([total.sum(), weighty.sum(), largest.max(), finest.min()])
     return merged | merge_exact(parts)
 
 
@@ -121,7 +125,7 @@ def conclude(found: Arrays, period: int, space: Space, name: str) -> Survey:
     rows, skipped = map(int, found["counts"])
     if not rows:
         raise DataError(f"Every row of {name} was skipped, for {'being zero or for ' * space.cosine}a missing value.")
-    weight, *weights = found.get("weight", (rows,))
+    weight, weighty, *weights = found.get("weight", (rows, rows))
     if weight <= 0:
         raise DataError("Every weight is zero, so there is nothing to cluster: at least one must be non-zero.")
     minimum, maximum = found["least"][:-1], found["most"]
@@ -138,6 +142,7 @@ def conclude(found: Arrays, period: int, space: Space, name: str) -> Survey:
         rows,
         skipped,
         float(weight),
+        int(weighty),
         found["mean"],
         found["squares"] / rows,
         minimum,

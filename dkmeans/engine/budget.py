@@ -23,7 +23,7 @@ _RUNTIME = 330 * MB
 """A process that has loaded Dask, Zarr and Numba, and compiled the kernels."""
 _COMPILING = 80 * MB
 """The part of that which a process with cached kernels can use. No budget is accepted on the strength of it."""
-_STILL_TO_LOAD = 130 * MB
+_STILL_TO_LOAD = 130 * MB + _COMPILING
 _BLOCK_BYTES = 32 * 2**20
 _BLOCK_ROWS = 2**20
 _PER_ROW = 48
@@ -113,7 +113,7 @@ def _find_room(context: Context, client: Any, job_bytes: int) -> _Room:
         if budget is None and job_bytes > 256 * MB:
             budget = free_memory() * 6 // 10
         taken = _runtime(psutil.Process()) if covers_processes else 0
-        return _Room(context.threads or default_threads(), 1, budget, taken, 1, bonus * (taken == _RUNTIME))
+        return _Room(context.threads or default_threads(), 1, budget, taken, 1, bonus)
     workers = list(cluster.workers_of(client).values())
     count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
     if covers_processes:

@@ -73,6 +73,13 @@ def test_a_cluster(job, store, cluster_address):
         assert outcome(da.from_array(ROWS, chunks=(100_000, 12)).persist(), job) == expected
 
 
+def test_rows_that_weigh_nothing_stay_out_of_the_sample(store):
+    weights = np.arange(len(ROWS)) % 200 == 0
+    with Dataset(dkmeans.open(store, weights=weights), Settings(), Context(), [6]) as data:
+        assert 500 <= len(data.survey.sample.rows) <= data.survey.weighty_rows == 2000
+        assert data.survey.sample.weights.all()
+
+
 def test_odd_chunks():
     expected = outcome(UNIFORM, "default", 5)
     padded = da.from_array(np.concatenate([UNIFORM[:200], -np.ones((300, 2)), UNIFORM[200:]]), chunks=(100, 1))
