@@ -93,7 +93,9 @@ class Anchor:
     def is_doubtful(self) -> bool:
         """Whether a row may be NaN, infinite or huge: such a row has no margin."""
         margins = self._margins.values[: self.rows.size]
-        return not margins.min() > 0 and not (np.abs(self._values[~(margins > 0)], dtype=float) <= LARGEST_VALUE).all()
+        if margins.min() > 0:
+            return False
+        return bool(np.isnan(margins).any() or np.abs(self._values[margins <= 0], dtype=float).max() > LARGEST_VALUE)
 
     def distances(self, centres: Centres) -> Distances:
         return distances_to(self.rows, self.weights, self.labels, centres.values)

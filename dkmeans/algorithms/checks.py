@@ -29,6 +29,8 @@ class BadValue(DataError):
         if np.isnan(value):
             advice = 'missing="skip" leaves such rows out, and missing="mean" fills them in'
             return DataError(f"{source.name} has a NaN (a missing value) at {place}; {advice}.")
+        if abs(value) < SMALLEST_SPREAD:
+            return DataError(f"{source.name} has a row too short to square, with {value:g} at {place}; rescale it.")
         if np.isinf(value):
             advice = "only finite values can be clustered: make it NaN, and choose its fate with missing="
             return DataError(f"{source.name} has an infinity at {place}; {advice}.")
@@ -39,10 +41,11 @@ class BadValue(DataError):
 
 class Checks(NamedTuple):
     allows_nan: bool
+    cosine: bool
 
     @classmethod
-    def of(cls, source: Source, missing: str) -> "Checks":
-        return cls(missing in ("skip", "mean") or (missing == "auto" and source.has_nodata))
+    def of(cls, source: Source, missing: str, cosine: bool) -> "Checks":
+        return cls(missing in ("skip", "mean") or (missing == "auto" and source.has_nodata), cosine)
 
     def check_values(self, block: Block) -> None:
         """Slow beside the kernels: for a block in which they have met something amiss."""
@@ -53,6 +56,8 @@ class Checks(NamedTuple):
         for first in range(0, len(block.rows), length):
             magnitudes = np.abs(block.rows[first : first + length])
             is_bad = magnitudes > largest if self.allows_nan else ~(magnitudes <= largest)
+            if self.cosine and block.rows.dtype == np.float64:
+                is_bad |= (magnitudes > 0) & (magnitudes.max(axis=1, keepdims=True) < SMALLEST_SPREAD)
             if is_bad.any():
                 row, column = divmod(int(is_bad.argmax()), is_bad.shape[1])
                 raise BadValue(block.start + first + row, column, float(block.rows[first + row, column]))

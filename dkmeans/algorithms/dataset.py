@@ -115,7 +115,10 @@ class Dataset(Run):
     @cached_property
     def _surveyed(self) -> tuple[Survey, Space]:
         settings, source = self.settings, self.source
-        space, checks = Space.plain(source.features, settings.metric == "cosine"), Checks.of(source, settings.missing)
+        space, checks = (
+            Space.plain(source.features, settings.metric == "cosine"),
+            Checks.of(source, settings.missing, settings.metric == "cosine"),
+        )
         if settings.missing == "mean":
             found = self.read("survey", "means", partial(survey.take_means, checks), survey.merge_exact)
             space = replace(space, fill=survey.column_means(found, source.feature_names))

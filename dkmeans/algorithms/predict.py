@@ -29,7 +29,10 @@ def measure_model(
     """One read; the second value is `Run.reads`."""
     check_shape(source)
     with Run(source, context, needs_of(source, [len(model.centers)])._replace(passes_once=True)) as run:
-        anchoring, checks = Anchoring.of(model.space, None, run.plan, 1), Checks.of(source, model.options["missing"])
+        anchoring, checks = (
+            Anchoring.of(model.space, None, run.plan, 1),
+            Checks.of(source, model.options["missing"], model.space.cosine),
+        )
         return Measuring(as_models([model.centers]), make_probes(run.edges), anchoring, checks).run(run, "label")[
             0
         ], run.reads

@@ -53,8 +53,8 @@ class Surveyor(NamedTuple):
         size, weights = len(block.rows), block.weights
         usable, table = column_table(block.rows, self.space)
         extent = extent_of(table)
-        if usable < size or extent.largest > LARGEST_VALUE or self.space.cosine:
-            self._check(block, usable)
+        if usable < size or extent.largest > LARGEST_VALUE:
+            self.checks.check_values(block)
         is_whole = self.period == 1
         sample = (
             Sample.of(block)
@@ -83,11 +83,6 @@ class Surveyor(NamedTuple):
                 block.rows, weights, self.space, extent, usable
             )
         return part
-
-    def _check(self, block: Block, usable: int) -> None:
-        # Normalising hides a float64 that is too large to square, as a row of zeros.
-        if usable < len(block.rows) or block.rows.dtype == np.float64:
-            self.checks.check_values(block)
 
     def _is_usable(self, rows: np.ndarray) -> np.ndarray:
         length = max(1, 2**18 // (rows.shape[1] + 16))

@@ -22,8 +22,9 @@ from dkmeans.algorithms.predict import Predictor, measure_model
 from dkmeans.algorithms.settings import Settings
 from dkmeans.engine.context import Context, Progress
 from dkmeans.engine.sizes import parse_size
-from dkmeans.errors import ClusteringWarning, DataError
+from dkmeans.errors import ClusteringWarning, DataError, OptionError
 from dkmeans.io import opening
+from dkmeans.io.arrays import is_instance
 from dkmeans.io.source import Source
 from dkmeans.model import Model
 
@@ -204,7 +205,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
         context = self._context()
         like = start if isinstance(start, Model) else None
-        return opening.open(X, weights=_weights(sample_weight), like=like, memory=context.memory), settings, context
+        source = opening.open(X, weights=_weights(sample_weight), like=like, memory=context.memory)
+        if like and len(getattr(X, "columns", ())) > source.features + isinstance(sample_weight, str):
+            raise DataError(
+                f"X has {len(X.columns)} columns, but the model given as init has {source.features} features."
+            )
+        return source, settings, context
 
     def _context(self) -> Context:
         memory = None if self.memory is None else parse_size(self.memory)
@@ -230,7 +236,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _current_model(self) -> Model:
         """The model, with any change that the user has made to `cluster_centers_`."""
         check_is_fitted(self)
-        return replace(self._model, centers=np.array(self.cluster_centers_, np.float64))
+        centres = np.array(self.cluster_centers_, np.float64, order="C")
+        if centres.shape[1:] != self._model.centers.shape[1:] or not centres.size or not np.isfinite(centres).all():
+            raise OptionError(f"cluster_centers_ must be finite, with {self._model.centers.shape[1]} columns.")
+        return replace(
+            self._model, centers=centres, ids=self._model.ids if centres.shape == self._model.centers.shape else None
+        )
 
     def _predictor(self) -> Predictor:
         """Laid out once, and again if the centres are edited."""
@@ -249,7 +260,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return source
 
     def _checks(self, source: Source) -> Checks:
-        return Checks.of(source, self._model.options["missing"])
+        return Checks.of(source, self._model.options["missing"], self._model.space.cosine)
 
 
 def load(path: Any) -> KMeans:
@@ -261,13 +272,17 @@ def load(path: Any) -> KMeans:
 
 def _labels_of(model: Model, source: Source, context: Context, fingerprint: str | None) -> Any:
     predictor = Predictor(model.centers, model.space, model.ids)
-    checks = Checks.of(source, model.options["missing"])
+    checks = Checks.of(source, model.options["missing"], model.space.cosine)
     return per_row.predict(source, predictor, checks, context, _is_eager(None, source), fingerprint)
 
 
 def _is_eager(X: Any, source: Source) -> bool:
     """Whether per-row results are NumPy arrays: for rows that the caller holds, and not for files or lazy arrays."""
-    return isinstance(X, np.ndarray) or (isinstance(source.data, np.ndarray) and source.fingerprint is None)
+    return (
+        isinstance(X, np.ndarray)
+        or is_instance(X, "pandas", "DataFrame")
+        or (isinstance(source.data, np.ndarray) and source.fingerprint is None)
+    )
 
 
 def _weights(sample_weight: Any) -> Any:

@@ -79,9 +79,9 @@ def _settle_uncertain(rows: Rows, which: Any, count: int, k: int, choice: Any, p
     uncertain = ~bits(load(lanes, MARGIN, TILE) > 0) & bits(lane_numbers(TILE) < count)
     while uncertain:
         r, uncertain = lowest_bit(uncertain), uncertain & (uncertain - 1)
-        read_points(rows, pointer(which, r), 1, point)
+        read_points(rows, pointer(which, r), np.intp(1), point)
         # Where the screen has kept sound scores, only groups with a centre that might win are measured.
-        is_partial, found, last = has_scores and lanes[SQUARE + r] < 2.0**60, 0, -1
+        is_partial, found, last = has_scores and lanes[SQUARE + r] < 2.0**60, np.intp(0), -1
         for p in range(listed if is_partial else -(-k // SETTLED)):
             if not is_partial or (scores[p * TILE + r] <= lanes[UPPER + r] and chosen[p] // SETTLED != last):
                 last = groups[found] = chosen[p] // SETTLED if is_partial else p
@@ -155,7 +155,8 @@ def assign(rows: Rows, weights: Any, centres: Any, panel: Panel, margins: Margin
     ratio = charge_drift(rows, centres, panel, margins) if remembers else np.float32(1)
     tracked = remembers and tracks_neighbours(rows, k)
     has_bytes, worth_fetching = target.AVX2 and len(panel.octets) > 0, TILE * (rows.row_bytes > 32)
-    cell = charged = seen = head = tail = moved = work = floats_left = 0
+    # A plain 0 has a type of its own, for which every helper would be compiled once more.
+    cell = charged = seen = head = tail = moved = work = floats_left = np.intp(0)
     while True:
         # Cells need every row charged first. Otherwise a stretch is charged as it is reached, while it is in cache.
         wanted = rows.size if cells else min(rows.size, seen + _STRETCH)

@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.kernels.byte_products import BYTE_LEVELS, dot_bytes
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.panel import BIAS, BLUR, BYTE_ROUNDER, FAR, GROUP, HALF_SQUARE, LENGTH, STEP, Panel, rounding
 from dkmeans.kernels.rows import SINGLES
 from dkmeans.kernels.screen import BEST, LEADER, NORM, ROW_BLUR, ROW_STEP, SECOND, TILE, UPPER, upper_end
 from dkmeans.kernels.simd import (
-    BYTE_LEVELS,
     bits,
     convert,
     count_bits,
-    dot_bytes,
     fused_multiply_add,
     greater,
     lesser,

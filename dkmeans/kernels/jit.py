@@ -1,12 +1,13 @@
 """The one policy for compiling: no GIL, no fast-math, no allocation, and a cache that cannot go stale."""
 
 import ctypes
+import gc
 import hashlib
 import math
 import os
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from dkmeans.kernels import target
 
 Compiled = Callable[..., Any]
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True}
 
 
 @cache
@@ -81,22 +82,43 @@ def routine(function: Compiled, signature: Any, variant: str) -> Any:
     return _cached(lambda keep: numba.cfunc(signature, cache=keep, **_OPTIONS)(function))
 
 
-class _CompileListener(event.Listener):  # type: ignore[misc]
-    def __init__(self, announce: Callable[[], None]) -> None:
-        self._waiting = [announce]
+class _Compiles(event.Listener):  # type: ignore[misc]
+    """Follows the compiling of our functions, which Numba does on one thread at a time."""
+
+    def __init__(self) -> None:
+        self.waiting: list[Callable[[], None]] = []
+        self._thresholds: list[Any] = []
 
     def on_start(self, compile_event: Any) -> None:
-        if self._waiting and compile_event.data["dispatcher"].py_func.__module__.startswith(__package__):
-            self._waiting.pop()()
+        if self._is_ours(compile_event):
+            while self.waiting:
+                self.waiting.pop()()
+            # The compiler makes millions of objects: collecting as often as usual takes a tenth of its time.
+            self._thresholds.append(gc.get_threshold())
+            gc.set_threshold(100_000)
 
     def on_end(self, compile_event: Any) -> None:
-        pass
+        if self._is_ours(compile_event):
+            gc.set_threshold(*self._thresholds.pop())
+
+    @staticmethod
+    def _is_ours(compile_event: Any) -> bool:
+        return str(compile_event.data["dispatcher"].py_func.__module__).startswith("dkmeans.")
 
 
-def announcing_compiles(announce: Callable[[], None]) -> AbstractContextManager[Any]:
+_compiles = _Compiles()
+event.register("numba:compile", _compiles)
+
+
+@contextmanager
+def announcing_compiles(announce: Callable[[], None]) -> Iterator[None]:
     """Call `announce` once, on whichever thread, if a kernel is not in the cache."""
-    listening: AbstractContextManager[Any] = event.install_listener("numba:compile", _CompileListener(announce))
-    return listening
+    _compiles.waiting.append(announce)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            _compiles.waiting.remove(announce)
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

@@ -69,6 +69,11 @@ def rounding(terms: int) -> Any:
 
 
 @helper
+def _power_of_two(biased_exponent: int) -> Any:
+    return lane(view(splat(biased_exponent << 52, 2), np.float64), 0)
+
+
+@helper
 def _choose_frame(centres: Any, space: Any, width: int, panel: Panel) -> None:
     k, stride = centres.shape
     frame, rough, values = pointer(panel.frame, 0), pointer(panel.rough_frame, 0), pointer(centres, 0)
@@ -86,14 +91,14 @@ def _choose_frame(centres: Any, space: Any, width: int, panel: Panel) -> None:
         square = squared_distance(pointer(values, j * stride), pivot, factors, width)
         exponents += lane(view(splat(square, 2), np.int64), 0) >> 52
         apart += square > 0
-    typical = lane(view(splat((exponents // max(apart, 1)) << 52, 2), np.float64), 0)
+    typical = _power_of_two(exponents // max(apart, 1))
     near = 0
     for j in range(k):
         if squared_distance(pointer(values, j * stride), pivot, factors, width) <= 1024 * typical:
             near += 1
             for f in range(0, width, DOUBLES):
                 store(origin, f, load(origin, f, DOUBLES) + load(values, j * stride + f, DOUBLES))
-    scale = 2.0 ** min(400, (1023 - exponents // apart) // 2) if apart else 1.0
+    scale = _power_of_two(1023 + min(400, (1023 - exponents // apart) // 2)) if apart else 1.0
     panel.scale[0] = scale
     for f in range(width):
         origin[f] /= max(near, 1)

@@ -75,7 +75,9 @@ def cheapest_merges(centres: Any, factors: Any, width: int, masses: Any, costs: 
     mass, cost, partner = pointer(masses, 0), pointer(costs, 0), pointer(partners, 0)
     for a in range(k):
         for b in range(a):
-            square = squared_distance(pointer(centres, a * stride), pointer(centres, b * stride), factors, width)
+            square = squared_distance(
+                pointer(centres, a * stride), pointer(centres, b * stride), pointer(factors, 0), width
+            )
             both = mass[a] + mass[b]
             if square * mass[a] * mass[b] <= max(cost[a], cost[b]) * both or both == 0:
                 rise = square * (mass[a] * mass[b] / both) if both else 0.0

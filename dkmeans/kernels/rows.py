@@ -126,12 +126,13 @@ def _filled(values: Any, end: int, at: int, left: int, fill: Any) -> Any:
 
 @helper
 def _normaliser(values: Any, end: int, at: int, width: int, fill: Any) -> Any:
-    """What makes the row a unit vector. A zero row becomes NaN, and so is skipped."""
+    """What makes the row a unit vector. A row that is zero, or too long or short to square, becomes NaN."""
     squares = splat(0.0, DOUBLES)
     for f in range(0, width, DOUBLES):
         x = _filled(values, end, at + f, width - f, load(fill, f, DOUBLES))
         squares += x * x
-    return 1 / np.sqrt(total(squares))
+    square = total(squares)
+    return 1 / np.sqrt(square) if 2.0**-900 < square < 2.0**900 else np.nan
 
 
 @helper

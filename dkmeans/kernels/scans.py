@@ -54,7 +54,7 @@ def survey(rows: Rows, table: Any, which: Any, points: Any) -> int:
     for first in range(0, rows.size, len(points)):
         count = read_batch(rows, first, which, points)
         ahead = rows.address + (first + 2 * count) * rows.row_bytes
-        if not _is_finite(points, 0, count, rows):
+        if not _is_finite(points, np.intp(0), count, rows):
             read, count = count, 0
             for r in range(read):
                 for f in range(0, rows.width, DOUBLES):

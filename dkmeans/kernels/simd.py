@@ -1,79 +1,14 @@
 """Operations on vectors. A place in memory is an array, read as flat, or a pointer; indices are unchecked."""
 
-import inspect
-from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from dkmeans.kernels import target
-from dkmeans.kernels.jit import Compiled
-from dkmeans.kernels.vector import INT32, Vector, common_vector, half, shuffle, spread
-
-_INT64 = ir.IntType(64)
-_LLVM = binding.llvm_version_info[0]
-
-
-class Operand:
-    """An argument of an operation: its Numba type and its LLVM value, with the means to emit code for it."""
-
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        self.context, self.builder, self.kind, self.value = context, builder, kind, value
-
-    def like(self, vector: Vector) -> Any:
-        return spread(self.context, self.builder, self.value, self.kind, vector)
-
-    @property
-    def integer(self) -> Any:
-        return self.context.cast(self.builder, self.value, self.kind, types.int64)
-
-    def at(self, index: Any) -> Any:
-        is_array = isinstance(self.kind, types.Array)
-        start = (
-            self.context.make_array(self.kind)(self.context, self.builder, self.value).data if is_array else self.value
-        )
-        return self.builder.gep(start, [index])
-
-    def load(self, index: Any, lanes: int) -> Any:
-        place = self.at(index)
-        vector = ir.VectorType(self.context.get_data_type(self.kind.dtype), lanes)
-        return self.builder.load(self.builder.bitcast(place, vector.as_pointer()), align=1)
-
-    def store(self, index: Any, value: Any) -> None:
-        self.builder.store(value, self.builder.bitcast(self.at(index), value.type.as_pointer()), align=1)
-
-
-def operation(result_type: Callable[..., Any]) -> Callable[[Callable[..., Any]], Compiled]:
-    """Make `emit(builder, result type, *operands)` callable from kernels."""
-
-    def decorate(emit: Callable[..., Any]) -> Compiled:
-        def typer(_: Any, *kinds: Any) -> Any:
-            def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                operands = (Operand(context, builder, *pair) for pair in zip(kinds, values, strict=True))
-                value = emit(builder, signature.return_type, *operands)
-                return context.get_dummy_value() if value is None else value
-
-            return result_type(*kinds)(*kinds), lower
-
-        typer.__name__ = emit.__name__
-        parameters = list(inspect.signature(emit).parameters.values())[1:]
-        typer.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        compiled: Compiled = intrinsic(prefer_literal=True)(typer)
-        return compiled
-
-    return decorate
-
-
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), values)
-
-
-def _nothing(*_: Any) -> Any:
-    return types.void
+from dkmeans.kernels.emitting import INT64, LLVM_VERSION, Operand, call_llvm, join, no_result, operation, split
+from dkmeans.kernels.vector import INT32, Vector, common_vector, half, shuffle
 
 
 def _loaded(place: Any, *rest: Any) -> Vector:
@@ -85,18 +20,7 @@ def _masked(vector: Vector, place: Operand, index: Operand, count: Operand) -> l
     builder, numbers = place.builder, ir.VectorType(INT32, vector.lanes)(list(range(vector.lanes)))
     mask = builder.icmp_signed("<", numbers, count.like(Vector(types.int32, vector.lanes)))
     address = builder.bitcast(place.at(index.integer), place.context.get_value_type(vector).as_pointer())
-    return [address, INT32(1), mask] if _LLVM < 22 else [address, mask]
-
-
-def _join(builder: Any, parts: list[Any]) -> Any:
-    while len(parts) > 1:
-        lanes = range(2 * parts[0].type.count)
-        parts = [shuffle(builder, parts[i], parts[i + 1], lanes) for i in range(0, len(parts), 2)]
-    return parts[0]
-
-
-def _split(builder: Any, value: Any, lanes: int) -> list[Any]:
-    return [shuffle(builder, value, value, range(i, i + lanes)) for i in range(0, value.type.count, lanes)]
+    return [address, INT32(1), mask] if LLVM_VERSION < 22 else [address, mask]
 
 
 @operation(lambda place, index: types.CPointer(place.dtype))
@@ -107,7 +31,7 @@ def pointer(builder: Any, result: Any, place: Operand, index: Operand) -> Any:
 
 @operation(lambda place, dtype: types.CPointer(dtype.dtype))
 def recast(builder: Any, result: Any, place: Operand, dtype: Operand) -> Any:
-    return builder.bitcast(place.at(_INT64(0)), place.context.get_value_type(result))
+    return builder.bitcast(place.at(INT64(0)), place.context.get_value_type(result))
 
 
 @operation(_loaded)
@@ -119,12 +43,14 @@ def load(builder: Any, result: Vector, place: Operand, index: Operand, lanes: Op
 def load_first(builder: Any, result: Vector, place: Operand, index: Operand, count: Operand, lanes: Operand) -> Any:
     """`load` that touches only the first `count` values, and gives zeros for the rest."""
     zeros = place.context.get_value_type(result)(None)
-    return _call(builder, f"masked.load.{result.suffix}.p0", zeros.type, *_masked(result, place, index, count), zeros)
+    return call_llvm(
+        builder, f"masked.load.{result.suffix}.p0", zeros.type, *_masked(result, place, index, count), zeros
+    )
 
 
-@operation(_nothing)
+@operation(no_result)
 def store_first(builder: Any, result: Any, place: Operand, index: Operand, count: Operand, vector: Operand) -> None:
-    _call(
+    call_llvm(
         builder,
         f"masked.store.{vector.kind.suffix}.p0",
         ir.VoidType(),
@@ -133,7 +59,7 @@ def store_first(builder: Any, result: Any, place: Operand, index: Operand, count
     )
 
 
-@operation(_nothing)
+@operation(no_result)
 def store(builder: Any, result: Any, place: Operand, index: Operand, vector: Operand) -> None:
     assert place.kind.dtype == vector.kind.dtype, (place.kind, vector.kind)
     place.store(index.integer, vector.value)
@@ -143,36 +69,38 @@ def store(builder: Any, result: Any, place: Operand, index: Operand, vector: Ope
 def lookup(builder: Any, result: Vector, table: Operand, size: Operand, indices: Operand) -> Any:
     """`table[indices]`, for a float32 table of `size` entries that has room for at least 32."""
     found = cgutils.alloca_once(builder, table.context.get_value_type(result))
-    fits_registers = builder.icmp_signed("<=", size.integer, _INT64(32 if target.AVX512 else -1))
+    fits_registers = builder.icmp_signed("<=", size.integer, INT64(32 if target.AVX512 else -1))
     with builder.if_else(fits_registers) as (small, large):
         with small:
             if target.AVX512:
-                low, high = table.load(_INT64(0), 16), table.load(_INT64(16), 16)
-                parts = _split(builder, indices.value, 16)
-                parts = [_call(builder, "x86.avx512.vpermi2var.ps.512", low.type, low, part, high) for part in parts]
-                builder.store(_join(builder, parts), found)
+                low, high = table.load(INT64(0), 16), table.load(INT64(16), 16)
+                parts = split(builder, indices.value, 16)
+                parts = [
+                    call_llvm(builder, "x86.avx512.vpermi2var.ps.512", low.type, low, part, high) for part in parts
+                ]
+                builder.store(join(builder, parts), found)
         with large:
             vector = found.allocated_type(ir.Undefined)
             for lane in map(INT32, range(result.lanes)):
-                index = builder.zext(builder.extract_element(indices.value, lane), _INT64)
+                index = builder.zext(builder.extract_element(indices.value, lane), INT64)
                 vector = builder.insert_element(vector, builder.load(table.at(index)), lane)
             builder.store(vector, found)
     return builder.load(found)
 
 
-@operation(_nothing)
+@operation(no_result)
 def prefetch(builder: Any, result: Any, address: Operand) -> None:
     is_pointer = isinstance(address.kind, types.CPointer)
     place = (builder.bitcast if is_pointer else builder.inttoptr)(address.value, cgutils.voidptr_t)
-    _call(builder, "prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
 
 
-@operation(_nothing)
+@operation(no_result)
 def transpose(builder: Any, result: Any, rows: Operand, stride: Operand, columns: Operand, pitch: Operand) -> None:
     """Write four columns of a register's worth of `rows` as four vectors, `pitch` apart."""
     lanes = target.REGISTER
-    quads = [rows.load(builder.mul(stride.integer, _INT64(row)), 4) for row in range(lanes)]
-    a, b, c, d = (_join(builder, quads[i::4]) for i in range(4))
+    quads = [rows.load(builder.mul(stride.integer, INT64(row)), 4) for row in range(lanes)]
+    a, b, c, d = (join(builder, quads[i::4]) for i in range(4))
 
     def mix(left: Any, right: Any, pattern: tuple[int, ...]) -> Any:
         return shuffle(builder, left, right, [quad + i for quad in range(0, lanes, 4) for i in pattern])
@@ -181,7 +109,7 @@ def transpose(builder: Any, result: Any, rows: Operand, stride: Operand, columns
         pairs = [mix(*both, (first, lanes + first, first + 1, lanes + first + 1)) for both in ((a, b), (c, d))]
         for odd in 0, 1:
             column = mix(pairs[0], pairs[1], (2 * odd, 2 * odd + 1, lanes + 2 * odd, lanes + 2 * odd + 1))
-            columns.store(builder.mul(pitch.integer, _INT64(first + odd)), column)
+            columns.store(builder.mul(pitch.integer, INT64(first + odd)), column)
 
 
 @operation(lambda value, lanes: Vector(types.unliteral(value), lanes.literal_value))
@@ -229,7 +157,7 @@ def view(builder: Any, result: Vector, vector: Operand, dtype: Operand) -> Any:
 
 def _elementwise(builder: Any, name: str, result: Vector, *operands: Operand) -> Any:
     values = [operand.like(result) for operand in operands]
-    return _call(builder, f"{name}.{result.suffix}", values[0].type, *values)
+    return call_llvm(builder, f"{name}.{result.suffix}", values[0].type, *values)
 
 
 @operation(common_vector)
@@ -278,7 +206,7 @@ def total(builder: Any, result: Any, vector: Operand) -> Any:
     """The sum of float lanes, by halves: the same order on every processor."""
     value = vector.value
     while value.type.count > 1:
-        value = builder.fadd(*_split(builder, value, value.type.count // 2))
+        value = builder.fadd(*split(builder, value, value.type.count // 2))
     return builder.extract_element(value, INT32(0))
 
 
@@ -287,7 +215,7 @@ def least(builder: Any, result: Any, vector: Operand) -> Any:
     """The minimum of float lanes, none of which is NaN."""
     value = vector.value
     while value.type.count > 1:
-        low, high = _split(builder, value, value.type.count // 2)
+        low, high = split(builder, value, value.type.count // 2)
         value = builder.select(builder.fcmp_ordered("<", low, high), low, high)
     return builder.extract_element(value, INT32(0))
 
@@ -301,7 +229,7 @@ def lane(builder: Any, result: Any, vector: Operand, index: Operand) -> Any:
 def bits(builder: Any, result: Any, mask: Operand) -> Any:
     """One bit for each lane of a comparison."""
     packed = builder.bitcast(mask.value, ir.IntType(mask.kind.lanes))
-    return builder.zext(packed, _INT64)
+    return builder.zext(packed, INT64)
 
 
 @operation(lambda value: types.int64)
@@ -318,38 +246,12 @@ def lowest_bit(builder: Any, result: Any, value: Operand) -> Any:
 def compress(builder: Any, result: Vector, vector: Operand, mask: Operand) -> Any:
     """The chosen lanes, moved to the front; the others are undefined."""
     kind = vector.value.type
-    return _call(
+    return call_llvm(
         builder, f"experimental.vector.compress.{result.suffix}", kind, vector.value, mask.value, kind(ir.Undefined)
     )
 
 
-BYTE_LEVELS = 127 if target.VNNI else 63
-"""The largest magnitude of a row's bytes. Without VNNI, pairs of products must fit in 16 bits."""
-
-
-@operation(common_vector)
-def dot_bytes(builder: Any, result: Vector, unsigned: Operand, signed: Operand, sums: Operand) -> Any:
-    """`multiply_add` on four bytes in each int32 lane. Without AVX2 it compiles, but must not be reached."""
-    if not target.AVX2:
-        return sums.value
-    lanes, width = target.REGISTER, 32 * target.REGISTER
-    words, halves, octets = (ir.VectorType(ir.IntType(size), width // size) for size in (32, 16, 8))
-
-    def register(x: Any, y: Any, z: Any) -> Any:
-        if target.VNNI:
-            x, y = (builder.bitcast(value, octets if _LLVM >= 22 else words) for value in (x, y))
-            return _call(builder, f"x86.avx512.vpdpbusd.{width}", words, z, x, y)
-        first, second = (
-            ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if target.AVX512 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
-        )
-        pairs = _call(builder, f"x86.{first}", halves, builder.bitcast(x, octets), builder.bitcast(y, octets))
-        return builder.add(z, _call(builder, f"x86.{second}", words, pairs, halves([1] * (2 * lanes))))
-
-    parts = zip(*(_split(builder, operand.like(result), lanes) for operand in (unsigned, signed, sums)), strict=True)
-    return _join(builder, [register(*part) for part in parts])
-
-
-@operation(_nothing)
+@operation(no_result)
 def call_routine(builder: Any, result: Any, address: Operand, arguments: Operand) -> None:
     """Call a `jit.routine` that returns nothing. Its parameters must have the sizes of the tuple's values."""
     values = cgutils.unpack_tuple(builder, arguments.value)

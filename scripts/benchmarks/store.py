@@ -40,7 +40,7 @@ def time_dkmeans(path, store, name):
     with two_workers() if name == "cluster" else nullcontext() as client:
         options = [*RUNS[name], *(["--scheduler", client.scheduler.address] if client else [])]
         # The first run may compile, and on a cluster it makes the workers' imports.
-        folders = [store.with_name(f"{name}-{attempt}") for attempt in range(2)]
+        folders = [store.with_name(f"{name}-{attempt}") for attempt in range(3)]
         runs = [run_command([DKMEANS, "fit", store, "-k", GIGABYTE.k, "-o", folder, *options]) for folder in folders]
     import zarr
 

@@ -176,6 +176,14 @@ def test_cosine_is_spherical_k_means_and_skips_zero_rows():
     assert model.inertia_ == pytest.approx(((units - model.cluster_centers_[labels]) ** 2).sum())
 
 
+@pytest.mark.parametrize("scale", [1e-170, 1e200])
+def test_cosine_refuses_rows_that_it_cannot_normalise(scale):
+    model = fit(BLOBS, metric="cosine")
+    for method in model.fit, model.predict, model.transform, model.score:
+        with pytest.raises(ValueError, match="to square"):
+            method(BLOBS * scale)
+
+
 def test_a_sentinel_gets_its_own_centre():
     rows = np.concatenate([BLOBS, np.full((20, 2), np.finfo("f4").min)]).astype("f4")
     model = fit(rows, 4)

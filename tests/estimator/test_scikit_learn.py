@@ -87,6 +87,8 @@ def test_a_starting_model_is_matched_by_name():
     first = dkmeans.KMeans(3, random_state=0).fit(frame, sample_weight=2)
     again = dkmeans.KMeans(3, init=first).fit(frame[["b", "a"]])
     assert (again.n_iter_, 2 * again.inertia_) == (1, pytest.approx(first.inertia_))
+    with pytest.raises(ValueError, match="has 3 columns"):
+        again.fit(frame.assign(c=1))
 
 
 def test_saved_and_pickled_models_predict_alike(tmp_path):
@@ -104,3 +106,7 @@ def test_edited_centres_are_used():
     before = model.predict(BLOBS)
     model.cluster_centers_[:] = model.cluster_centers_[::-1].copy()
     assert np.array_equal(model.predict(BLOBS), 2 - before)
+    for centres in np.zeros((3, 1)), np.full((3, 2), np.nan):
+        model.cluster_centers_ = centres
+        with pytest.raises(ValueError, match="finite, with 2 columns"):
+            model.predict(BLOBS)
