@@ -26,6 +26,8 @@ _CALL_COST = 30_000
 _TRIAL_GAIN, _FINAL_GAIN = 3e-4, 2e-5
 """The share of the error that an iteration must still gain, for Lloyd to go on."""
 _WORTHWHILE = 1e-4
+_FEW = 12
+"""So few centres are often better seeded afresh than swapped, and take turns at each."""
 
 
 class Layout(NamedTuple):
@@ -148,13 +150,18 @@ def improve(bench: Bench, start: Floats, effort: float, random: np.random.Genera
     last_iteration = bench.iterations + max(40, effort / cost)
     best = bench.relax(start, 0, 1)
     best = bench.relax(best.centres, bench.tolerance(best, _TRIAL_GAIN), 20)
-    depth, failures, patience = first_depth(k), 0, min(k, 5) + min(k, 32) // 6
+    depth, failures, patience = first_depth(k), 0, min(k + 1 + size // 2000, 7) + min(k, 32) // 10
     while k > 1 and best.error > 0 and failures < patience and bench.iterations < last_iteration:
         tolerance = bench.tolerance(best, _TRIAL_GAIN * min(1, 8 * depth / k))
-        # After a failure the next try differs: in how many it adds, where, and how long they have to settle.
-        added = _split(bench, best, depth - failures % depth, 1 + failures, random)
-        grown = bench.relax(added, tolerance, 4 + failures)
-        trial = bench.relax(_merge(grown, k, bench.space), tolerance, 20)
+        if failures % 2 and k <= _FEW:
+            start = pad_rows(plus_plus(bench.rows, bench.weights, bench.space, k, random))
+        else:
+            # After a failure the next try differs: in how many it adds, where, and how long they have to settle.
+            added = _split(
+                bench, best, depth - (failures // 2 if k <= _FEW else failures) % depth, 1 + failures, random
+            )
+            start = _merge(bench.relax(added, tolerance, 4 + failures), k, bench.space)
+        trial = bench.relax(start, tolerance, 20)
         if trial.error > best.error * (1 - _WORTHWHILE):
             depth, failures = (depth * 3 // 4, 0) if depth > 3 else (depth, failures + 1)
         else:

@@ -49,7 +49,7 @@ def active_client() -> Client | None:
     if "distributed" not in sys.modules:
         return None
     from distributed import default_client
-    from distributed.utils import thread_state
+    from distributed.utils import thread_state  # type: ignore[attr-defined]
 
     if getattr(thread_state, "execution_state", None):
         return None
@@ -247,7 +247,7 @@ def _check_version(who: str, version: str | None) -> None:
 @contextmanager
 def _cluster_faults() -> Iterator[None]:
     from distributed.client import ClosedClientError
-    from distributed.comm import CommClosedError
+    from distributed.comm.core import CommClosedError
     from distributed.scheduler import KilledWorker
 
     try:

@@ -155,8 +155,8 @@ def assign(rows: Rows, weights: Any, centres: Any, panel: Panel, margins: Margin
     ratio = charge_drift(rows, centres, panel, margins) if remembers else np.float32(1)
     tracked = remembers and tracks_neighbours(rows, k)
     has_bytes, worth_fetching = target.AVX2 and len(panel.octets) > 0, TILE * (rows.row_bytes > 32)
-    # A plain 0 has a type of its own, for which every helper would be compiled once more.
-    cell = charged = seen = head = tail = moved = work = floats_left = np.intp(0)
+    zero = k - k  # A plain 0 has a type of its own, for which every helper would be compiled once more.
+    cell = charged = seen = head = tail = moved = work = floats_left = zero
     while True:
         # Cells need every row charged first. Otherwise a stretch is charged as it is reached, while it is in cache.
         wanted = rows.size if cells else min(rows.size, seen + _STRETCH)

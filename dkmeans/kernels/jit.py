@@ -127,7 +127,7 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     if size <= 512:
         return np.zeros(shape, dtype)
     spare = np.zeros(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, spare, -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % 64)
+    return np.ndarray(shape, dtype, spare, -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % 64)
 
 
 def padded(size: int, multiple: int) -> int:
