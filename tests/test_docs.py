@@ -1,0 +1,50 @@
+"""The manual's examples run as they stand, and its links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/*.md"))]
+FENCED = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
+OUTCOMES = {
+    "README.md": "assert model.cluster_centers_.shape == (8, 16) and model.labels_.shape == (1_000_000,)",
+    "docs/python.md": "assert model.cluster_sizes_.tolist() == [10_000] * 3 and (labels == model.labels_[:5]).all()",
+}
+
+
+def examples(page, language):
+    return [code for kind, code in FENCED.findall((ROOT / page).read_text(encoding="utf-8")) if kind == language]
+
+
+def prose(path):
+    return FENCED.sub("", path.read_text(encoding="utf-8"))
+
+
+def anchors(path):
+    titles = re.findall(r"^#+ (.+)", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", OUTCOMES)
+def test_the_examples_of_a_page(page, tmp_path):
+    for line in "".join(examples(page, "sh")).splitlines():
+        if line.startswith("dkmeans "):
+            subprocess.run([sys.executable, "-m", *shlex.split(line, comments=True)], cwd=tmp_path, check=True)
+    # A script, since an example starts worker processes, which import it again.
+    script = "\n".join([*examples(page, "python"), f'if __name__ == "__main__":\n    {OUTCOMES[page]}'])
+    (tmp_path / "example.py").write_text(script, encoding="utf-8")
+    subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_of_a_page(page):
+    here = ROOT / page
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(here)):
+        target = here.parent / name if name else here
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
