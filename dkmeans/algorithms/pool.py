@@ -53,7 +53,7 @@ class Pool:
         positions, clusters, weights, squares = (column[counted] for column in columns)
         with np.errstate(divide="ignore", invalid="ignore"):
             claims = np.fmax(weights / tally.refused[clusters, 0], weights * squares / tally.refused[clusters, 1])
-        missed = (1 - len(even.index) / self._data.survey.rows) * (1 - np.minimum(claims, 1))
+        missed = (1 - len(even.index) / self._data.survey.weighty_rows) * (1 - np.minimum(claims, 1))
         return Draw(positions, clusters, weights, 1 - missed)
 
     def place(self, centres: Floats) -> Floats:
@@ -64,7 +64,7 @@ class Pool:
         """One for each tally: exact if the pool holds every row and they are few, and otherwise estimated."""
         defined = [i for i, tally in enumerate(self._tallies) if np.count_nonzero(tally.masses) > 1]
         tallies = [self._tallies[i] for i in defined]
-        if tallies and tallies[0].counts.sum() <= exact_rows and len(self.even.index) == self._data.survey.rows:
+        if tallies and tallies[0].counts.sum() <= exact_rows and len(self.even.index) == self._data.survey.weighty_rows:
             found = self._exact(tallies)
         else:
             found = map_directly(partial(self._estimate, keep_values), tallies, self.threads)

@@ -118,7 +118,7 @@ class TallyProbe(NamedTuple):
         units = grid(1.0, 2.0**-70 * (usual * scales[1]) * (finest * scales[0]), data.source.rows)
         # Where weights are uneven, or most rows have no label, the even sample tells little and needs topping up.
         wanted, weights = min(_even_size(data) // 2, _TOP_UP_VALUES // len(space.factors)), weights_of(even)
-        is_partial, level = len(even.rows) < survey.rows, math.inf
+        is_partial, level = len(even.rows) < survey.weighty_rows, math.inf
         if is_partial and effective_rows(weights * counted) < 0.75 * wanted:
             share = max(1, int(np.broadcast_to(counted, len(weights)).sum())) / len(weights)
             # The total weight's last bits depend on the blocks.
