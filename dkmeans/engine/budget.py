@@ -171,10 +171,10 @@ class Budget:
                 )
                 * 10
             )
-            raise OptionError(
-                f"A memory budget of {(room.budget or 0) / MB:,.0f}MB is too small for {self._source.features:,} "
-                f"features, K={needs.largest_k:,} and blocks of {plan.block_rows:,} rows; {enough}MB would do."
-            )
+            job = f"{self._source.features:,} features, K={needs.largest_k:,} and blocks of {plan.block_rows:,} rows"
+            processes = f" in {room.shares + 1} processes" if room.taken and self._client else ""
+            given = f"{(room.budget or 0) / MB:,.0f}MB"
+            raise OptionError(f"A memory budget of {given} is too small for {job}{processes}; {enough}MB would do.")
         if needs.passes_once:
             return plan
         # Blocks do not divide evenly among workers.
