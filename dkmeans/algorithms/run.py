@@ -80,7 +80,8 @@ class Run:
         return self.passes.rows_read / self.source.rows
 
     def revise(self, needs: Needs) -> None:
-        self.plan = self.passes.plan = self._budget.revise(self.plan, needs)
+        self.plan = self._budget.revise(self.plan, needs)
+        self.passes.replan(self.plan)
 
     def counter(self, progress: Progress) -> Callable[[int], None]:
         """Reports the start of a pass now, and its progress when called with more finished rows."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from dkmeans.engine.context import Progress
 
-_COMPILING = "Compiling the kernels for this processor; only the first run does."
+_COMPILING = "Compiling kernels for this processor; they are kept for later runs."
 _LOG_EVERY = 2.0  # Seconds between log lines within one stage.
 
 

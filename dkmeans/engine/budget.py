@@ -6,24 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
-from dkmeans.engine import cluster
 from dkmeans.engine.blocks import cut, is_resident, natural_edges
 from dkmeans.engine.context import Context
-from dkmeans.engine.threads import default_threads
+from dkmeans.engine.room import MB, find_room
 from dkmeans.errors import OptionError
 from dkmeans.io.arrays import is_reader
-from dkmeans.io.machine import free_memory
 from dkmeans.io.source import Source
-from dkmeans.kernels.jit import is_compiled
 
-MB = 10**6
-_RUNTIME = 330 * MB
-"""A process that has loaded Dask, Zarr and Numba, and compiled the kernels."""
-_COMPILING = 80 * MB
-"""The part of that which a process with cached kernels can use. No budget is accepted on the strength of it."""
-_STILL_TO_LOAD = 130 * MB + _COMPILING
 _BLOCK_BYTES = 32 * 2**20
 _BLOCK_ROWS = 2**20
 _PER_ROW = 48
@@ -87,60 +77,19 @@ class Plan:
         return "the rows nearest a boundary" if self.anchor_bytes else "nothing"
 
 
-class _Room(NamedTuple):
-    threads: int
-    workers: int
-    budget: int | None
-    taken: int
-    """The part of the budget that the processes themselves take."""
-    shares: int
-    """How many processes the budget is for."""
-    bonus: int = 0
-
-    @property
-    def per_worker(self) -> float:
-        return math.inf if self.budget is None else (self.budget - self.taken) / self.shares + self.bonus
-
-
-def _runtime(process: psutil.Process) -> int:
-    return max(_RUNTIME, int(process.memory_info().rss) + _STILL_TO_LOAD)
-
-
-def _find_room(context: Context, client: Any, job_bytes: int) -> _Room:
-    budget, covers_processes = context.memory, context.memory is not None and context.memory_covers == "processes"
-    bonus = _COMPILING if covers_processes and is_compiled() else 0
-    if client is None:
-        if budget is None and job_bytes > 256 * MB:
-            budget = free_memory() * 6 // 10
-        taken = _runtime(psutil.Process()) if covers_processes else 0
-        return _Room(context.threads or default_threads(), 1, budget, taken, 1, bonus)
-    workers = list(cluster.workers_of(client).values())
-    count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
-    if covers_processes:
-        return _Room(threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count, bonus)
-    if budget is None:
-        # Workers begin to spill at 60% of their limit.
-        limit = min((worker["memory_limit"] or free_memory() // count for worker in workers), default=0)
-        budget = max(0, limit * 55 // 100 - _RUNTIME)
-    return _Room(threads, count, budget, 0, 1)
-
-
 class Budget:
     """Plans a run on one source."""
 
     def __init__(self, source: Source, context: Context, client: Any, needs: Needs) -> None:
         self._source, self._client, self._is_given = source, client, context.memory is not None
-        self._row_bytes = (
-            source.features * source.data.dtype.itemsize
-            + 8 * (source.weights is not None)
-            + 8 * (source.truth is not None)
-        )
+        extras = (source.weights is not None) + (source.truth is not None)
+        self._row_bytes = source.features * source.data.dtype.itemsize + 8 * extras
         self._resident = client is None and is_resident(source.data)
         self._natural = natural_edges(source.data)
         self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
         self._least_rows = max(self._longest_piece, min(source.rows, 4096))
         job_bytes = source.rows * (self._row_bytes + ANCHOR_PER_ROW * needs.models + int(needs.cells)) + 16 * needs.sums
-        self._room = _find_room(context, client, job_bytes)
+        self._room = find_room(context, client, job_bytes)
 
     def plan(self, needs: Needs) -> Plan:
         """Blocks as large as are useful, on as many threads as fit."""
@@ -165,12 +114,8 @@ class Budget:
         working = self._working(needs, plan.threads, plan.block_rows)
         least = self._working(needs, plan.threads if self._client else 1, self._least_rows)
         if self._is_given and (working > room.per_worker or least > room.per_worker - room.bonus):
-            enough = (
-                math.ceil(
-                    (room.taken + (working if working > room.per_worker else least) * room.shares) * 1.03 / (10 * MB)
-                )
-                * 10
-            )
+            needed = room.taken + (working if working > room.per_worker else least) * room.shares
+            enough = math.ceil(needed * 1.03 / (10 * MB)) * 10
             job = f"{self._source.features:,} features, K={needs.largest_k:,} and blocks of {plan.block_rows:,} rows"
             processes = f" in {room.shares + 1} processes" if room.taken and self._client else ""
             given = f"{(room.budget or 0) / MB:,.0f}MB"
@@ -191,9 +136,8 @@ class Budget:
                 plan, keeps_rows=True, anchor_bytes=max(0, spare - for_rows - fixed) / rows, shelf_bytes=int(spare)
             )
         if not self._resident:  # Anchors come after the sample's parts are joined.
-            spare += (
-                (working - self._working(needs, plan.threads, plan.block_rows, has_sampled=True)) * room.workers * 0.9
-            )
+            later = self._working(needs, plan.threads, plan.block_rows, has_sampled=True)
+            spare += (working - later) * room.workers * 0.9
         per_row = (spare - fixed) / rows
         is_useful = per_row >= (ANCHOR_PER_ROW if self._resident else self._row_bytes / 500)
         return replace(plan, keeps_rows=False, anchor_bytes=per_row * is_useful, shelf_bytes=int(spare) * is_useful)

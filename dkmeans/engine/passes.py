@@ -2,71 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import uuid
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import count, cycle, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import dask.threaded
 import numpy as np
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dkmeans.engine import cluster, heap
-from dkmeans.engine.blocks import Block, Slot, feeds_of, given
+from dkmeans.engine import cluster
+from dkmeans.engine.blocks import Block, Slot, feeds_of
 from dkmeans.engine.budget import Plan
+from dkmeans.engine.errand import Errand, Merge, Outcome, Span
 from dkmeans.engine.shelf import Shelf
 from dkmeans.engine.threads import map_directly, pool
 from dkmeans.io.source import Source
 
 T = TypeVar("T")
-Merge = Callable[[Sequence[T]], T]
-
-
-class Outcome(NamedTuple):
-    value: Any
-    missed: tuple[int, ...] = ()
-    """The blocks that wanted a read which they were not offered."""
-    rows_read: int = 0
-
-
-class _Errand(NamedTuple):
-    """What every task of a pass does."""
-
-    visit: Callable[[Slot], Any]
-    merge: Merge[Any]
-    keeps_rows: bool = False
-    is_tight: bool = False
-
-    def join(self, *outcomes: Outcome) -> Outcome:
-        if len(outcomes) == 1:
-            return outcomes[0]
-        missed = tuple(block for outcome in outcomes for block in outcome.missed)
-        return Outcome(self.merge([outcome.value for outcome in outcomes]), missed, sum(o.rows_read for o in outcomes))
-
-    def run(self, spans: Sequence[tuple[int, int, int, Any]], shelf: Shelf | None, *arrived: Any) -> Outcome:
-        """Visit consecutive blocks. What has `arrived` through the graph stands in for a single block's loaders."""
-        outcome, can_keep = None, shelf is not None and shelf.is_usable
-        with shelf.lock if shelf else contextlib.nullcontext():
-            for index, start, size, loaders in spans:
-                if arrived:
-                    loaders = [
-                        own if value is None else given(value) for own, value in zip(loaders, arrived, strict=True)
-                    ]
-                # Off the shelf while in use: whatever a failure leaves half done is dropped.
-                kept = shelf.blocks.pop(index, {}) if shelf and can_keep else {}
-                slot = Slot(start, size, loaders, kept, can_keep, can_keep and self.keeps_rows)
-                visited = Outcome(self.visit(slot), (index,) * slot.was_missed, size * (slot.was_read or bool(arrived)))
-                if shelf and can_keep:
-                    shelf.blocks[index] = kept
-                outcome = self.join(outcome, visited) if outcome else visited
-        assert outcome
-        if outcome.rows_read and self.is_tight:
-            heap.release()
-        return outcome
 
 
 class _Parcel:
@@ -104,11 +60,19 @@ class Passes:
         tasks = 8 * slots if client is None else max(8, 2 * slots)
         self._tasks = plan.blocks if self._in_graph or self._is_direct else tasks
         self._bundles = self._bundle(range(plan.blocks))
-        self._shelves = self._make_shelves() if plan.shelf_bytes else []
+        self._shelves = self._make_shelves()
 
     def close(self) -> None:
         """Let go of all that is kept."""
         self._shelves, self._shelved = [], set()
+
+    def replan(self, plan: Plan) -> None:
+        """The same blocks, with other room for what is kept."""
+        before, self.plan = self.plan, plan
+        if (plan.keeps_rows, bool(plan.shelf_bytes)) != (before.keeps_rows, bool(before.shelf_bytes)):
+            self.close()
+            self._name = uuid.uuid4().hex
+            self._shelves = self._make_shelves()
 
     def waves(self, first: int, shelved: bool) -> Iterator[range]:
         """The blocks from `first` on, in runs that keep every thread busy, for passes that checkpoint as they go."""
@@ -145,31 +109,17 @@ class Passes:
         shelved: bool = True,
     ) -> Outcome:
         """A pass that may read only the `offered` blocks. `on_progress` is told how many more rows are done."""
-        errand, edges = (
-            _Errand(visit, merge, self.plan.keeps_rows, not (self.plan.resident or self.plan.memory is None)),
-            self.plan.edges,
-        )
-        jobs = []
-        for bundle, shelf in self._bundles_within(range(self.plan.blocks) if blocks is None else blocks, shelved):
-            spans = [
-                (
-                    i,
-                    edges[i],
-                    edges[i + 1] - edges[i],
-                    [feed.loaders[i] for feed in self._feeds] if self._reads_freely or i in offered else None,
-                )
-                for i in bundle
-            ]
-            jobs.append((spans, shelf))
+        plan = self.plan
+        errand = Errand(visit, merge, plan.keeps_rows, is_tight=not plan.resident and plan.memory is not None)
+        bundles = self._bundles_within(range(plan.blocks) if blocks is None else blocks, shelved)
+        jobs = [([self._span(number, number in offered) for number in bundle], shelf) for bundle, shelf in bundles]
         outcome = (self._run_directly if self._is_direct else self._run_as_graph)(errand, jobs, on_progress)
         self.rows_read += outcome.rows_read
         if self.plan.keeps_rows and self._shelves:
             self._shelved.update(offered)
         return outcome
 
-    def run_tasks(
-        self, calls: Sequence[tuple[Any, ...]], on_done: Callable[[int], None] = lambda position: None
-    ) -> list[Any]:
+    def run_tasks(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Independent calls, each `(function, *args)`, as parallel tasks. An array that they share travels once."""
         if self.client is None and len(calls) <= 1:
             return [function(*args) for function, *args in calls]
@@ -183,7 +133,12 @@ class Passes:
 
         keys = [(name, position) for position in range(len(calls))]
         graph.update({key: Task(key, call[0], *map(shared, call[1:])) for key, call in zip(keys, calls, strict=True)})
-        return self._compute(graph, keys, keys, on_done)
+        return self._compute(graph, keys, keys, lambda position: None)
+
+    def _span(self, number: int, is_offered: bool) -> Span:
+        start, stop = self.plan.edges[number : number + 2]
+        loaders = [feed.loaders[number] for feed in self._feeds] if is_offered or self._reads_freely else None
+        return Span(number, start, stop - start, loaders)
 
     def _bundle(self, blocks: range) -> list[range]:
         tasks = min(self._tasks, len(blocks))
@@ -196,6 +151,8 @@ class Passes:
         return [(overlap, shelf) for overlap, shelf in zip(overlaps, self._shelves, strict=True) if overlap]
 
     def _make_shelves(self) -> list[Any]:
+        if not self.plan.shelf_bytes:
+            return []
         tasks, workers = len(self._bundles), self.plan.workers
         make = partial(Shelf, self._name, self.plan.shelf_bytes // tasks, -(-tasks // workers))
         if self.client is None:
@@ -206,16 +163,16 @@ class Passes:
             for i in range(tasks)
         ]
 
-    def _run_directly(self, errand: _Errand, jobs: list[Any], on_progress: Callable[[int], None]) -> Outcome:
+    def _run_directly(self, errand: Errand, jobs: list[Any], on_progress: Callable[[int], None]) -> Outcome:
         outcomes: list[Outcome] = []
         length = self.plan.fan_in * self.plan.threads
         for first in range(0, len(jobs), length):
             wave = jobs[first : first + length]
             outcomes = [errand.join(*outcomes, *map_directly(lambda job: errand.run(*job), wave, self.plan.threads))]
-            on_progress(sum(spans[0][2] for spans, _ in wave))
+            on_progress(sum(spans[0].size for spans, _ in wave))
         return outcomes[0]
 
-    def _run_as_graph(self, errand: _Errand, jobs: list[Any], on_progress: Callable[[int], None]) -> Outcome:
+    def _run_as_graph(self, errand: Errand, jobs: list[Any], on_progress: Callable[[int], None]) -> Outcome:
         name = f"{self._name}-{next(self._serial)}"
         graph: dict[Any, Any] = {f"errand-{name}": DataNode(f"errand-{name}", _Parcel(_same, errand))}
         wanted, leaves = [], [(f"pass-{name}", position) for position in range(len(jobs))]
@@ -234,8 +191,8 @@ class Passes:
             groups = [level[first : first + fan_in] for first in range(0, len(level), fan_in)]
             level = [(f"merge-{name}-{len(groups)}", position) for position in range(len(groups))]
             for key, group in zip(level, groups, strict=True):
-                graph[key] = Task(key, _Parcel(_Errand(_same, errand.merge).join), *map(TaskRef, group))
-        sizes = [sum(span[2] for span in spans) for spans, _ in jobs]
+                graph[key] = Task(key, _Parcel(Errand(_same, errand.merge).join), *map(TaskRef, group))
+        sizes = [sum(span.size for span in spans) for spans, _ in jobs]
         outcome: Outcome = self._compute(graph, level, leaves, lambda position: on_progress(sizes[position]))[0]
         return outcome
 
@@ -256,8 +213,6 @@ class Passes:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # The sample, or rows that only the client has.
             futures = self.client.get(graph, keys, sync=False)
-        if keys is watched:
-            return cluster.gather(self.client, futures, on_done)
         values = cluster.gather(self.client, futures)
         for position in range(len(watched)):
             on_done(position)

@@ -176,5 +176,5 @@ def test_log_lines_give_the_stage_iteration_shift_and_rate(capsys):
     for progress in [Progress("compile")] * 2 + [Progress("iterate", done, 9000, 4, 0.25, 0.001) for done in (10, 20)]:
         log.observe(progress)
     compiling, iterating = capsys.readouterr().err.splitlines()
-    assert "only the first run" in compiling
+    assert "kept for later runs" in compiling
     assert "iterate: iteration 4, shift 0.25 (stops at 0.001), 10 of 9,000" in iterating and "rows/s" in iterating

@@ -69,6 +69,15 @@ def test_a_step_may_run_twice_out_of_order_or_after_its_shelves_are_lost():
         assert data.reads == 2
 
 
+def test_kept_rows_give_way_when_more_models_need_the_room():
+    rows = da.from_array(np.tile(UNIFORM, (1000, 4)), chunks=(20_000, 8))
+    with Dataset(dkmeans.open(rows), Settings(), Context(threads=1, memory=80_000_000), [3]) as data:
+        assert data.survey.rows and any(shelf.blocks for shelf in data.passes._shelves)
+        data.make_room(range(2, 200))
+        assert not data.plan.keeps_rows
+        assert not any(shelf.blocks for shelf in data.passes._shelves)
+
+
 def test_a_shelf_travels_empty_and_a_process_takes_only_its_share():
     shelf = Shelf("run", 10**9, 2)
     shelf.blocks[0] = {"rows": UNIFORM}
