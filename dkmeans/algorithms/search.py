@@ -152,15 +152,17 @@ def improve(bench: Bench, start: Floats, effort: float, random: np.random.Genera
     best = bench.relax(best.centres, bench.tolerance(best, _TRIAL_GAIN), 20)
     depth, failures, patience = first_depth(k), 0, min(k + 1 + size // 2000, 7) + min(k, 32) // 10
     while k > 1 and best.error > 0 and failures < patience and bench.iterations < last_iteration:
-        tolerance = bench.tolerance(best, _TRIAL_GAIN * min(1, 8 * depth / k))
+        tolerance = bench.tolerance(best, _TRIAL_GAIN * min(0.3, 8 * depth / k))
         if failures % 2 and k <= _FEW:
             start = pad_rows(plus_plus(bench.rows, bench.weights, bench.space, k, random))
         else:
-            # After a failure the next try differs: in how many it adds, where, and how long they have to settle.
+            # After a failure the next try differs: in how many it adds, where, for how long, and which it joins.
             added = _split(
                 bench, best, depth - (failures // 2 if k <= _FEW else failures) % depth, 1 + failures, random
             )
-            start = _merge(bench.relax(added, tolerance, 4 + failures), k, bench.space)
+            grown = bench.relax(added, tolerance, 4 + failures)
+            masses = grown.masses * (1 + failures * random.random(len(added)))
+            start = _merge(grown._replace(masses=masses), k, bench.space)
         trial = bench.relax(start, tolerance, 20)
         if trial.error > best.error * (1 - _WORTHWHILE):
             depth, failures = (depth * 3 // 4, 0) if depth > 3 else (depth, failures + 1)

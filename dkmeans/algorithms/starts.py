@@ -57,7 +57,7 @@ class _Recipe(NamedTuple):
 
     def search(self, sample: Sample, start: Floats | int, purpose: int) -> Start:
         width = len(self.space.factors)
-        effort = search_effort(self.rows, width, self.k)
+        effort = search_effort(self.rows, width, self.k) / (1 if isinstance(start, int) else 3)
         layout = search_layout(
             sample.rows, sample.weights, self.space, start, effort, self.random(purpose), self.threads
         )
