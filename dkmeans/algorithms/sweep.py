@@ -185,10 +185,14 @@ def run_sweep(data: Dataset, ks: Sequence[int]) -> SweepResult:
     return sweeper.conclude(sweeper.result())
 
 
+def first_auto_ks(rows: int) -> list[int]:
+    return [k for k in AUTO_KS if k <= rows] or [1]
+
+
 def auto_sweep(data: Dataset) -> SweepResult:
     """Sweep `AUTO_KS`, and then half as far again for as long as the scores point to the end of the range."""
     sweeper, limit = _Sweeper(data), min(AUTO_LIMIT, data.survey.rows)
-    sweeper.add([k for k in AUTO_KS if k <= limit] or [1])
+    sweeper.add(first_auto_ks(limit))
     while True:
         result, top = sweeper.result(), max(sweeper.fits)
         if top >= limit or not sweeper.points_further(result):

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from dkmeans import limits
+from dkmeans.algorithms.checks import Checks
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.labelled import distinct_labels, labelled_silhouette
-from dkmeans.algorithms.sweep import AUTO_KS, SweepResult, auto_sweep, run_sweep
+from dkmeans.algorithms.sweep import SweepResult, auto_sweep, first_auto_ks, run_sweep
 from dkmeans.errors import ClusteringWarning, DataError, OptionError
-from dkmeans.estimator.kmeans import KMeans
+from dkmeans.estimator.kmeans import KMeans, _is_eager
 from dkmeans.io import opening
 from dkmeans.io.source import Source
 
@@ -36,7 +40,7 @@ class Sweep:
     models : a fitted `KMeans` for each K
     """
 
-    def __init__(self, result: SweepResult, source: Source | None = None) -> None:
+    def __init__(self, result: SweepResult, source: Source | None = None, is_eager: bool = False) -> None:
         import pandas as pd
 
         self._result = result
@@ -44,6 +48,9 @@ class Sweep:
         self.structure, self.verdict = result.structure, result.verdict
         self.table: pd.DataFrame = pd.DataFrame(result.table).set_index("k").astype(float)
         self.models = {k: KMeans.from_model(model, source) for k, model in result.models.items()}
+        for model in self.models.values():
+            if is_eager and model._make_labels:
+                model._make_labels = partial(_computed, model._make_labels)
 
     def plot(self) -> Figure:
         """The scores against K, with the best K and the elbow marked."""
@@ -54,6 +61,11 @@ class Sweep:
     def __repr__(self) -> str:
         choices = f"best_k={self.best_k}, elbow_k={self.elbow_k}, structure={self.structure!r}"
         return f"Sweep({choices})\n{self.table}"
+
+
+def _computed(make_labels: Callable[[], Any]) -> Any:
+    """A large frame or a memory map is read in blocks, yet its labels are a NumPy array, as they are from a fit."""
+    return np.asarray(make_labels())
 
 
 def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None, **options: Any) -> Sweep:
@@ -71,9 +83,7 @@ def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None
     if not is_auto and (isinstance(ks, str) or not isinstance(ks, Iterable)):
         raise TypeError(f'ks must be several whole numbers, such as range(2, 21), or "auto", not {ks!r}.')
     source, settings, context = KMeans(**options)._prepare(X, sample_weight)
-    wanted: list[Any] = (
-        [k for k in AUTO_KS if k <= source.rows] or [1] if is_auto else list(islice(ks, limits.MAX_CLUSTERS + 1))
-    )
+    wanted: list[Any] = first_auto_ks(source.rows) if is_auto else list(islice(ks, limits.MAX_CLUSTERS + 1))
     if not wanted:
         raise OptionError("ks is empty: give at least one K.")
     fingerprint = source.fingerprint() if source.fingerprint else None
@@ -83,7 +93,7 @@ def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None
         raise DataError(f"{source.name} changed during the sweep.")
     for warning in data.warnings:
         warnings.warn(warning, ClusteringWarning, stacklevel=2)
-    return Sweep(result, source)
+    return Sweep(result, source, _is_eager(X, source))
 
 
 def silhouette_score(
@@ -112,7 +122,7 @@ def silhouette_score(
     source, settings, context = estimator._prepare(X, sample_weight)
     source = opening.open(source, truth=labels)
     values = distinct_labels(source)
-    refuses_missing = missing == "error" or (missing == "auto" and not source.has_nodata)
+    refuses_missing = not Checks.of(source, missing, metric == "cosine").allows_nan
     with Dataset(
         source, settings if missing == "mean" else replace(settings, missing="skip"), context, [len(values)]
     ) as data:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
+from dkmeans.io import npy
+from dkmeans.io.arrays import as_column
+from dkmeans.io.machine import free_memory, has_cluster
 from dkmeans.io.options import CUBE_OPTIONS, TEXT_OPTIONS, Options, is_name, listing, pick, pick_all
 from dkmeans.io.source import Records, Source
 
@@ -38,7 +42,7 @@ def open_frame(frame: Any, options: Options) -> Source:
         features = [name for name in names if name not in ids and name not in extras.values()]
 
     def numbers(columns: list[str]) -> Any:
-        return _numbers(frame if columns == names else frame[[label[name] for name in columns]])
+        return _numbers(frame, [label[name] for name in columns], options)
 
     def batches() -> Any:
         import pyarrow as pa
@@ -48,8 +52,8 @@ def open_frame(frame: Any, options: Options) -> Source:
             yield pa.Table.from_pandas(part, preserve_index=False)
 
     source = Source(
-        numbers(features),
-        weights=numbers([extras["weights"]])[:, 0] if "weights" in extras else None,
+        (data := numbers(features)),
+        weights=as_column(numbers([extras["weights"]]), data.shape[0], "The weights") if "weights" in extras else None,
         feature_names=tuple(features) if is_named and features else None,
         reading={"id": ids} if ids else {},
         records=Records(tuple(ids), batches),
@@ -61,9 +65,39 @@ def open_frame(frame: Any, options: Options) -> Source:
     return replace(source, truth=codes, truth_names=[str(name) for name in distinct])
 
 
-def _numbers(frame: Any) -> Any:
-    types = set()
-    for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
+@dataclass(frozen=True)
+class FrameReader:
+    """Columns of a pandas frame, converted as they are read."""
+
+    columns: dict[Any, Any]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    overhead: float = 2.0  # The rows come column by column, and are then transposed.
+    reserve: int = 0
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, labels: Sequence[Any], dtype: np.dtype[Any]) -> FrameReader:
+        return cls({label: frame[label].array for label in labels}, (len(frame), len(labels)), dtype)
+
+    @property
+    def edges(self) -> Sequence[int]:
+        return npy.even_edges(self.shape, self.dtype)
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        values = np.empty((stop - start, self.shape[1]), self.dtype, order="F")
+        missing = {"na_value": np.nan} if self.dtype.kind == "f" else {}
+        for index, (label, column) in enumerate(self.columns.items()):
+            try:
+                values[:, index] = column[start:stop].to_numpy(self.dtype, **missing)
+            except (ValueError, TypeError) as error:
+                raise _not_numeric(label, str(error)) from None
+        return values
+
+
+def _common_type(frame: Any, labels: Sequence[Any]) -> np.dtype[Any]:
+    types, own = set(), dict(zip(frame.columns, frame.dtypes, strict=True))
+    for name in labels:
+        dtype = own[name]
         if dtype.kind == "c":
             raise DataError(f"Complex data not supported: the column {name!r} of X is complex.")
         if isinstance(dtype, pd.SparseDtype):
@@ -72,7 +106,27 @@ def _numbers(frame: Any) -> Any:
             raise _not_numeric(name, f"its type is {dtype}")
         # Nullable and object columns need a type that has NaN.
         types.add(dtype if isinstance(dtype, np.dtype) and dtype.kind != "O" else np.dtype(np.float64))
-    dtype = np.result_type(*types) if types else np.dtype(np.float64)
+    return np.result_type(*types) if types else np.dtype(np.float64)
+
+
+def _is_too_large_to_copy(size: int, options: Options) -> bool:
+    """On a cluster the budget is the workers', and a reader would bring the whole frame to each of their tasks."""
+    return size > options.allowance and not has_cluster() and bool(options.memory or size > free_memory() // 4)
+
+
+def _is_one_array(frame: pd.DataFrame, dtype: np.dtype[Any]) -> bool:
+    head = frame.iloc[:2]
+    return np.may_share_memory(_to_numpy(head, dtype), head.iloc[:, 0].to_numpy())
+
+
+def _numbers(frame: Any, labels: list[Any], options: Options) -> Any:
+    dtype, is_whole = _common_type(frame, labels), labels == list(frame.columns)
+    is_large = isinstance(frame, pd.DataFrame) and _is_too_large_to_copy(
+        len(frame) * len(labels) * dtype.itemsize, options
+    )
+    if is_large and not (is_whole and _is_one_array(frame, dtype)):
+        return FrameReader.of(frame, labels, dtype)
+    frame = frame if is_whole else frame[labels]
     if isinstance(frame, pd.DataFrame):
         return _to_numpy(frame, dtype)
     import dask.array as da
@@ -92,13 +146,7 @@ def _numbers(frame: Any) -> Any:
 def _to_numpy(frame: pd.DataFrame, dtype: np.dtype[Any]) -> NDArray[Any]:
     if all(isinstance(own, np.dtype) and own.kind != "O" for own in frame.dtypes):
         return np.asarray(frame.to_numpy(dtype))
-    values = np.empty(frame.shape, dtype, order="F")
-    for index, (name, column) in enumerate(frame.items()):
-        try:
-            values[:, index] = column.to_numpy(dtype, na_value=np.nan)
-        except (ValueError, TypeError) as error:
-            raise _not_numeric(name, str(error)) from None
-    return values
+    return FrameReader.of(frame, list(frame.columns), dtype).read(0, len(frame))
 
 
 def _not_numeric(name: Any, why: str) -> DataError:

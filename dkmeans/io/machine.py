@@ -23,6 +23,12 @@ def free_memory() -> int:
     return int(min(MEMORY_LIMIT - psutil.Process().memory_info().rss, psutil.virtual_memory().available))
 
 
+def has_cluster() -> bool:
+    import dask
+
+    return bool(dask.config.get("scheduler", None) == "dask.distributed")
+
+
 def in_order(function: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Iterator[R]:
     """`map` on threads, never more than two items ahead of them, so that memory stays bounded."""
     threads = threads or thread_count()

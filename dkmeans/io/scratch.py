@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.io import npy, storage
-from dkmeans.io.machine import free_memory
+from dkmeans.io.machine import free_memory, has_cluster
 from dkmeans.io.source import Rows
 
 IN_MEMORY_BYTES = 16 << 20
@@ -107,10 +107,8 @@ class Hoard(Spill):
 
 
 def _room() -> int:
-    import dask
-
     # A cluster's workers read for themselves.
-    return 0 if dask.config.get("scheduler", None) == "dask.distributed" else free_memory() // 4
+    return 0 if has_cluster() else free_memory() // 4
 
 
 def _discard(folder: str, owner: int) -> None:

@@ -122,7 +122,7 @@ def _ends_in_totals(values: NDArray[np.float64]) -> bool:
 
 
 class _Ids:
-    """Likewise for the id columns."""
+    """The id columns: held while they are few, then written to scratch."""
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch

@@ -71,9 +71,9 @@ class Clustering:
 
     def _ks(self) -> Sequence[int]:
         if self.job.k == "auto":
-            from dkmeans.algorithms.sweep import AUTO_KS
+            from dkmeans.algorithms.sweep import first_auto_ks
 
-            return [k for k in AUTO_KS if k <= self.source.rows] or [1]
+            return first_auto_ks(self.source.rows)
         return self.job.k or ()
 
     def _dataset(self) -> Dataset:

@@ -1,3 +1,6 @@
+import tracemalloc
+
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -8,6 +11,7 @@ import scipy.sparse
 import dkmeans
 from dkmeans.errors import DataError, OptionError
 from dkmeans.io.arrays import is_reader
+from dkmeans.io.options import Options
 from tests.io.helpers import whole
 
 X = np.random.default_rng(0).normal(size=(50, 3))
@@ -94,3 +98,40 @@ def test_nodata_and_masks_become_nan(wrap):
 def test_refusals(value, options, error, message):
     with pytest.raises(error, match=message):
         dkmeans.open(value, **options)
+
+
+def test_a_large_frame_is_converted_block_by_block(monkeypatch):
+    monkeypatch.setattr(Options, "allowance", 100)
+    frame = pd.DataFrame(
+        {"a": X[:, 0], "b": np.arange(50), "c": pd.array([None, *range(49)]), "d": X[:, 1].astype(object), "e": True}
+    )
+    expected = np.c_[X[:, 0], np.arange(50), [np.nan, *range(49)], X[:, 1], np.ones(50)]
+    for columns, values in [(None, expected), (["e", "b"], expected[:, [4, 1]])]:
+        source = dkmeans.open(frame, columns=columns, memory=10**9)
+        assert is_reader(source.data)
+        np.testing.assert_array_equal(whole(source.data), values)
+    np.testing.assert_array_equal(whole(dkmeans.open(frame, weights="b", memory=10**9).weights), np.arange(50))
+    with pytest.raises(DataError, match="'d' of X is not numeric"):
+        whole(dkmeans.open(frame.assign(d=np.array([*[1] * 49, "x"], object)), memory=10**9).data)
+    assert np.shares_memory(dkmeans.open(pd.DataFrame(X, copy=False), memory=10**9).data, X)
+    with dask.config.set(scheduler="dask.distributed"):
+        assert not is_reader(dkmeans.open(frame, memory=10**9).data)
+
+
+def test_a_frame_of_mixed_types_is_fitted_within_the_budget():
+    groups = np.arange(600_000) % 2
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(len(groups), 15))).assign(far=100 * groups)
+    plain = dkmeans.KMeans(2, random_state=0).fit(frame)
+    model = dkmeans.KMeans(2, random_state=0, memory="60MB")
+    model.fit(frame[:150_000])  # Compiling is no part of the budget.
+    tracemalloc.start()
+    try:
+        model.fit(frame)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 60e6 < frame.memory_usage().sum()
+    np.testing.assert_array_equal(model.cluster_centers_, plain.cluster_centers_)
+    swept = dkmeans.sweep(frame[:100_000], [2], random_state=0, memory="120MB").models[2]
+    for labels in (model.labels_, model.predict(frame), model.transform(frame).argmin(axis=1), swept.labels_):
+        assert isinstance(labels, np.ndarray) and (labels == labels[0] ^ groups[: len(labels)]).all()
