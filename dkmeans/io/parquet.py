@@ -22,7 +22,7 @@ from dkmeans.io.machine import in_order
 from dkmeans.io.options import CUBE_OPTIONS, TEXT_OPTIONS, Options, check_width, listing
 from dkmeans.io.parquet_rows import Group, ParquetReader, batches_of, footer_of, place_of, plain, steady_batches
 from dkmeans.io.roles import Column as Described
-from dkmeans.io.roles import choose_roles
+from dkmeans.io.roles import Roles, choose_roles
 from dkmeans.io.scratch import Scratch, Spill
 from dkmeans.io.sheets import Classes
 from dkmeans.io.source import Reader, Records, Source
@@ -36,6 +36,8 @@ def _element(kind: pa.DataType) -> pa.DataType | None:
 
 
 def _describe(name: str, column: pa.Array) -> Described:
+    if pa.types.is_null(column.type):
+        return Described(name, "empty", [])
     if (element := _element(column.type)) is not None:
         return Described(name, "text" if arrow.numpy_type(element) is None else "vector", [])
     if arrow.numpy_type(column.type) is not None:
@@ -69,15 +71,18 @@ def _groups(location: str, token: str) -> list[Group]:
     return [Group(location, index, starts[index], rows) for index, rows in enumerate(counts) if rows]
 
 
-def _survey(location: str, token: str, needed: list[str], numeric: list[str]) -> tuple[list[Group], list[Any]]:
+def _survey(location: str, token: str, roles: Roles) -> tuple[list[Group], list[Any]]:
     groups = _groups(location, token)
     if not groups:
         return [], []
     footer = storage.fetch(partial(footer_of, location, token), location)
     schema = footer.schema.to_arrow_schema()
+    needed = [*roles.features, *roles.ids, *filter(None, (roles.weights, roles.truth))]
     if lacking := [name for name in needed if schema.get_field_index(name) < 0]:
         raise DataError(f"{storage.display(location)} lacks the columns {listing(lacking)}, or has them twice.")
-    return groups, [_stored_type(footer, schema, name) for name in numeric]
+    numeric = (field.name for field in schema if arrow.numpy_type(field.type) is not None)
+    roles.check_later(numeric, storage.display(location))
+    return groups, [_stored_type(footer, schema, name) for name in roles.features]
 
 
 def _width(groups: Sequence[Group], token: str, name: str, owner: str) -> int:
@@ -100,8 +105,7 @@ def open_parquet(locations: Sequence[str], name: str, options: Options) -> Sourc
     roles = choose_roles(
         [_describe(*pair) for pair in zip(head.schema.names, head.columns, strict=True)], options, name
     )
-    needed = [*roles.features, *roles.ids, *filter(None, (roles.weights, roles.truth))]
-    surveys = list(in_order(partial(_survey, token=token, needed=needed, numeric=roles.features), locations))
+    surveys = list(in_order(partial(_survey, token=token, roles=roles), locations))
     groups = tuple(group for found, _ in surveys for group in found)
     lists = {column for column in roles.features if _element(head.schema.field(column).type) is not None}
     widths = {column: _width(groups, token, column, name) if column in lists else None for column in roles.features}

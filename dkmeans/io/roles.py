@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -23,8 +23,9 @@ _THINGS = (
 )
 _ID_NAME = re.compile(
     rf"(.* )?(id|ids|uid|uuid|guid|identifier|key|sku)|id .*|({_THINGS}) ?(id|no|nr|num|number|code|index)"
-    rf"|({_THINGS}) #|#|no|nr|row|idx|index|index level \d+|unnamed 0|kunden ?(id|nr|nummer)"
+    rf"|({_THINGS}) #|#|no|nr|row|idx|index|kunden ?(id|nr|nummer)"
 )
+_INDEX_NAME = re.compile(r"index level \d+|unnamed 0")
 _DATE_NAME = re.compile(r"(.* )?(date|datum|timestamp|joined|created|updated|at|on)|date .*")
 _WITH_UNIT = re.compile(r"\s*[-+]?[\d.,]+ ?([^\d\s.,/:-][^\d]{0,5})")
 
@@ -54,6 +55,17 @@ class Roles:
     notes: list[str]
     warnings: list[str]
     is_named: bool
+    judged: set[str] | None
+    """The columns that had values to judge by, where the features are simply the numeric ones."""
+
+    def check_later(self, numeric: Iterable[str], name: str) -> None:
+        """Refuse a later file whose `numeric` columns would have been features, had the first file shown them."""
+        for column in numeric:
+            if self.judged and column not in self.judged and not _INDEX_NAME.fullmatch(_words(column)):
+                raise DataError(
+                    f"{name} has numbers in the column {column!r}, and the first file has none; "
+                    "say with --columns whether it is a feature."
+                )
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -182,14 +194,20 @@ def _words(name: str) -> str:
 
 
 def _is_id(column: Column, is_first: bool) -> bool:
-    """Its values are unique, give or take a repeated row, and it is named as an id or just counts the rows."""
-    values = column.sample
-    if column.kind not in ("number", "text") or len(set(values)) < 0.9 * len(values):
+    """Its values are unique, give or take a repeated row, and it is named as an id or just counts the rows.
+
+    A frame's saved index is one however it repeats, as it does once frames have been joined.
+    """
+    values, words = column.sample, _words(column.name)
+    if column.kind in ("number", "text") and _INDEX_NAME.fullmatch(words):
+        return True
+    is_index = is_first and not column.is_named
+    if column.kind not in ("number", "text") or (len(set(values)) < 0.9 * len(values) and not is_index):
         return False
     numbers = [any_number(cell) for cell in values] if column.kind == "number" else []
     if any(value is not None and not value.is_integer() for value in numbers):
         return False
-    if _ID_NAME.fullmatch(_words(column.name)) or (is_first and not column.is_named):
+    if is_index or _ID_NAME.fullmatch(words):
         return True
     counted = [value for value in numbers if value is not None]
     is_count = len(counted) > 3 and all(high - low == 1 for low, high in pairwise(counted))
@@ -218,9 +236,12 @@ def choose_roles(columns: Sequence[Column], options: Options, name: str, is_name
         if not features and not any(c.kind in ("number", "vector") and c.name not in ids for c in free):
             ids = [chosen for chosen in ids if by_name[chosen].kind != "number" or by_name[chosen].is_named]
         free = [column for column in free if column.name not in ids]
+    judged = None
     if not features:
         features = _default_features(free, name, bool(ids))
         taken.update(features)
+        if by_name[features[0]].kind != "vector":
+            judged = {c.name for c in columns if c.kind != "empty" or c.name in taken} | set(ids)
         warnings = [doubt for column in free if (doubt := _doubt(column, column.name in taken))]
     known_as = features
     if options.like and options.like.feature_names and not any(by_name[f].kind == "vector" for f in features):
@@ -233,7 +254,7 @@ def choose_roles(columns: Sequence[Column], options: Options, name: str, is_name
     chosen: dict[str, Sequence[str | None]]
     chosen = {"Features": features, "Id": ids, "Weights": [weights], "Known classes": [truth], "Left out": left}
     notes = [f"{role}: {listing([str(m) for m in members])}." for role, members in chosen.items() if any(members)]
-    return Roles(features, ids, weights, truth, known_as, notes, warnings, is_named)
+    return Roles(features, ids, weights, truth, known_as, notes, warnings, is_named, judged)
 
 
 def _folded(name: str) -> str:

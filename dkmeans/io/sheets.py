@@ -82,6 +82,8 @@ class Sheet:
         self.textual = [*roles.ids, *filter(None, [roles.truth])]
         if lacking := [name for name in self.numeric + self.textual if name not in self.index]:
             raise DataError(f"{self.name} lacks the columns {listing(lacking)} of the first file.")
+        if self.first:
+            roles.check_later((column.name for column in self.columns if column.kind == "number"), self.name)
         is_guess = self.options.columns is None and self.options.like is None
         taken = {*self.numeric, *self.textual}
         self.unfilled = [c.name for c in self.columns if c.kind == "empty" and c.name not in taken and is_guess]

@@ -111,3 +111,21 @@ def test_parquet_on_s3(s3):
     assert source.fingerprint() == before
     save_parts(f"{s3}/in", row_group_size=10)
     assert source.fingerprint() != before
+
+
+def test_the_index_of_joined_frames_is_no_feature(tmp_path):
+    pd.concat([pd.DataFrame({"a": [0.5, 2.5]})] * 3).to_parquet(tmp_path / "t.parquet")
+    source = dkmeans.open(tmp_path / "t.parquet")
+    assert source.feature_names == ("a",) and ids_of(source) == [0, 1] * 3
+    pd.DataFrame({"a": [0.5, 2.5]}, index=[0.1, 0.7]).to_parquet(tmp_path / "t.parquet")
+    assert dkmeans.open(tmp_path / "t.parquet").feature_names == ("a",)
+
+
+@pytest.mark.parametrize("first", [{}, {"b": [None, None]}])
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_a_column_that_only_later_files_fill_is_not_dropped_unasked(tmp_path, first, kind):
+    for number, more in enumerate([first, {"b": [1.5, 3.5]}]):
+        getattr(pd.DataFrame({"a": [0.5, 2.5], **more}), f"to_{kind}")(tmp_path / f"{number}.{kind}", index=False)
+    with pytest.raises(DataError, match=f"1.{kind} has numbers in the column 'b'"):
+        dkmeans.open(tmp_path)
+    assert dkmeans.open(tmp_path, columns="a").rows == 4
