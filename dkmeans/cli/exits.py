@@ -60,7 +60,7 @@ def run_to_exit(command: Callable[[], object]) -> NoReturn:
         raise
     except BaseException as error:
         if debugging:
-            traceback.print_exception(error)
+            _trace(error)
         code = _explain(error)
         _exit_after(_LINGER, code)
     gc.freeze()
@@ -102,10 +102,18 @@ def _explain(error: BaseException) -> int:
     elif isinstance(error, MemoryError):
         _say("error: The machine ran out of memory; give a lower --memory, and the run will resume.")
     else:
-        traceback.print_exception(error)
+        _trace(error)
         _say("error: This is a bug in dkmeans; please report it with the lines above.")
         return BUG
     return RETRY
+
+
+def _trace(error: BaseException) -> None:
+    """People paste a traceback into a public report, and a library's message may hold a signed URL."""
+    from dkmeans.io import storage
+
+    for line in "".join(traceback.format_exception(error)).splitlines():
+        tell(storage.display(line))
 
 
 def _say(text: str) -> None:

@@ -16,6 +16,8 @@ _FORMATS = {
     "workbook": r"\.(xlsx|xlsm|xlsb|xls|ods)",
     "text": r"\.(csv|tsv|tab|txt|dat|data|psv)(\.(gz|bz2|xz|zip))?",
 }
+_BESIDE_A_MODEL = ("labels.csv", "labels.parquet", "report.html", "summary.json")
+_NOT_DATA = re.compile(r"/[._~]|/work/(dkmeans\.lock|job-\w+/(result|scratch|checkpoint)/)|/(model|labels)\.zarr/")
 
 
 class Found(NamedTuple):
@@ -47,6 +49,14 @@ def fingerprint(source: storage.PathLike | Sequence[storage.PathLike]) -> str:
     """A digest of the names, sizes and times or etags of an input's files. It reads none of them."""
     locations = map(storage.resolve, as_paths(source) or ())
     return storage.digest([file for at in locations for file in (storage.files if _is_store(at) else _members)(at)])
+
+
+def hides_changes(path: storage.PathLike) -> bool:
+    """Whether the fingerprint may stay as the data changes: a web server lists no store, and need not date a file."""
+    location = storage.resolve(path)
+    if not location.startswith(("http://", "https://")):
+        return False
+    return _is_store(location) or not all(file.version for file in storage.files(location))
 
 
 def find(paths: Sequence[storage.PathLike]) -> Found:
@@ -94,13 +104,10 @@ def _members(location: str) -> list[storage.File]:
                 "export it as plain Parquet."
             )
         # Markers, checksums and lock files lie beside the data, as do the results of earlier runs.
-        results = tuple(file.location[: -len("model.zarr/zarr.json")] for file in found if _is_model(file))
+        homes = [file.location.removesuffix("model.zarr/zarr.json") for file in found if _is_model(file)]
+        results = {home + name for home in homes for name in _BESIDE_A_MODEL}
         root = len(re.split(r"[*?[]", location)[0].rpartition("/")[0] if not storage.exists(location) else location)
-        found = [
-            file
-            for file in found
-            if not re.search(r"/[._~]|/work/job-", file.location[root:]) and not file.location.startswith(results)
-        ]
+        found = [file for file in found if not _NOT_DATA.search(file.location[root:]) and file.location not in results]
         if any(re.search(r"\.[ct]sv\b", file.location.rpartition("/")[2], re.IGNORECASE) for file in found):
             found = [file for file in found if not file.location.lower().endswith(".txt")]
         kinds = {_format(file.location) for file in found} - {None}

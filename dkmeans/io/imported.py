@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dkmeans.errors import OptionError
 from dkmeans.io.arrays import as_column, select_features
 from dkmeans.io.chunks import Chunked
-from dkmeans.io.options import Options, is_name, pick, pick_all
+from dkmeans.io.options import Options, is_name, listing, names_file, pick, pick_all
 from dkmeans.io.source import Records, Source
 
 if TYPE_CHECKING:
@@ -51,10 +51,12 @@ def restore(source: Source, attributes: dict[str, Any], ids: list[Chunked], opti
     )
     if not features and options.columns is not None:
         raise OptionError(f"{source.name} has no column names, so --columns does not apply to it.")
-    return _with_roles(source, options) if features else source
+    if options.weights is None and source.weights is not None:
+        source = replace(source, notes=("Weights: those that were imported.",))
+    return _with_roles(source, attributes.get("members", ()), options) if features else source
 
 
-def _with_roles(source: Source, options: Options) -> Source:
+def _with_roles(source: Source, arrays: Container[str], options: Options) -> Source:
     """The columns that were imported as features may be given other roles now."""
     names = source.feature_names or ()
     roles = {
@@ -62,11 +64,19 @@ def _with_roles(source: Source, options: Options) -> Source:
         for role in ("weights", "truth")
         if is_name(value := getattr(options, role))
         and getattr(source, role) is None
-        and not str(value).endswith(".npy")
+        and (value in names or not names_file(str(value)))
     }
+    for role, name in roles.items():
+        # The import took that column out, so its position now belongs to a feature.
+        if role in arrays and getattr(options, role) != name:
+            raise OptionError(
+                f"--{role} {getattr(options, role)} is the feature {name!r} in {source.name}; give --{role} {role} "
+                "for the column that was imported as such, or name the feature."
+            )
     if not roles and options.columns is None:
         return source
     columns: Any = {role: as_column(select_features(source, [n]).data, source.rows, role) for role, n in roles.items()}
     features = pick_all(options.columns, names, "column", source.name) or [n for n in names if n not in roles.values()]
     reading = {**source.reading, "columns": features}
-    return replace(select_features(source, features), reading=reading, **columns)
+    notes = (f"Features: {listing(features)}.", *source.notes)
+    return replace(select_features(source, features), reading=reading, notes=notes, **columns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,6 @@ import numpy as np
 from dkmeans.errors import DataError, OptionError
 from dkmeans.io import arrays, finding, storage
 from dkmeans.io.arrays import is_instance
-from dkmeans.io.finding import fingerprint as fingerprint
 from dkmeans.io.options import CUBE_OPTIONS, TABLE_OPTIONS, Names, Options, check_width, is_name, listing
 from dkmeans.io.source import Rows, Source
 
@@ -75,7 +75,7 @@ def open(
 def open_with(source: Any, options: Options) -> Source:
     opened = _open(source, options)
     check_width(opened.features, opened.name)
-    opened = _attach(opened, options)
+    opened = _attach(opened, options, is_read_here=not isinstance(source, Source))
     return _match(opened, options) if options.like else opened
 
 
@@ -124,15 +124,19 @@ def _open_paths(paths: Sequence[storage.PathLike], options: Options) -> Source:
 
         source = open_tables(found.kind, found.locations, found.name, options)
     found.check_unchanged()
-    return _blank(replace(source, fingerprint=partial(fingerprint, found.given)), options)
+    return _blank(replace(source, fingerprint=partial(finding.fingerprint, found.given)), options)
 
 
-def _attach(source: Source, options: Options) -> Source:
+def _attach(source: Source, options: Options, is_read_here: bool) -> Source:
     """Add the weights and classes that are not columns or arrays of the input itself."""
     for role in ("weights", "truth"):
         value = getattr(options, role)
-        if value is None or (_is_member(value) and getattr(source, role) is not None):
+        if value is None or (is_read_here and _is_member(value) and getattr(source, role) is not None):
             continue
+        if role == "truth":
+            source = replace(source, truth_names=None)
+        if source.grid and is_instance(value, "xarray", "DataArray") and set(value.dims) == set(source.grid.dims):
+            value = value.transpose(*source.grid.dims)
         if isinstance(value, str | os.PathLike):
             if not storage.exists(value):
                 raise OptionError(f"--{role} {storage.display(value)} is neither an array of {source.name} nor a file.")
@@ -169,16 +173,25 @@ def _classes(value: Any) -> tuple[Rows, list[str] | None]:
     return codes.reshape(values.shape), [str(name) for name in names]
 
 
+def _bands(features: Sequence[str]) -> list[str]:
+    """The bands of those features of a cube that are known by name, whatever the variable and dimension are called."""
+    places = [re.findall(r"=(.*?)(?:, |\]$)", feature.partition("[")[2]) for feature in features]
+    return [", ".join(steps) for steps in places if not all(map(str.isdecimal, steps))]
+
+
 def _match(source: Source, options: Options) -> Source:
     """Put named features in the model's order, and check that there are as many."""
     like = options.like
     assert like
     wanted, present = like.feature_names, source.feature_names
     if wanted and present and wanted != present:
-        lacking = sorted(set(wanted) - set(present))
+        lacking, bands, found = sorted(set(wanted) - set(present)), _bands(wanted), _bands(present)
         if not lacking:
             source = arrays.select_features(source, wanted)
-        elif options.columns is None and options.variables is None and source.grid is None:
+        elif sorted(bands) == sorted(found) and len(set(bands)) == len(wanted) == len(present):
+            by_band = dict(zip(found, present, strict=True))
+            source = arrays.select_features(source, [by_band[band] for band in bands])
+        elif options.columns is None and options.variables is None and (source.grid is None or (bands and found)):
             raise DataError(f"{source.name} lacks the model's features {listing(lacking)}.")
     if source.features != like.centers.shape[1]:
         raise DataError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -67,6 +68,11 @@ class Options:
 
 def is_name(value: Any) -> bool:
     return isinstance(value, str | Integral)
+
+
+def names_file(value: str) -> bool:
+    """Whether `--weights` or `--truth` names an array stored apart from the input, rather than a part of it."""
+    return re.search(r"://|\.(npy|zarr|zip|csv|txt|parquet)(/|$)", value) is not None
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:

@@ -31,6 +31,7 @@ _LASTING = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryErr
 _NETWORK_LIBRARIES = ("botocore", "aiobotocore", "aiohttp")
 # Fewer attempts at each request than botocore's default, with which a dead server takes minutes to notice.
 _S3_OPTIONS = {"config_kwargs": {"retries": {"mode": "standard", "total_max_attempts": 3}}}
+_PATTERN = re.compile(r"[*?[]")
 _LOGIN = re.compile(r"://(?:[^/\s:]+:(?!\d+/)\S*|[^/\s]*)@")
 
 
@@ -51,6 +52,14 @@ def resolve(location: PathLike) -> str:
     if (login := _LOGIN.search(text)) and ":" in login[0][1:]:
         raise OptionError(f"The URL {display(text)} holds a password; put credentials in the environment instead.")
     return text.rstrip("/") if is_url(text) else os.path.abspath(Path(text).expanduser())  # noqa: PTH100
+
+
+def resolve_output(location: PathLike) -> str:
+    """Likewise for a place to write. fsspec takes a URL for a pattern when it deletes, and would delete its matches."""
+    location = resolve(location)
+    if is_url(location) and _PATTERN.search(location):
+        raise OptionError(f"Cannot write to {display(location)}: a URL to write to must not hold *, ? or [.")
+    return location
 
 
 def join(location: PathLike, *parts: str) -> str:
@@ -122,6 +131,23 @@ def retry(action: Callable[[], T], location: PathLike) -> T:
             time.sleep(pause)
 
 
+def s3_code(error: BaseException) -> str | None:
+    """The server's own name for an error that s3fs has translated."""
+    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return code
+
+
+@contextmanager
+def writing(location: PathLike) -> Iterator[None]:
+    """Around the first write to a place. No retry will bring a bucket into being."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        if s3_code(error) != "NoSuchBucket":
+            raise
+        raise OptionError(f"The bucket of {display(location)} does not exist; create it, or name another.") from None
+
+
 def reason(error: BaseException) -> str:
     """A library's error as one printable line."""
     lines = display(getattr(error, "strerror", None) or error).strip().splitlines() or [type(error).__name__]
@@ -177,7 +203,7 @@ def exists(location: PathLike) -> bool:
 
 def remove(location: PathLike) -> None:
     """Remove a file or a whole folder, if it is there."""
-    fs, path = filesystem(location)
+    fs, path = filesystem(resolve_output(location))
     retry(lambda: fs.rm(path, recursive=True) if fs.exists(path) else None, location)
 
 
@@ -187,7 +213,7 @@ def files(location: PathLike) -> list[File]:
     fs, path = filesystem(location)
 
     def search() -> list[File]:
-        globbed = re.search(r"[*?[]", path) and not fs.exists(path)
+        globbed = _PATTERN.search(path) and not fs.exists(path)
         roots = fs.glob(path) if globbed and not is_url(location) else [path]
         if not is_url(location):
             return [file for root in roots for file in _walk(root)]
@@ -206,7 +232,7 @@ def files(location: PathLike) -> list[File]:
 
 def described(found: dict[str, dict[str, Any]], locate: Callable[[str], str]) -> list[File]:
     """The files of an fsspec listing."""
-    stamps = ("ETag", "etag", "mtime", "LastModified", "updated", "created")
+    stamps = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
     return [
         File(locate(key), info["size"] or 0, str(next(filter(None, map(info.get, stamps)), "")))
         for key, info in sorted(found.items())

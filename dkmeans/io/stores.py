@@ -16,8 +16,9 @@ import zarr
 from numpy.typing import DTypeLike
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from dkmeans.errors import ResultError
+from dkmeans.errors import ResultError, RetryableError
 from dkmeans.io import storage
+from dkmeans.io.machine import for_each
 
 if TYPE_CHECKING:
     from dkmeans.io.source import Grid
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 MARK = "dkmeans"
 """The attribute that says what kind of store or array of ours this is."""
 _CHUNK_BYTES = 4 << 20
+_COPIES_AT_ONCE = 32
 
 
 def chunk_rows(rows: int, row_bytes: int) -> int:
@@ -103,7 +105,9 @@ def kind_of(location: str) -> str | None:
 
 
 def _top_level(location: str) -> set[str]:
-    return {file.location[len(location) + 1 :].partition("/")[0] for file in storage.files(location)}
+    # Where nothing stands, a listing would take a name such as "run[1]" for a pattern.
+    listed = storage.files(location) if storage.is_url(location) or Path(location).exists() else []
+    return {file.location[len(location) + 1 :].partition("/")[0] for file in listed}
 
 
 @contextmanager
@@ -112,7 +116,7 @@ def building(location: storage.PathLike, kind: str, *, replace: bool) -> Iterato
 
     Only a store of the same `kind` that holds nothing but what we put in it is ever replaced.
     """
-    name, location = storage.display(location), storage.resolve(location)
+    name, location = storage.display(location), storage.resolve_output(location)
     if not storage.is_url(location):
         location = os.path.realpath(location)
     present, attributes = _top_level(location), _attributes(location)
@@ -122,12 +126,21 @@ def building(location: storage.PathLike, kind: str, *, replace: bool) -> Iterato
         raise ResultError(f"{name} already exists; replace it with --overwrite, or choose another place.")
     draft = f"{location}.{uuid.uuid4().hex[:8]}.partial"
     try:
-        yield draft
+        with storage.writing(name):
+            yield draft
         create_group(draft, kind, {"members": sorted(_top_level(draft))})
         consolidate(draft)
-        (_copy_into_place if storage.is_url(location) else _rename_into_place)(draft, location)
-    finally:
+        if not storage.is_url(location):
+            _rename_into_place(draft, location)
+            return
+    except BaseException:
         storage.remove(draft)
+        raise
+    try:
+        _copy_into_place(draft, location, kind, present)
+    except OSError as error:  # The old store may be gone, so the draft stays.
+        raise RetryableError(f"{storage.reason(error)}. The new store stands whole at {draft}.") from None
+    storage.remove(draft)
 
 
 def _rename_into_place(draft: str, location: str) -> None:
@@ -143,13 +156,19 @@ def _rename_into_place(draft: str, location: str) -> None:
     storage.remove(old)
 
 
-def _copy_into_place(draft: str, location: str) -> None:
-    """An object store cannot rename. Without its root metadata a store does not open, so that goes last."""
+def _copy_into_place(draft: str, location: str, kind: str, old: set[str]) -> None:
+    """An object store cannot rename. Until the copy is whole its root does not open, but marks the place as ours."""
     fs, target = storage.filesystem(location)
     origin = storage.filesystem(draft)[1]
     keys = [file.location[len(draft) + 1 :] for file in storage.files(draft)]
-    storage.remove(storage.join(location, "zarr.json"))
-    storage.remove(location)
-    for batch in ([key for key in keys if key != "zarr.json"], ["zarr.json"]):
-        pairs = [f"{origin}/{key}" for key in batch], [f"{target}/{key}" for key in batch]
-        storage.retry(lambda pairs=pairs: fs.copy(*pairs), location)  # type: ignore[misc]
+    members = sorted(old | {key.partition("/")[0] for key in keys})
+    root = {"zarr_format": 3, "node_type": "unfinished", "attributes": {MARK: kind, "members": members}}
+    storage.retry(lambda: fs.pipe_file(f"{target}/zarr.json", json.dumps(root).encode()), location)
+    for member in old - {"zarr.json"}:
+        storage.remove(storage.join(location, member))
+
+    def copy(key: str) -> None:
+        storage.retry(lambda: fs.cp_file(f"{origin}/{key}", f"{target}/{key}"), location)
+
+    for_each(copy, (key for key in keys if key != "zarr.json"), _COPIES_AT_ONCE)
+    copy("zarr.json")

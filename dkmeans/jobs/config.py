@@ -12,7 +12,8 @@ import click
 
 from dkmeans.algorithms.settings import INITS
 from dkmeans.errors import OptionError
-from dkmeans.jobs.options import COMMANDS, Job, Option, names_file, options, parse_ks, parse_names
+from dkmeans.io.options import names_file
+from dkmeans.jobs.options import COMMANDS, Job, Option, options, parse_ks, parse_names
 
 _OPTIONS = {name: option for name, option, _ in options()}
 _COMMAND = Option("", click.Choice(COMMANDS), None, "place")

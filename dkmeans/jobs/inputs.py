@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import re
+import uuid
 from dataclasses import fields, replace
 from functools import cached_property
 from itertools import accumulate
@@ -17,12 +18,13 @@ from numpy.typing import NDArray
 from dkmeans import __version__
 from dkmeans.algorithms.settings import INITS, Settings
 from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
-from dkmeans.io import opening, storage
+from dkmeans.io import finding, opening, storage
 from dkmeans.io.models import load_model
+from dkmeans.io.options import names_file
 from dkmeans.io.source import Source
 from dkmeans.jobs.folders import open_folder
 from dkmeans.jobs.listener import Listener
-from dkmeans.jobs.options import Job, names_file
+from dkmeans.jobs.options import Job
 from dkmeans.jobs.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolder
 from dkmeans.jobs.renumbering import Previous, centers_for
 from dkmeans.model import Model
@@ -39,7 +41,7 @@ class Inputs:
         self._job, self._listener = job, listener
         self._settings = {each.name: getattr(job, each.name) for each in fields(Settings) if each.name != "init"}
         Settings(**self._settings)  # Refuses bad options before anything is touched.
-        self._output = open_folder(job.output).location
+        self._output = open_folder(storage.resolve_output(job.output)).location
         self.data = [job.input, *(value for value in (job.weights, job.truth) if value and _is_stored(value))]
         self._starts = {"init": job.init if job.init not in INITS else "", "previous": job.previous}
         self._check_apart()
@@ -59,7 +61,17 @@ class Inputs:
         """
         job = self._job
         followed = {name: _OWN_RESULT for name, location in self._starts.items() if location} | self._loaded
-        facts = [__version__, job.command, job.given("model") | followed, job.given("reading"), self._at_start]
+        facts: list[Any] = [
+            __version__,
+            job.command,
+            job.given("model") | followed,
+            job.given("reading"),
+            self._at_start,
+        ]
+        facts += (location for location in self.data if storage.is_url(location))  # Its query may choose the data.
+        if hidden := next(filter(finding.hides_changes, self.data), None):
+            self._listener.note(f"{storage.display(hidden)} does not tell when it changes, so every run is a new job.")
+            facts.append(uuid.uuid4().hex)
         text = json.dumps(facts, sort_keys=True, default=_digestible)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -99,7 +111,7 @@ class Inputs:
             raise InputChangedError(f"{name} changed during the run; run again when nothing is writing to it.")
 
     def _fingerprint(self) -> str:
-        return opening.fingerprint(self.data)
+        return finding.fingerprint(self.data)
 
     def _is_output(self, location: str) -> bool:
         return open_folder(location).location == self._output
@@ -109,10 +121,12 @@ class Inputs:
         written = [f"{self._output}/{name}" for name in (SUMMARY, *PARTS, WORK)]
         starts = [location for location in self._starts.values() if location and not self._is_output(location)]
         for location in filter(None, (*self.data, self._job.model, *starts)):
-            place = open_folder(location).location
-            covers = re.compile(glob_translate(place)).match
+            place, name = open_folder(location).location, storage.display(location)
+            try:
+                covers = re.compile(f"{re.escape(place)}$|{glob_translate(place)}").match
+            except ValueError as error:
+                raise OptionError(f"{name} is not a valid glob: {storage.reason(error)}.") from None
             if any(each in _lineage(place) or any(map(covers, _lineage(each))) for each in written):
-                name = storage.display(location)
                 raise ResultError(f"The result would overlap {name}, which this job reads; use another folder.")
 
     def _load(self, name: str, location: str) -> tuple[Any, dict[str, Any]]:

@@ -93,7 +93,8 @@ class Lease:
 
     @contextmanager
     def held(self, tell: Callable[[str], None]) -> Iterator[Hold]:
-        self._acquire(tell)
+        with storage.writing(self._name):
+            self._acquire(tell)
         leaving = threading.Event()
         threading.Thread(target=self._keep, args=(leaving,), name="lease", daemon=True).start()
         try:
@@ -176,7 +177,6 @@ class Lease:
         try:
             return str(filesystem.pipe_file(self._path, text.encode(), **condition)["ETag"])
         except OSError as error:
-            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-            if code in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
+            if storage.s3_code(error) in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
                 return None
             raise

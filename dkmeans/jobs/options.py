@@ -179,8 +179,3 @@ def options() -> Iterator[tuple[str, Option, Any]]:
 
 def spell(name: str) -> str:
     return "-k" if name == "k" else "--" + name.replace("_", "-")
-
-
-def names_file(value: str) -> bool:
-    """Whether `--weights` or `--truth` names an array stored apart from the input, rather than a part of it."""
-    return re.search(r"://|\.(npy|zarr|zip|csv|txt|parquet)(/|$)", value) is not None

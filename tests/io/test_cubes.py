@@ -232,3 +232,20 @@ def test_a_huge_chunk_is_refused(tmp_path):
     zarr.create_array(tmp_path, shape=(1 << 31, 2), chunks=(1 << 31, 2), dtype="f4")
     with pytest.raises(DataError, match=r"16\.0 GiB, and the limit"):
         dkmeans.open(tmp_path)
+
+
+def test_bands_are_matched_by_name_under_any_variable_name():
+    scene = xr.DataArray(X.reshape(4, 10, 3), {"band": ["red", "green", "nir"]}, ("y", "x", "band"), "monday")
+    fitted = dkmeans.open(scene, feature_dims="band")
+    like = SimpleNamespace(feature_names=fitted.feature_names, reading=fitted.reading, centers=np.zeros((1, 3)))
+    for other in (scene.rename("tuesday").isel(band=[2, 0, 1]), scene.drop_vars("band")):
+        np.testing.assert_array_equal(whole(dkmeans.open(other, like=like).data), X.reshape(-1, 3))
+    with pytest.raises(DataError, match=r"lacks the model's features .*nir"):
+        dkmeans.open(scene.assign_coords(band=["blue", "green", "red"]), like=like)
+
+
+def test_values_given_for_an_opened_cube_replace_its_own_and_go_by_their_dimensions():
+    square = xr.DataArray(np.arange(9.0).reshape(3, 3), dims=("y", "x"))
+    source = dkmeans.open(xr.Dataset({"a": square, "b": square * 0}), variables="a", weights="b", truth="b")
+    given = dkmeans.open(source, weights=square.T, truth=square)
+    assert whole(given.weights).tolist() == whole(given.truth).tolist() == list(range(9))

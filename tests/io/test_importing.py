@@ -1,10 +1,12 @@
+import errno
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 
 import dkmeans
-from dkmeans.errors import DataError, OptionError, ResultError
+from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
 from dkmeans.io import storage, stores
 from dkmeans.io.generate import generate
 from dkmeans.io.importing import import_store
@@ -78,3 +80,47 @@ def test_a_seed_gives_one_store_of_true_clusters(tmp_path):
     np.testing.assert_array_equal(rows, whole(two.data))
     assert np.std(rows - centers[whole(one.truth)]) == pytest.approx(1, abs=0.05)
     assert len(storage.files(tmp_path / "1/data/c")) == 16
+
+
+def test_the_options_of_an_import_do_not_turn_a_feature_into_classes(tmp_path):
+    (tmp_path / "t.csv").write_text(test_tables.as_text(), encoding="utf-8")
+    import_store(tmp_path / "t.csv", tmp_path / "t.zarr", truth="last")
+    with pytest.raises(OptionError, match=r"'Income' .* give --truth truth"):
+        dkmeans.open(tmp_path / "t.zarr", truth="last")
+    assert dkmeans.open(tmp_path / "t.zarr", truth="Income").notes == ("Features: 'Age'.",)
+    import_store(np.full((60, 1), 2.0), tmp_path / "w.zarr")
+    assert whole(dkmeans.open(tmp_path / "t.zarr", weights=str(tmp_path / "w.zarr")).weights).tolist() == [2] * 60
+
+
+def test_a_name_like_a_pattern_leaves_its_matches_alone(tmp_path, s3):
+    for place in (tmp_path, s3):
+        generate(f"{place}/x1.zarr", 5, 2, 2)
+    generate(tmp_path / "x[1].zarr", 7, 2, 2)
+    with pytest.raises(OptionError, match="must not hold"):
+        generate(f"{s3}/x[1].zarr", 7, 2, 2, overwrite=True)
+    assert [dkmeans.open(at).rows for at in (f"{s3}/x1.zarr", tmp_path / "x1.zarr", tmp_path / "x[1].zarr")] == [
+        5,
+        5,
+        7,
+    ]
+
+
+def test_a_copy_that_fails_on_s3_keeps_the_new_store_and_can_be_repeated(s3, monkeypatch):
+    generate(f"{s3}/x.zarr", 5, 2, 2)
+    filesystem = storage.filesystem(s3)[0]
+    copy = filesystem.cp_file
+
+    def fail_on_data(origin, target):
+        if "/data/c/" in target:
+            raise OSError(errno.ENOSPC, "No space")
+        copy(origin, target)
+
+    with monkeypatch.context() as patch, pytest.raises(RetryableError, match="stands whole") as caught:
+        patch.setattr(storage, "filesystem", lambda at, real=storage.filesystem: (filesystem, real(at)[1]))
+        patch.setattr(filesystem, "cp_file", fail_on_data)
+        generate(f"{s3}/x.zarr", 7, 2, 2, overwrite=True)
+    assert dkmeans.open(str(caught.value).split()[-1].rstrip(".")).rows == 7
+    with pytest.raises(DataError, match="cannot be opened"):
+        dkmeans.open(f"{s3}/x.zarr")
+    generate(f"{s3}/x.zarr", 9, 2, 2, overwrite=True)
+    assert whole(dkmeans.open(f"{s3}/x.zarr").data).shape == (9, 2)

@@ -125,3 +125,10 @@ def test_a_fingerprint_follows_the_data_and_not_a_result_beside_it(tmp_path):
     assert finding.fingerprint(tmp_path) == before
     (tmp_path / "b.csv").write_text("x\n2\n")
     assert finding.fingerprint(tmp_path) != before
+
+
+def test_data_beside_a_saved_model_or_in_a_folder_like_ours_is_read(tmp_path):
+    for name in ("may/a.csv", "june/a.csv", "june/model.zarr/zarr.json", "work/job-ads/a.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("x\n1.5\n")
+    assert dkmeans.open(tmp_path).rows == 3
