@@ -1,7 +1,13 @@
 # Sourced from the project's root. `install_project EXTRAS` leaves the project installed in .venv, and .venv on PATH.
 
 install_project() {
-    [ -x .venv/bin/python ] || "${PYTHON:-python3}" -m venv .venv
+    if [ ! -x .venv/bin/python ]; then
+        if ! "${PYTHON:=python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+            echo "dkmeans needs Python 3.11 or later; set PYTHON to one." >&2
+            exit 1
+        fi
+        "$PYTHON" -m venv .venv
+    fi
     PATH="$PWD/.venv/bin:$PATH"
     stamp=".venv/installed-$1"
     wanted="$PWD $(cksum pyproject.toml)"
