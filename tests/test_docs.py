@@ -14,6 +14,7 @@ FENCED = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
 OUTCOMES = {
     "README.md": "assert model.cluster_centers_.shape == (8, 16) and model.labels_.shape == (1_000_000,)",
     "docs/python.md": "assert model.cluster_sizes_.tolist() == [10_000] * 3 and (labels == model.labels_[:5]).all()",
+    "docs/choosing-k.md": "assert (found.best_k, found.structure) == (8, 'clear')",
 }
 
 
@@ -32,6 +33,7 @@ def anchors(path):
 
 @pytest.mark.parametrize("page", OUTCOMES)
 def test_the_examples_of_a_page(page, tmp_path):
+    (tmp_path / "customers.csv").write_text("age,spend\n" + "".join(f"{n % 3 * 20},{n % 11}\n" for n in range(200)))
     for line in "".join(examples(page, "sh")).splitlines():
         if line.startswith("dkmeans "):
             subprocess.run([sys.executable, "-m", *shlex.split(line, comments=True)], cwd=tmp_path, check=True)

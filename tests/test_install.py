@@ -76,6 +76,6 @@ def test_the_first_run_needs_no_writable_install_or_cache(read_only_install, tmp
     fit = python("-m", "dkmeans", "fit", "rows.csv", "-k", "3", "-o", "result", "--json")
 
     assert json.loads(fit.stdout)["cluster_sizes"] == [100, 100, 100]
-    assert fit.stderr.count("Compiling the kernels") == 1
+    assert fit.stderr.count("Compiling") == 1
     assert "</html>" in (tmp_path / "result/report.html").read_text(encoding="utf-8")
     assert files_in(read_only_install) == installed
