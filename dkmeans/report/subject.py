@@ -80,7 +80,8 @@ def gather(data: Dataset, model: Model, probed: Arrays) -> Subject:
     even, factors, k = even_sample(data), data.space.factors, len(model.centers)
     tally = probe_for(data).conclude(probed, model.centers)
     row_work = k * (len(factors) + 32)
-    if len(even.index) < data.survey.weighty_rows and (affordable := max(1000, int(_WORK / row_work))) < len(even.index):
+    affordable = max(1000, int(_WORK / row_work))
+    if affordable < len(even.index) < data.survey.weighty_rows:
         kept = np.sort(np.random.default_rng(0).choice(len(even.index), affordable, replace=False))
         even, tally = even.take(kept), tally._replace(even_labels=tally.even_labels[kept])
     pool = Pool(data, even, [tally])
