@@ -48,3 +48,7 @@ class Model:
     """Each centre's cluster number, ascending, where numbers kept from an earlier result leave gaps."""
     others: Mapping[int, NDArray[np.float64]] = field(default_factory=dict)
     """The centres that a sweep found for its other Ks."""
+
+    @property
+    def cluster_ids(self) -> NDArray[np.int32]:
+        return np.arange(len(self.centers), dtype=np.int32) if self.ids is None else self.ids

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from dkmeans.engine.context import Arrays
 
 
-def is_known(truth: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which rows have a class: NaN and negative numbers mark those that have none."""
-    return np.asarray(truth >= 0)
+def is_known(truth: NDArray[Any], is_coded: bool = True) -> NDArray[np.bool_]:
+    """Which rows have a class. NaN marks none, and so does a negative code; a class of the user's may be -1."""
+    return np.asarray(truth >= 0 if is_coded else truth == truth)
 
 
 def _table(clusters: NDArray[Any], classes: NDArray[Any], counts: NDArray[np.int64] | None = None) -> Arrays:
@@ -30,11 +30,14 @@ def _table(clusters: NDArray[Any], classes: NDArray[Any], counts: NDArray[np.int
 class ContingencyProbe:
     """Counts the rows of each cluster and class. Skipped rows and rows of no known class are left out."""
 
+    def __init__(self, is_coded: bool = True) -> None:
+        self._is_coded = is_coded
+
     def take(
         self, block: Block, centres: NDArray[np.float64], labels: NDArray[np.int32], squared: NDArray[np.float64]
     ) -> Arrays:
         assert block.truth is not None
-        counted = (labels >= 0) & is_known(block.truth)
+        counted = (labels >= 0) & is_known(block.truth, self._is_coded)
         return _table(labels[counted], block.truth[counted])
 
     def merge(self, parts: Sequence[Arrays]) -> Arrays:

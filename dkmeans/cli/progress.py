@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     from dkmeans.engine.context import Progress
 
-_COMPILING = "Compiling kernels for this processor; they are kept for later runs."
 _LOG_EVERY = 2.0  # Seconds between log lines within one stage.
 
 
@@ -45,7 +44,12 @@ class _Display:
         raise_if_stopped()
         if progress.stage == "compile" and not self._has_compiled:
             self._has_compiled = True
-            self.note(_COMPILING)
+            from dkmeans.kernels.jit import cache_folder
+
+            fate = (
+                "they are kept for later runs" if cache_folder() else "set NUMBA_CACHE_DIR to a folder to keep them in"
+            )
+            self.note(f"Compiling kernels for this processor; {fate}.")
         last, now = self._last, time.monotonic()
         is_new_stage = not last or last.stage != progress.stage
         if not last or is_new_stage or progress.done <= last.done or progress.iteration != last.iteration:

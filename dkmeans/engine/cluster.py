@@ -119,6 +119,8 @@ def connect(
     from distributed import Client
 
     with ExitStack() as stack:
+        # A client that fails to connect leaves itself named as Dask's scheduler.
+        stack.enter_context(dask.config.set(scheduler=dask.config.get("scheduler", None)))
         if timeout is not None:
             stack.enter_context(dask.config.set({"dkmeans.cluster-timeout": timeout}))
         target = stack.enter_context(_local_cluster(workers, threads)) if workers else scheduler

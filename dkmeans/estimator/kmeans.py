@@ -220,7 +220,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self._model, self._labels = model, None
         self._predictors: dict[str, Predictor] = {}
         self.cluster_centers_, self.cluster_sizes_ = model.centers.copy(), model.sizes
-        self.cluster_ids_ = np.arange(len(model.centers), dtype=np.int32) if model.ids is None else model.ids
+        self.cluster_ids_ = model.cluster_ids
         self.inertia_, self.n_iter_, self.converged_ = model.inertia, model.n_iter, model.converged
         self.n_features_in_ = model.centers.shape[1]
         self.history_ = [{"shift": shift} for shift in model.shifts.tolist()]

@@ -78,7 +78,7 @@ class Source:
     """Rows by features, of any float, integer or boolean type. A missing value is NaN."""
     weights: Rows | None = None
     truth: Rows | None = None
-    """A number for each row's known class; negative or NaN where it is unknown."""
+    """A number for each row's known class; NaN where it is unknown, or negative if there are `truth_names`."""
     truth_names: Sequence[str] | None = None
     """The name of class 0, 1, ..., where the classes were text."""
     feature_names: tuple[str, ...] | None = None

@@ -127,7 +127,7 @@ class Clustering:
 
         def make_probes(edges: Sequence[int]) -> list[Probe]:
             writers.append(self._writer(folder, edges))
-            return [LabelProbe(writers[0], renumbering.cluster_ids(model)), *self._truth_probes()]
+            return [LabelProbe(writers[0], model.cluster_ids), *self._truth_probes()]
 
         measured, reads = measure_model(self.source, _with_missing(model, self.job.missing), self.context, make_probes)
         self._finish(folder, writers[0], model)
@@ -139,7 +139,7 @@ class Clustering:
         return LabelWriter(self.source, folder.location, edges)
 
     def _truth_probes(self) -> list[Probe]:
-        return [] if self.source.truth is None else [ContingencyProbe()]
+        return [] if self.source.truth is None else [ContingencyProbe(self.source.truth_names is not None)]
 
     def _finish(self, folder: Folder, writer: LabelWriter, model: Model) -> None:
         self.context.observe(Progress("write"))

@@ -11,10 +11,6 @@ from dkmeans.io.source import Source
 from dkmeans.model import Model, Space
 
 
-def cluster_ids(model: Model) -> NDArray[np.int32]:
-    return np.arange(len(model.centers), dtype=np.int32) if model.ids is None else model.ids
-
-
 def centers_for(source: Source, model: Model, option: str) -> NDArray[np.float64]:
     """The model's centres, with their features in the order of the source's."""
     then, now = model.feature_names, source.feature_names
@@ -40,7 +36,7 @@ class Previous:
 
     @classmethod
     def of(cls, model: Model, next_id: int, source: Source) -> "Previous":
-        ids, centers = cluster_ids(model), centers_for(source, model, "--previous")
+        ids, centers = model.cluster_ids, centers_for(source, model, "--previous")
         return cls(centers, ids, model.sizes, max(next_id, int(ids.max()) + 1))
 
 
@@ -81,7 +77,7 @@ def renumber(centers: NDArray[np.float64], previous: Previous | None, space: Spa
 
 def drift(model: Model, previous: Previous) -> list[dict[str, Any]]:
     """For each cluster of either result, how far its centre moved (in the fitted space) and its size then and now."""
-    now = {int(number): position for position, number in enumerate(cluster_ids(model))}
+    now = {int(number): position for position, number in enumerate(model.cluster_ids)}
     then = {int(number): position for position, number in enumerate(previous.ids)}
     rows = []
     for number in sorted(now.keys() | then.keys()):

@@ -10,7 +10,6 @@ from dkmeans import __version__
 from dkmeans.algorithms.agreement import agreement
 from dkmeans.io import storage
 from dkmeans.jobs.options import Job, spell
-from dkmeans.jobs.renumbering import cluster_ids
 
 if TYPE_CHECKING:
     from dkmeans.algorithms.measure import Measured
@@ -34,7 +33,7 @@ def summarise(
         "inertia": float(measured.inertia),
         "n_iter": int(model.n_iter),
         "converged": bool(model.converged),
-        "cluster_ids": cluster_ids(model).tolist(),
+        "cluster_ids": model.cluster_ids.tolist(),
         "cluster_sizes": measured.sizes.tolist(),
         **(agreement(measured.probed[-1]) if source.truth is not None else {}),
         "reads": round(float(reads), 3),

@@ -123,7 +123,7 @@ class Plane:
         """A class takes the colour of the cluster that it fills most, so that agreement looks like agreement."""
         subject = self.subject
         assert subject.truth is not None
-        known = is_known(subject.truth)
+        known = is_known(subject.truth, subject.truth_names is not None)
         values, classes = np.unique(subject.truth[known], return_inverse=True)
         tints = np.array(subject.ids)[subject.labels[known]] % len(PALETTE)
         cells, counts = np.unique(np.column_stack([classes, tints]), axis=0, return_counts=True)

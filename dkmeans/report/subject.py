@@ -47,7 +47,7 @@ class Subject:
 
     @cached_property
     def ids(self) -> list[int]:
-        return list(range(len(self.masses))) if self.model.ids is None else self.model.ids.tolist()
+        return list(map(int, self.model.cluster_ids))
 
     @property
     def rows(self) -> int:

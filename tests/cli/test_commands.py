@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from dkmeans.cli.progress import Log
 from dkmeans.engine.context import Progress
@@ -58,6 +59,12 @@ def test_fit_tells_its_choices_and_writes_every_part(folder):
         "dkmeans fit shops.csv -k 3 -o r --seed 0 --scale standard --truth last"
         in (folder / "r/report.html").read_text()
     )
+
+
+def test_a_negative_class_is_a_class(folder):
+    np.save("classes.npy", np.where(GROUPS == 0, 1, -1))
+    dkmeans("fit", "points.npy", "-k", 3, "-o", "r", "--truth", "classes.npy")
+    assert summary_of("r")["adjusted_rand"] == pytest.approx(adjusted_rand_score(GROUPS == 0, GROUPS))
 
 
 @pytest.mark.parametrize("command", ["sweep -k 1:5", "fit -k auto"])

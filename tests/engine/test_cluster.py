@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import dask
 import pytest
 
 from dkmeans.engine.cluster import active_client, check_workers, connect, gather, workers_of
@@ -70,3 +71,4 @@ def test_a_bad_address_is_an_option_error_and_a_dead_one_is_worth_a_retry():
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(RetryableError, match="Cannot reach"), connect(scheduler=address, timeout=0.5):
             pass
+    assert dask.delayed(abs)(-1).compute() == 1
