@@ -46,9 +46,7 @@ class _Display:
             self._has_compiled = True
             from dkmeans.kernels.jit import cache_folder
 
-            fate = (
-                "they are kept for later runs" if cache_folder() else "set NUMBA_CACHE_DIR to a folder to keep them in"
-            )
+            fate = "they are kept for later runs" if cache_folder() else "set NUMBA_CACHE_DIR to keep them"
             self.note(f"Compiling kernels for this processor; {fate}.")
         last, now = self._last, time.monotonic()
         is_new_stage = not last or last.stage != progress.stage
