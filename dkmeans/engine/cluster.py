@@ -119,13 +119,12 @@ def connect(
     from distributed import Client
 
     with ExitStack() as stack:
-        # A client that fails to connect leaves itself named as Dask's scheduler.
-        stack.enter_context(dask.config.set(scheduler=dask.config.get("scheduler", None)))
         if timeout is not None:
             stack.enter_context(dask.config.set({"dkmeans.cluster-timeout": timeout}))
         target = stack.enter_context(_local_cluster(workers, threads)) if workers else scheduler
         try:
-            client = Client(target, timeout=_patience())
+            # As the default, one that fails to connect or to close would stay the default, and be waited on for ever.
+            client = Client(target, timeout=_patience(), set_as_default=False)
         except TypeError as error:  # How Dask says that TLS has no context.
             raise OptionError(
                 f"{scheduler} needs a certificate: set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, and likewise "
@@ -136,6 +135,7 @@ def connect(
         except (OSError, RuntimeError) as error:
             raise RetryableError(f"Cannot reach the scheduler at {scheduler}: {error.__cause__ or error}") from error
         stack.callback(_close, client)
+        stack.enter_context(client.as_current())
         with _cluster_faults():
             roster = _rosters.setdefault(client, _Roster())
             while scheduler and not _call_roll(client, roster):

@@ -52,6 +52,7 @@ def test_gather_gives_up_on_a_cluster_that_cannot_finish(cluster, victim, number
         future = client.submit(time.sleep, 1000)
         os.kill(processes[victim].pid, number)
         gather(client, [future])
+    assert active_client() is None
 
 
 def test_a_worker_of_another_version_is_found_even_if_it_joins_late(cluster):
