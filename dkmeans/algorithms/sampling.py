@@ -63,7 +63,7 @@ def join(parts: Sequence[Arrays], names: Sequence[str] = Sample._fields) -> Arra
 def search_effort(rows: int, features: int, k: int) -> float:
     """What a search may cost, in the unit of `row_cost`: some passes' worth, or more where even that is little."""
     one_pass = rows * row_cost(features, k)
-    return max(min(20, 4 + k / 2) * one_pass, min(300 * one_pass, 4e6 * k, 4e9) + 4.5e6)
+    return max(min(20, 4 + k / 2) * one_pass, min(300 * one_pass, 2.5e6 * k, 4e9) + 4.5e6)
 
 
 def search_rows(rows: int, features: int, k: int) -> int:
