@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans import limits
@@ -95,15 +94,6 @@ class Dataset(Run):
     @cached_property
     def units(self) -> Floats:
         return units_for(self.survey.extent, self.survey.weights_extent, self.source.rows)
-
-    @cached_property
-    def points(self) -> Projection:
-        # The mean's last bits depend on the blocks: round them away.
-        unit = np.ldexp(1.0, np.frexp(np.sqrt(self.survey.variance))[1] - 8)
-        return Projection(
-            self.space,
-            np.where(self.survey.variance > 0, np.round(self.survey.mean / unit) * unit, self.survey.minimum),
-        )
 
     def sample(self, size: int) -> Sample:
         """About `size` usable rows, drawn evenly, or all of the survey's sample if that has fewer."""

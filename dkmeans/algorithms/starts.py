@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.algorithms.anchors import nearest
+from dkmeans.algorithms.checks import LARGEST_VALUE
 from dkmeans.algorithms.dataset import Dataset
 from dkmeans.algorithms.measure import measure
 from dkmeans.algorithms.points import Floats, to_points
@@ -179,7 +180,7 @@ def given_centres(data: Dataset, k: int) -> Floats:
         )
     if data.settings.metric == "cosine":
         centres = to_points(centres, Space.plain(centres.shape[1], cosine=True))
-    if not (np.abs(centres) <= 1e130).all():
+    if not (np.abs(centres) <= LARGEST_VALUE).all():
         raise OptionError("The initial centers must be finite and below 1e+130, and not zero under the cosine metric.")
     return centres
 
