@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dkmeans.estimator.kmeans import KMeans, load
-    from dkmeans.estimator.sweep import Sweep, silhouette_score, sweep
-    from dkmeans.io.opening import open
+    from dkmeans.api.choosing_k import Sweep, silhouette_score, sweep
+    from dkmeans.api.kmeans import KMeans, load
+    from dkmeans.api.opening import open
 
 __version__ = "0.1.0"
 __all__ = ["KMeans", "Sweep", "load", "open", "silhouette_score", "sweep"]
 
 # Imported on first use, so that the command line and the workers never load scikit-learn.
 _HOMES = {
-    "KMeans": "estimator.kmeans",
-    "load": "estimator.kmeans",
-    "Sweep": "estimator.sweep",
-    "sweep": "estimator.sweep",
-    "silhouette_score": "estimator.sweep",
-    "open": "io.opening",
+    "KMeans": "api.kmeans",
+    "load": "api.kmeans",
+    "Sweep": "api.choosing_k",
+    "sweep": "api.choosing_k",
+    "silhouette_score": "api.choosing_k",
+    "open": "api.opening",
 }
 
 

@@ -11,7 +11,7 @@ import click
 from dkmeans import __version__
 from dkmeans.cli import printing, progress
 from dkmeans.cli.exits import plain, tell
-from dkmeans.jobs.options import COUNT, Job, options, spell
+from dkmeans.jobs.job import COUNT, Job, options, spell
 
 _HEADINGS = {"place": "Options", "model": "The model", "reading": "Reading the input", "running": "Running"}
 _OPTIONS = {name: (option, default) for name, option, default in options()}
@@ -122,7 +122,7 @@ def import_(inputs: tuple[str, ...], store: str, replace: bool, quiet: bool | No
 
     Several inputs with the same features are joined in order.
     """
-    from dkmeans.io.importing import import_store
+    from dkmeans.results.importing import import_store
 
     written = import_store(list(inputs), store, overwrite=replace, **_given(values))
     _warn(written.warnings)
@@ -139,7 +139,7 @@ def import_(inputs: tuple[str, ...], store: str, replace: bool, quiet: bool | No
 @_REPLACE
 def generate(store: str, rows: int, features: int, clusters: int, draw: int, replace: bool, quiet: bool | None) -> None:
     """Write a store of Gaussian clusters to try things on."""
-    from dkmeans.io.generate import generate as write
+    from dkmeans.results.generate import generate as write
 
     write(store, rows, features, clusters, draw, overwrite=replace)
     if not quiet:

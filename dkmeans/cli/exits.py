@@ -110,13 +110,13 @@ def _explain(error: BaseException) -> int:
 
 def _trace(error: BaseException) -> None:
     """People paste a traceback into a public report, and a library's message may hold a signed URL."""
-    from dkmeans.io import storage
+    from dkmeans import storage
 
     for line in "".join(traceback.format_exception(error)).splitlines():
         tell(storage.display(line))
 
 
 def _say(text: str) -> None:
-    from dkmeans.io import storage
+    from dkmeans import storage
 
     tell(f"dkmeans: {storage.display(text)}")

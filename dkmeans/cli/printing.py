@@ -35,7 +35,7 @@ def describe_result(summary: Mapping[str, Any], location: str) -> Iterator[str]:
 
 
 def describe_store(location: str, rows: int, features: int) -> str:
-    from dkmeans.io.storage import display
+    from dkmeans.storage import display
 
     return f"Wrote {rows:,} rows of {features:,} features to {display(location)}."
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkmeans.engine.blocks import cut, is_resident, natural_edges
 from dkmeans.engine.context import Context
-from dkmeans.engine.room import MB, find_room
+from dkmeans.engine.loading import cut, is_resident, natural_edges
+from dkmeans.engine.resources import MB, find_resources
 from dkmeans.errors import OptionError
-from dkmeans.io.arrays import is_reader
-from dkmeans.io.source import Source
+from dkmeans.readers.arrays.inputs import is_reader
+from dkmeans.readers.source import Source
 
 _BLOCK_BYTES = 32 * 2**20
 _BLOCK_ROWS = 2**20
@@ -89,7 +89,7 @@ class Budget:
         self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
         self._least_rows = max(self._longest_piece, min(source.rows, 4096))
         job_bytes = source.rows * (self._row_bytes + ANCHOR_PER_ROW * needs.models + int(needs.cells)) + 16 * needs.sums
-        self._room = find_room(context, client, job_bytes)
+        self._room = find_resources(context, client, job_bytes)
 
     def plan(self, needs: Needs) -> Plan:
         """Blocks as large as are useful, on as many threads as fit."""

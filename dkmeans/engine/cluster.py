@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 from dkmeans import __version__
 from dkmeans.errors import OptionError, RetryableError
+from dkmeans.threads import is_cluster_task
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -46,13 +47,10 @@ _rosters: WeakKeyDictionary[Client, _Roster] = WeakKeyDictionary()
 
 def active_client() -> Client | None:
     """The client in use, if any. Inside a task there is none, since a task that waits for tasks can deadlock."""
-    if "distributed" not in sys.modules:
+    if "distributed" not in sys.modules or is_cluster_task():
         return None
     from distributed import default_client
-    from distributed.utils import thread_state  # type: ignore[attr-defined]
 
-    if getattr(thread_state, "execution_state", None):
-        return None
     try:
         client: Client = default_client()
     except ValueError:

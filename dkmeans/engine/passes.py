@@ -15,12 +15,12 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dkmeans.engine import cluster
-from dkmeans.engine.blocks import Block, Slot, feeds_of
 from dkmeans.engine.budget import Plan
-from dkmeans.engine.errand import Errand, Merge, Outcome, Span
-from dkmeans.engine.shelf import Shelf
-from dkmeans.engine.threads import map_directly, pool
-from dkmeans.io.source import Source
+from dkmeans.engine.cache import BlockCache
+from dkmeans.engine.loading import Block, Slot, feeds_of
+from dkmeans.engine.tasks import Merge, PassResult, PassTask, Span
+from dkmeans.readers.source import Source
+from dkmeans.threads import map_directly, pool
 
 T = TypeVar("T")
 
@@ -107,10 +107,10 @@ class Passes:
         on_progress: Callable[[int], None],
         blocks: range | None = None,
         shelved: bool = True,
-    ) -> Outcome:
+    ) -> PassResult:
         """A pass that may read only the `offered` blocks. `on_progress` is told how many more rows are done."""
         plan = self.plan
-        errand = Errand(visit, merge, plan.keeps_rows, is_tight=not plan.resident and plan.memory is not None)
+        errand = PassTask(visit, merge, plan.keeps_rows, is_tight=not plan.resident and plan.memory is not None)
         bundles = self._bundles_within(range(plan.blocks) if blocks is None else blocks, shelved)
         jobs = [([self._span(number, number in offered) for number in bundle], shelf) for bundle, shelf in bundles]
         outcome = (self._run_directly if self._is_direct else self._run_as_graph)(errand, jobs, on_progress)
@@ -154,7 +154,7 @@ class Passes:
         if not self.plan.shelf_bytes:
             return []
         tasks, workers = len(self._bundles), self.plan.workers
-        make = partial(Shelf, self._name, self.plan.shelf_bytes // tasks, -(-tasks // workers))
+        make = partial(BlockCache, self._name, self.plan.shelf_bytes // tasks, -(-tasks // workers))
         if self.client is None:
             return [make() for _ in self._bundles]
         homes = cycle(sorted(cluster.workers_of(self.client)) or [None])
@@ -163,8 +163,8 @@ class Passes:
             for i in range(tasks)
         ]
 
-    def _run_directly(self, errand: Errand, jobs: list[Any], on_progress: Callable[[int], None]) -> Outcome:
-        outcomes: list[Outcome] = []
+    def _run_directly(self, errand: PassTask, jobs: list[Any], on_progress: Callable[[int], None]) -> PassResult:
+        outcomes: list[PassResult] = []
         length = self.plan.fan_in * self.plan.threads
         for first in range(0, len(jobs), length):
             wave = jobs[first : first + length]
@@ -172,7 +172,7 @@ class Passes:
             on_progress(sum(spans[0].size for spans, _ in wave))
         return outcomes[0]
 
-    def _run_as_graph(self, errand: Errand, jobs: list[Any], on_progress: Callable[[int], None]) -> Outcome:
+    def _run_as_graph(self, errand: PassTask, jobs: list[Any], on_progress: Callable[[int], None]) -> PassResult:
         name = f"{self._name}-{next(self._serial)}"
         graph: dict[Any, Any] = {f"errand-{name}": DataNode(f"errand-{name}", _Parcel(_same, errand))}
         wanted, leaves = [], [(f"pass-{name}", position) for position in range(len(jobs))]
@@ -191,9 +191,9 @@ class Passes:
             groups = [level[first : first + fan_in] for first in range(0, len(level), fan_in)]
             level = [(f"merge-{name}-{len(groups)}", position) for position in range(len(groups))]
             for key, group in zip(level, groups, strict=True):
-                graph[key] = Task(key, _Parcel(Errand(_same, errand.merge).join), *map(TaskRef, group))
+                graph[key] = Task(key, _Parcel(PassTask(_same, errand.merge).join), *map(TaskRef, group))
         sizes = [sum(span.size for span in spans) for spans, _ in jobs]
-        outcome: Outcome = self._compute(graph, level, leaves, lambda position: on_progress(sizes[position]))[0]
+        outcome: PassResult = self._compute(graph, level, leaves, lambda position: on_progress(sizes[position]))[0]
         return outcome
 
     def _compute(
@@ -223,6 +223,6 @@ def _same(value: T) -> T:
     return value
 
 
-def _run_parcel(spans: Any, errand: _Parcel, shelf: Shelf | None, *arrived: Any) -> Outcome:
-    outcome: Outcome = errand().run(spans, shelf, *arrived)
+def _run_parcel(spans: Any, errand: _Parcel, shelf: BlockCache | None, *arrived: Any) -> PassResult:
+    outcome: PassResult = errand().run(spans, shelf, *arrived)
     return outcome

@@ -16,7 +16,7 @@ from typing import Self
 import numpy as np
 
 from dkmeans.engine.context import Arrays
-from dkmeans.jobs.folders import Folder
+from dkmeans.storage.folders import Folder
 
 _SHARE = 0.02  # Of the run's time, spent on flushing.
 _SHORTEST = 1.0  # Seconds between flushes.

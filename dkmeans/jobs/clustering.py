@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dkmeans.algorithms.agreement import ContingencyProbe
-from dkmeans.algorithms.dataset import Dataset
-from dkmeans.algorithms.fit import Solution, build_model, solve
-from dkmeans.algorithms.measure import Probe, measure
-from dkmeans.algorithms.predict import measure_model
-from dkmeans.algorithms.run import Run, needs_of
 from dkmeans.engine.context import Context, Progress
 from dkmeans.errors import OptionError
-from dkmeans.io.labels import LabelWriter, label_map
-from dkmeans.io.models import save_model
-from dkmeans.io.source import Source
-from dkmeans.jobs import renumbering
-from dkmeans.jobs.folders import Folder
+from dkmeans.fit import renumbering
+from dkmeans.fit.driver import Solution, build_model, solve
+from dkmeans.fit.labelling import measure_model
+from dkmeans.fit.measure import Probe, measure
+from dkmeans.fit.problem import Problem
+from dkmeans.fit.runner import Run, needs_of
 from dkmeans.jobs.inputs import Inputs
+from dkmeans.jobs.job import Job
 from dkmeans.jobs.labelling import LabelProbe
-from dkmeans.jobs.options import Job
-from dkmeans.jobs.publication import MODEL, REPORT
 from dkmeans.jobs.summary import command_line, summarise, summarise_sweep
 from dkmeans.model import Model
+from dkmeans.readers.source import Source
+from dkmeans.results.labels import LabelWriter, label_map
+from dkmeans.results.models import save_model
+from dkmeans.results.publication import MODEL, REPORT
+from dkmeans.scoring.agreement import ContingencyProbe
+from dkmeans.storage.folders import Folder
 
 if TYPE_CHECKING:
-    from dkmeans.algorithms.sweep import SweepResult
+    from dkmeans.scoring.sweep import SweepResult
 
 
 @dataclass
@@ -71,28 +71,28 @@ class Clustering:
 
     def _ks(self) -> Sequence[int]:
         if self.job.k == "auto":
-            from dkmeans.algorithms.sweep import first_auto_ks
+            from dkmeans.scoring.sweep import first_auto_ks
 
             return first_auto_ks(self.source.rows)
         return self.job.k or ()
 
-    def _dataset(self) -> Dataset:
+    def _dataset(self) -> Problem:
         settings, wants_sample = self.inputs.settings(self.source), self.job.report or self.job.sweeps
-        return Dataset(self.source, settings, self.context, self._ks(), wants_sample)
+        return Problem(self.source, settings, self.context, self._ks(), wants_sample)
 
-    def _solve(self, data: Dataset) -> tuple[Solution, SweepResult | None]:
+    def _solve(self, data: Problem) -> tuple[Solution, SweepResult | None]:
         if not self.job.sweeps:
             [solution] = solve(data, self._ks()).values()
             if not solution.converged:
                 data.warnings.append(f"The fit had not converged after {solution.n_iter} iterations; raise --max-iter.")
             return solution, None
-        from dkmeans.algorithms.sweep import auto_sweep, run_sweep
+        from dkmeans.scoring.sweep import auto_sweep, run_sweep
 
         sweep = auto_sweep(data) if self.job.k == "auto" else run_sweep(data, self._ks())
         best = sweep.models[sweep.best_k]
         return Solution(best.centers, best.n_iter, best.converged, best.shifts, best.trail, best.tolerance), sweep
 
-    def _fit(self, folder: Folder, data: Dataset, previous: renumbering.Previous | None) -> dict[str, Any]:
+    def _fit(self, folder: Folder, data: Problem, previous: renumbering.Previous | None) -> dict[str, Any]:
         solution, sweep = self._solve(data)
         numbering = renumbering.renumber(solution.centers, previous, data.space)
         trail = solution.trail[:, numbering.order] if len(solution.trail) else solution.trail

@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from dkmeans.algorithms.settings import INITS
 from dkmeans.errors import OptionError
-from dkmeans.io.options import names_file
-from dkmeans.jobs.options import COMMANDS, Job, Option, options, parse_ks, parse_names
+from dkmeans.jobs.job import COMMANDS, Job, Option, options, parse_ks, parse_names
+from dkmeans.options.fitting import INITS
+from dkmeans.options.reading import names_file
 
 _OPTIONS = {name: option for name, option, _ in options()}
 _COMMAND = Option("", click.Choice(COMMANDS), None, "place")

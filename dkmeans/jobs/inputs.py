@@ -15,19 +15,20 @@ import numpy as np
 from fsspec.utils import glob_translate
 from numpy.typing import NDArray
 
-from dkmeans import __version__
-from dkmeans.algorithms.settings import INITS, Settings
+from dkmeans import __version__, storage
+from dkmeans.api import opening
 from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
-from dkmeans.io import finding, opening, storage
-from dkmeans.io.models import load_model
-from dkmeans.io.options import names_file
-from dkmeans.io.source import Source
-from dkmeans.jobs.folders import open_folder
+from dkmeans.fit.renumbering import Previous, centers_for
+from dkmeans.jobs.job import Job
 from dkmeans.jobs.listener import Listener
-from dkmeans.jobs.options import Job
-from dkmeans.jobs.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolder
-from dkmeans.jobs.renumbering import Previous, centers_for
 from dkmeans.model import Model
+from dkmeans.options.fitting import INITS, Settings
+from dkmeans.options.reading import names_file
+from dkmeans.readers import finding
+from dkmeans.readers.source import Source
+from dkmeans.results.models import load_model
+from dkmeans.results.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolder
+from dkmeans.storage.folders import open_folder
 
 _OWN_RESULT = "the result that this job replaces"
 

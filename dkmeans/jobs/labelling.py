@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from dkmeans.engine.blocks import Block
     from dkmeans.engine.context import Arrays
-    from dkmeans.io.labels import LabelWriter
+    from dkmeans.engine.loading import Block
+    from dkmeans.results.labels import LabelWriter
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+from dkmeans import storage
 from dkmeans.errors import ResultError
-from dkmeans.io import storage
-from dkmeans.jobs.folders import Folder, LocalFolder, RemoteFolder
+from dkmeans.storage.folders import Folder, LocalFolder, RemoteFolder
 
 LOCK = "dkmeans.lock"
 _RENEWALS = 6  # In the life of a lease.

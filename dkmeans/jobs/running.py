@@ -8,18 +8,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from dkmeans import storage
 from dkmeans.engine import cluster
 from dkmeans.engine.context import Context, Progress
 from dkmeans.errors import DataError, OptionError
-from dkmeans.io import storage
-from dkmeans.io.source import Source
 from dkmeans.jobs.checkpoint import Checkpoint
-from dkmeans.jobs.folders import LocalFolder
 from dkmeans.jobs.inputs import InputChangedError, Inputs
+from dkmeans.jobs.job import Job
 from dkmeans.jobs.listener import Listener
 from dkmeans.jobs.locks import LOCK
-from dkmeans.jobs.options import Job
-from dkmeans.jobs.publication import WORK, ResultFolder, Workshop
+from dkmeans.readers.source import Source
+from dkmeans.results.publication import WORK, ResultFolder, WorkFolder
+from dkmeans.storage.folders import LocalFolder
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ def run(job: Job, listener: Listener) -> Outcome:
             result.clear_work()
             return Outcome(summary, result.name)
         inputs.follow(result)
-        workshop = result.workshop(inputs.key)
-        with _tidied(workshop, inputs, result):
-            summary = _build(job, inputs, result, workshop, listener)
+        work_folder = result.work_folder(inputs.key)
+        with _tidied(work_folder, inputs, result):
+            summary = _build(job, inputs, result, work_folder, listener)
             inputs.check_unchanged()
         listener.observe(Progress("publish"))
         summary |= {"seconds": round(time.monotonic() - began, 3), "job": inputs.key}
-        return Outcome(result.publish(workshop, summary), result.name)
+        return Outcome(result.publish(work_folder, summary), result.name)
 
 
 def plan(job: Job, listener: Listener) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def plan(job: Job, listener: Listener) -> dict[str, Any]:
     from dkmeans.jobs.clustering import Clustering
 
     inputs, result = Inputs(job, listener), ResultFolder(job.output)
-    state = "resume" if result.workshop(inputs.key).checkpoint.children() else "start"
+    state = "resume" if result.work_folder(inputs.key).checkpoint.children() else "start"
     if result.is_moving():
         state = "finish an earlier publication first"
     elif _finished(inputs, result, job, listener):
@@ -78,34 +78,38 @@ def _finished(inputs: Inputs, result: ResultFolder, job: Job, listener: Listener
     return None
 
 
-def _build(job: Job, inputs: Inputs, result: ResultFolder, workshop: Workshop, listener: Listener) -> dict[str, Any]:
+def _build(
+    job: Job, inputs: Inputs, result: ResultFolder, work_folder: WorkFolder, listener: Listener
+) -> dict[str, Any]:
     def observe(progress: Progress) -> None:
         result.hold.check()
         listener.observe(progress)
 
     def before_flush() -> None:
         result.hold.check()
-        workshop.result.sync()  # The journal says which labels are written.
+        work_folder.result.sync()  # The journal says which labels are written.
 
     is_local = isinstance(result.folder, LocalFolder)
     with ExitStack() as stack:
         stack.enter_context(_connected(job, inputs, *([f"{result.folder.location}/{WORK}/{LOCK}"] if is_local else [])))
-        workshop.scratch.destroy()
-        scratch = workshop.scratch.location
+        work_folder.scratch.destroy()
+        scratch = work_folder.scratch.location
         if not is_local and not job.scheduler:
             scratch = stack.enter_context(TemporaryDirectory(prefix="dkmeans-"))
         source = _open(inputs, scratch, listener)
         from dkmeans.jobs.clustering import Clustering
 
-        journal = stack.enter_context(Checkpoint(workshop.checkpoint, before_flush, job.checkpoint_every))
+        journal = stack.enter_context(Checkpoint(work_folder.checkpoint, before_flush, job.checkpoint_every))
         if journal.resumed:
             listener.note("Resuming from the checkpoint of an earlier run.")
         context = replace(_context(job), observe=observe, journal=journal)
-        return Clustering(job, inputs, source, context).write(workshop.result, lambda: result.clear_work(but=workshop))
+        return Clustering(job, inputs, source, context).write(
+            work_folder.result, lambda: result.clear_work(but=work_folder)
+        )
 
 
 @contextmanager
-def _tidied(workshop: Workshop, inputs: Inputs, result: ResultFolder) -> Iterator[None]:
+def _tidied(work_folder: WorkFolder, inputs: Inputs, result: ResultFolder) -> Iterator[None]:
     """After a failure, keep the work only if running again can use it."""
     try:
         try:
@@ -114,10 +118,10 @@ def _tidied(workshop: Workshop, inputs: Inputs, result: ResultFolder) -> Iterato
             inputs.check_unchanged()  # The likelier cause, where it holds.
             raise
     except (DataError, OptionError, InputChangedError) as error:
-        if isinstance(error, InputChangedError) or not workshop.checkpoint.children():
+        if isinstance(error, InputChangedError) or not work_folder.checkpoint.children():
             with suppress(OSError):
                 result.hold.confirm()
-                workshop.destroy()
+                work_folder.destroy()
         raise
 
 

@@ -6,16 +6,15 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from dkmeans import __version__
-from dkmeans.algorithms.agreement import agreement
-from dkmeans.io import storage
-from dkmeans.jobs.options import Job, spell
+from dkmeans import __version__, storage
+from dkmeans.jobs.job import Job, spell
+from dkmeans.scoring.agreement import agreement
 
 if TYPE_CHECKING:
-    from dkmeans.algorithms.measure import Measured
-    from dkmeans.algorithms.sweep import SweepResult
-    from dkmeans.io.source import Source
+    from dkmeans.fit.measure import Measured
     from dkmeans.model import Model
+    from dkmeans.readers.source import Source
+    from dkmeans.scoring.sweep import SweepResult
 
 
 def summarise(

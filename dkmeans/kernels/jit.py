@@ -34,7 +34,7 @@ def cache_folder() -> Path | None:
     kernels on each kind of processor has a folder of its own.
     """
     digest = hashlib.sha256(f"{target.NAME} {numba.__version__}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     folder = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("dkmeans"), digest.hexdigest()[:16])
     try:

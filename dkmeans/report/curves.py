@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dkmeans.estimator.plotting import TITLES, is_geometric, is_steep
+from dkmeans.api.plotting import TITLES, is_geometric, is_steep
 from dkmeans.model import Model
 from dkmeans.report import words
 from dkmeans.report.chart import Axis, Chart, linear_axis, log_axis
 
 if TYPE_CHECKING:
-    from dkmeans.algorithms.sweep import SweepResult
+    from dkmeans.scoring.sweep import SweepResult
 
 _CAPTIONS = {
     "inertia": "Summed squared distance to the centres. It always falls; past the elbow it falls slowly.",

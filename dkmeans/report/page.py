@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans import __version__
-from dkmeans.algorithms.dataset import Dataset
-from dkmeans.algorithms.measure import Measured, Probe
+from dkmeans.fit.measure import Measured, Probe
+from dkmeans.fit.problem import Problem
 from dkmeans.model import Model
 from dkmeans.report import curves, words
 from dkmeans.report.chart import Chart
@@ -22,13 +22,13 @@ from dkmeans.report.scatter import HEIGHT, Plane
 from dkmeans.report.subject import CROWD, Subject, gather, probe_for
 
 if TYPE_CHECKING:
-    from dkmeans.algorithms.sweep import SweepResult
+    from dkmeans.scoring.sweep import SweepResult
 
 _HALF, _WHOLE = 520, 1090
 _MAP_HEIGHT, _MOST_IN_LEGEND = 620, 30
 
 
-def report_probes(data: Dataset) -> list[Probe]:
+def report_probes(data: Problem) -> list[Probe]:
     """What the report needs from the read that labels the rows."""
     return [probe_for(data)]
 
@@ -70,7 +70,7 @@ def _template() -> jinja2.Template:
 
 
 def render(
-    data: Dataset,
+    data: Problem,
     model: Model,
     measured: Measured,
     summary: Mapping[str, Any],

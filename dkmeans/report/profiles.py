@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.algorithms.points import Floats
+from dkmeans.blocks.dense import Floats
 from dkmeans.engine.context import Arrays
 from dkmeans.report import words
 from dkmeans.report.chart import Axis, Chart, linear_axis
@@ -34,7 +34,7 @@ class Row(NamedTuple):
     drift: Mapping[str, Any] | None
 
 
-class Column(NamedTuple):
+class FeatureColumn(NamedTuple):
     name: str
     explained: float
     mean: str
@@ -80,9 +80,11 @@ class Profiles:
             return words.fixed(value, max(decimals, 0))
         return words.number(value, 3 + int(np.log10(max(1, abs(value) / spread))))
 
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[FeatureColumn]:
         subject = self.subject
-        return [Column(subject.feature(f), self.explained[f], self._value(subject.mean[f], f)) for f in self.features]
+        return [
+            FeatureColumn(subject.feature(f), self.explained[f], self._value(subject.mean[f], f)) for f in self.features
+        ]
 
     def rows(self, table: Arrays | None, drift: Sequence[Mapping[str, Any]]) -> list[Row]:
         subject, silhouettes, sizes = self.subject, _mean_silhouettes(self.subject), self.subject.model.sizes

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.algorithms.agreement import is_known
-from dkmeans.algorithms.points import Floats
+from dkmeans.blocks.dense import Floats
 from dkmeans.report import words
 from dkmeans.report.chart import Chart, linear_axis
 from dkmeans.report.colours import GREY, PALETTE, colour
 from dkmeans.report.subject import CROWD, Subject
+from dkmeans.scoring.agreement import is_known
 
 HEIGHT = 420
 _MOST_CENTRES, _MOST_CLASSES = 1000, 20

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.algorithms import scores
-from dkmeans.algorithms.dataset import Dataset
-from dkmeans.algorithms.points import Floats
-from dkmeans.algorithms.pool import EXACT_ROWS, Pool
-from dkmeans.algorithms.silhouette import UNDEFINED, Silhouette
-from dkmeans.algorithms.tally import TallyProbe, even_sample
+from dkmeans.blocks.dense import Floats
 from dkmeans.engine.context import Arrays
+from dkmeans.fit.problem import Problem
 from dkmeans.model import Model
+from dkmeans.scoring import scores
+from dkmeans.scoring.sample import EXACT_ROWS, SilhouetteSample
+from dkmeans.scoring.silhouette import UNDEFINED, Silhouette
+from dkmeans.scoring.statistics import StatisticsProbe, even_sample
 
 CROWD = 40
 """More clusters than this cannot each be numbered in a chart."""
@@ -61,8 +61,8 @@ class Subject:
         return self.truth_names[int(value)] if self.truth_names else f"{value:.15g}"
 
 
-def probe_for(data: Dataset) -> TallyProbe:
-    return TallyProbe.plan(data, even_sample(data), {})
+def probe_for(data: Problem) -> StatisticsProbe:
+    return StatisticsProbe.plan(data, even_sample(data), {})
 
 
 def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[NDArray[np.intp], int]:
@@ -76,7 +76,7 @@ def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[N
     return np.concatenate([typical, others[ranks < lacking[labels[others]]]]), len(typical)
 
 
-def gather(data: Dataset, model: Model, probed: Arrays) -> Subject:
+def gather(data: Problem, model: Model, probed: Arrays) -> Subject:
     even, factors, k = even_sample(data), data.space.factors, len(model.centers)
     tally = probe_for(data).conclude(probed, model.centers)
     row_work = k * (len(factors) + 32)
@@ -84,7 +84,7 @@ def gather(data: Dataset, model: Model, probed: Arrays) -> Subject:
     if affordable < len(even.index) < data.survey.weighty_rows:
         kept = np.sort(np.random.default_rng(0).choice(len(even.index), affordable, replace=False))
         even, tally = even.take(kept), tally._replace(even_labels=tally.even_labels[kept])
-    pool = Pool(data, even, [tally])
+    pool = SilhouetteSample(data, even, [tally])
     exact_rows = min(EXACT_ROWS, np.sqrt(2 * _WORK / len(factors)))
     draw, mean, variance = pool.draw(tally), scores.overall_mean(tally), data.survey.variance
     if data.source.weights is not None:

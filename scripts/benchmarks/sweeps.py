@@ -154,11 +154,11 @@ ESTIMATED = {
 def check_estimates(name, seeds=50):
     """One labelling, estimated with many seeds, against all pairs of rows."""
     import dkmeans
-    from dkmeans.algorithms.dataset import Dataset
-    from dkmeans.algorithms.labelled import labelled_silhouette
-    from dkmeans.algorithms.settings import Settings
-    from dkmeans.algorithms.silhouette import row_silhouettes
     from dkmeans.engine.context import Context
+    from dkmeans.fit.problem import Problem
+    from dkmeans.options.fitting import Settings
+    from dkmeans.scoring.labelled import labelled_silhouette
+    from dkmeans.scoring.silhouette import row_silhouettes
 
     make, k = ESTIMATED[name]
     rows = make(np.random.default_rng(0))
@@ -166,7 +166,7 @@ def check_estimates(name, seeds=50):
     exact = row_silhouettes(np.float64(rows), np.ones(len(rows)), labels[None], np.arange(len(rows))).mean()
     found = []
     for seed in range(seeds):
-        with Dataset(dkmeans.open(rows, truth=labels), Settings(seed=seed), Context(), [k]) as data:
+        with Problem(dkmeans.open(rows, truth=labels), Settings(seed=seed), Context(), [k]) as data:
             found.append(labelled_silhouette(data, np.arange(k), True)[:2])
     scores, errors = np.transpose(found)
     misses = np.abs(scores - exact)

@@ -83,7 +83,7 @@ def time_reader(path):
 
 
 def time_import(path, store):
-    from dkmeans.io.importing import import_store
+    from dkmeans.results.importing import import_store
 
     taken = []
     for _ in range(2):

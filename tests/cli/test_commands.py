@@ -69,7 +69,7 @@ def test_a_negative_class_is_a_class(folder):
 
 @pytest.mark.parametrize("command", ["sweep -k 1:5", "fit -k auto"])
 def test_a_sweep_prints_its_table_and_keeps_the_best(folder, command):
-    from dkmeans.io.models import load_model
+    from dkmeans.results.models import load_model
 
     run = dkmeans(*command.split(), "points.npy", "-o", "r", "--no-report")
     [best] = [line.split() for line in run.out.splitlines() if line.endswith("best, elbow")]

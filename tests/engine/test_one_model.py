@@ -11,11 +11,11 @@ import zarr
 from distributed import Client
 
 import dkmeans
-from dkmeans.algorithms.dataset import Dataset
-from dkmeans.algorithms.fit import solve
-from dkmeans.algorithms.measure import measure
-from dkmeans.algorithms.settings import Settings
 from dkmeans.engine.context import Context
+from dkmeans.fit.driver import solve
+from dkmeans.fit.measure import measure
+from dkmeans.fit.problem import Problem
+from dkmeans.options.fitting import Settings
 from tests.reference import UNIFORM, overlapping
 
 ROWS = overlapping(400_000, 12, 9).astype("f4")
@@ -75,7 +75,7 @@ def test_a_cluster(job, store, cluster_address):
 
 def test_rows_that_weigh_nothing_stay_out_of_the_sample(store):
     weights = np.arange(len(ROWS)) % 200 == 0
-    with Dataset(dkmeans.open(store, weights=weights), Settings(), Context(), [6]) as data:
+    with Problem(dkmeans.open(store, weights=weights), Settings(), Context(), [6]) as data:
         assert 500 <= len(data.survey.sample.rows) <= data.survey.weighty_rows == 2000
         assert data.survey.sample.weights.all()
 
@@ -94,7 +94,7 @@ def test_odd_chunks():
 
 def test_anchors_spare_reads_and_change_nothing(store):
     def run(memory):
-        with Dataset(dkmeans.open(store), Settings(tol=1e-7), Context(threads=1, memory=memory), [12]) as data:
+        with Problem(dkmeans.open(store), Settings(tol=1e-7), Context(threads=1, memory=memory), [12]) as data:
             solution = solve(data, [12])[12]
             measure(data, [solution.centers])
             return solution, data.reads, data.plan.keeps

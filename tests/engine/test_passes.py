@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import dkmeans
-from dkmeans.algorithms.anchors import Centres
-from dkmeans.algorithms.dataset import Dataset
-from dkmeans.algorithms.settings import Settings
-from dkmeans.algorithms.stepping import step
-from dkmeans.engine.blocks import Feed
+from dkmeans.blocks.assignment import Centres
+from dkmeans.engine.cache import BlockCache
 from dkmeans.engine.context import Context, Progress
-from dkmeans.engine.shelf import Shelf
-from dkmeans.kernels.rows import pad_rows
+from dkmeans.engine.loading import Feed
+from dkmeans.fit.iteration import step
+from dkmeans.fit.problem import Problem
+from dkmeans.kernels.space import pad_rows
+from dkmeans.options.fitting import Settings
 from tests.reference import UNIFORM
 
 
@@ -46,14 +46,14 @@ def test_tasks_follow_the_threads_and_not_the_blocks(blocks, monkeypatch):
         "dkmeans.engine.passes.Passes._compute", lambda *args: sizes.append(len(args[1])) or compute(*args)
     )
     rows = da.map_blocks(lambda: UNIFORM, chunks=((600,) * blocks, (2,)), meta=np.empty((0, 0)))
-    with Dataset(dkmeans.open(rows), Settings(), Context(threads=2), [3]) as data:
+    with Problem(dkmeans.open(rows), Settings(), Context(threads=2), [3]) as data:
         assert (data.plan.blocks, data.survey.rows) == (blocks, 600 * blocks)
     assert max(sizes) <= 20
 
 
 def test_a_step_may_run_twice_out_of_order_or_after_its_shelves_are_lost():
     first, second = (Centres(pad_rows(UNIFORM[start : start + 5])) for start in (0, 5))
-    with Dataset(dkmeans.open(da.from_array(UNIFORM, chunks=100)), Settings(), Context(), [5]) as data:
+    with Problem(dkmeans.open(da.from_array(UNIFORM, chunks=100)), Settings(), Context(), [5]) as data:
 
         def sums(centres):
             return step(data, {(5, 0): centres}, Progress("iterate"))[5, 0].limbs.copy()
@@ -71,7 +71,7 @@ def test_a_step_may_run_twice_out_of_order_or_after_its_shelves_are_lost():
 
 def test_kept_rows_give_way_when_more_models_need_the_room():
     rows = da.from_array(np.tile(UNIFORM, (1000, 4)), chunks=(20_000, 8))
-    with Dataset(dkmeans.open(rows), Settings(), Context(threads=1, memory=80_000_000), [3]) as data:
+    with Problem(dkmeans.open(rows), Settings(), Context(threads=1, memory=80_000_000), [3]) as data:
         assert data.survey.rows and any(shelf.blocks for shelf in data.passes._shelves)
         data.make_room(range(2, 200))
         assert not data.plan.keeps_rows
@@ -79,7 +79,7 @@ def test_kept_rows_give_way_when_more_models_need_the_room():
 
 
 def test_a_shelf_travels_empty_and_a_process_takes_only_its_share():
-    shelf = Shelf("run", 10**9, 2)
+    shelf = BlockCache("run", 10**9, 2)
     shelf.blocks[0] = {"rows": UNIFORM}
     copies = [pickle.loads(pickle.dumps(shelf)) for _ in range(2)]
     assert [(copy.blocks, copy.is_usable) for copy in copies] == [({}, True), ({}, False)]

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import zarr
 
-from dkmeans.io import storage
+from dkmeans import storage
 from dkmeans.jobs.locks import LOCK
-from dkmeans.jobs.publication import ResultFolder
+from dkmeans.results.publication import ResultFolder
 from tests.jobs.processes import Run, contents_of, die, dkmeans, names_in, on_progress
 
 JOBS = ("fit", "table", "sweep", "predict")

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import zarr
 
-from dkmeans.io import storage
+from dkmeans import storage
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         *("pytest", "filelock", "s3fs", "pyarrow.csv", "scipy.optimize", "distributed", "dkmeans.cli"),
-        *("dkmeans.jobs.running", "dkmeans.jobs.clustering", "dkmeans.algorithms.sweep", "dkmeans.report.page"),
+        *("dkmeans.jobs.running", "dkmeans.jobs.clustering", "dkmeans.scoring.sweep", "dkmeans.report.page"),
     ]
 )
 PATIENCE = 180

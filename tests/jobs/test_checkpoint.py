@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dkmeans.jobs.checkpoint import Checkpoint
-from dkmeans.jobs.folders import open_folder
+from dkmeans.storage.folders import open_folder
 from tests.jobs.processes import wait_until
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from dkmeans.errors import OptionError
 from dkmeans.jobs.config import load_job
-from dkmeans.jobs.options import options, parse_ks, spell
+from dkmeans.jobs.job import options, parse_ks, spell
 from tests.jobs.clusters import Cluster
 from tests.jobs.processes import dkmeans, summary_of
 
@@ -112,7 +112,7 @@ def test_the_nightly_example_follows_on_from_its_own_result(tmp_path):
 
 
 def test_the_embeddings_example_on_a_cluster_and_s3(tmp_path, s3):
-    from dkmeans.io import storage
+    from dkmeans import storage
 
     random = np.random.default_rng(0)
     for part in range(2):

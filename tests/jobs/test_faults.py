@@ -168,7 +168,7 @@ def unreliable(endpoint, fault):
 
 
 def _hurry_retries():
-    from dkmeans.io import storage
+    from dkmeans import storage
 
     storage.PAUSES = (0.01,) * len(storage.PAUSES)
 

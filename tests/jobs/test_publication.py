@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from dkmeans.errors import ResultError
-from dkmeans.jobs.folders import LocalFolder, open_folder
-from dkmeans.jobs.publication import ResultFolder
+from dkmeans.results.publication import ResultFolder
+from dkmeans.storage.folders import LocalFolder, open_folder
 from tests.jobs.killing import make_rows, write_store, write_table
 from tests.jobs.processes import Gate, Run, array_of, contents_of, die, dkmeans, names_in, summary_of
 
@@ -143,9 +143,9 @@ def test_taking_a_model_from_a_folder_finishes_its_move(small, tmp_path, model):
 
 
 def test_a_move_touches_only_the_parts_of_the_result(tmp_path):
-    workshop = ResultFolder(str(tmp_path / "r")).workshop("0" * 32)
-    workshop.result.write("summary.json", "{}")
-    workshop.folder.write("move.json", json.dumps({"new": [], "stale": ["../precious", "notes.txt"]}))
+    work_folder = ResultFolder(str(tmp_path / "r")).work_folder("0" * 32)
+    work_folder.result.write("summary.json", "{}")
+    work_folder.folder.write("move.json", json.dumps({"new": [], "stale": ["../precious", "notes.txt"]}))
     kept = [tmp_path / "precious", tmp_path / "r/notes.txt"]
     for path in kept:
         path.touch()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dkmeans.errors import OptionError
-from dkmeans.jobs.renumbering import Previous, check_room, renumber
+from dkmeans.fit.renumbering import Previous, check_room, renumber
 from dkmeans.model import Space
 from tests.jobs.processes import Run, array_of, dkmeans, summary_of
 

@@ -5,15 +5,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dkmeans.algorithms.anchors import Anchor, Centres
-from dkmeans.algorithms.lloyd import Descent
-from dkmeans.algorithms.points import column_table, extent_of, labelled_sums, to_points
+from dkmeans.blocks.assignment import Assignment, Centres
+from dkmeans.blocks.dense import column_table, extent_of, labelled_sums, to_points
+from dkmeans.fit.lloyd import LloydState
 from dkmeans.kernels import target
-from dkmeans.kernels.assign import assign, scratch_for
-from dkmeans.kernels.margins import fresh_margins
-from dkmeans.kernels.panel import uses_bytes
-from dkmeans.kernels.rows import pad_rows, view_rows
-from dkmeans.kernels.sums import grid, zero_sums
+from dkmeans.kernels.dense.assign import assign, workspace_for
+from dkmeans.kernels.dense.centres import uses_bytes
+from dkmeans.kernels.dense.margins import fresh_margins
+from dkmeans.kernels.dense.rows import view_rows
+from dkmeans.kernels.space import pad_rows
+from dkmeans.kernels.sums.limbs import grid, zero_sums
 from dkmeans.model import Space
 from tests.reference import nearest, overlapping, squared_distances
 
@@ -99,7 +100,7 @@ def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, i
     rows = rows.clip(-3.4e38, 3.4e38).astype(dtype)
     space = Space(10.0 ** random.uniform(-2, 2, width) if is_scaled else np.ones(width), np.full(width, np.nan))
     units = grid(*extent_of(column_table(rows, space)[1]), len(rows))
-    anchor = Anchor(rows, None, space, k + 6, units, has_cells=True)
+    anchor = Assignment(rows, None, space, k + 6, units, has_tile_bounds=True)
     for _ in range(6):
         sums = anchor.step(Centres(pad_rows(centres)))
         squares = squared_distances(rows, centres, space.factors)
@@ -116,7 +117,7 @@ def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, i
 def test_narrow_types_are_read_as_stored(dtype, width):
     rows = np.abs(overlapping(999, width, 5) * 20).astype(dtype)
     rows[:3] = np.array([[6e-8], [0], [255]]).astype(dtype)
-    anchor = Anchor(rows, None, Space.plain(width), 90, None)
+    anchor = Assignment(rows, None, Space.plain(width), 90, None)
     anchor.step(Centres(pad_rows(rows[:90] + 0.25)))
     assert np.array_equal(anchor.labels, nearest(rows, (rows[:90] + 0.25).astype(float)))
 
@@ -138,8 +139,8 @@ def test_margins_spare_most_rows_even_beside_a_far_centre(width, k, far):
     screened = []
     for nudge in 0, 1e-5:
         laid_out = Centres(pad_rows(centres + nudge))
-        panel = laid_out.panel(rows)
-        screened.append(assign(rows, np.empty(0), laid_out.values, panel, margins, sums, scratch_for(rows, panel)))
+        packed = laid_out.packed(rows)
+        screened.append(assign(rows, np.empty(0), laid_out.values, packed, margins, sums, workspace_for(rows, packed)))
     assert screened[0] == 4000 * k
     assert screened[1] < 100 * k
 
@@ -150,9 +151,11 @@ def test_cells_spare_most_centres_and_change_no_label(width, k, noise, monkeypat
     rows = random.random((3000, 3)) @ random.normal(size=(3, width)) + noise * random.normal(size=(3000, width))
     rows[::50], rows[1::50] = rows[0], np.nan
     is_whole, space = ~np.isnan(rows[:, 0]), Space.plain(width)
-    anchor = Anchor(rows, None, space, k, grid(*extent_of(column_table(rows, space)[1]), 3000), has_cells=True)
-    descent = Descent(pad_rows(rows[is_whole][-k:]), space, 0, 6)
-    monkeypatch.setattr("dkmeans.algorithms.anchors.assign", lambda *args: scores.append(assign(*args)))
+    anchor = Assignment(
+        rows, None, space, k, grid(*extent_of(column_table(rows, space)[1]), 3000), has_tile_bounds=True
+    )
+    descent = LloydState(pad_rows(rows[is_whole][-k:]), space, 0, 6)
+    monkeypatch.setattr("dkmeans.blocks.assignment.assign", lambda *args: scores.append(assign(*args)))
     while not descent.is_done:
         sums = anchor.step(Centres(descent.centres))
         assert np.array_equal(anchor.labels, np.where(is_whole, nearest(rows, descent.unpadded), -1))

@@ -29,7 +29,7 @@ def fingerprint():
 
     import numpy as np
 
-    from dkmeans.algorithms.search import search
+    from dkmeans.fit.starts.search import search
     from dkmeans.model import Space
 
     rows = np.random.default_rng(0).integers(1000, size=(1500, 70)).astype("f4") / 7

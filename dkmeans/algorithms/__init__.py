@@ -1,1 +1,0 @@
-"""Seeding, Lloyd, the swap search, sweeps and scores, told in passes."""

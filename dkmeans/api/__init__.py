@@ -1,0 +1,1 @@
+"""What Python callers use: `KMeans`, `sweep`, `silhouette_score`, `open` and `load`."""

@@ -1,0 +1,1 @@
+"""A block of rows in memory, and the four things that k-means does with one. Begin at `block`."""

@@ -1,0 +1,161 @@
+"""A source cut into blocks of rows, and how a task gets at one."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.kernels.dense.rows import as_stored
+from dkmeans.readers.arrays.inputs import is_reader
+from dkmeans.readers.source import Rows, Source
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+
+class Block(NamedTuple):
+    start: int
+    rows: NDArray[Any]
+    weights: NDArray[np.float64] | None
+    truth: NDArray[Any] | None
+
+
+Loader = Callable[[], Any] | None
+
+
+@dataclass
+class Slot:
+    """One block, as a pass's function meets it."""
+
+    start: int
+    size: int
+    loaders: Sequence[Loader] | None
+    """For the rows, weights and truth; None when this pass may not read the block."""
+    kept: dict[Any, Any]
+    """Outlasts the pass if `can_keep`."""
+    can_keep: bool
+    keeps_rows: bool
+    was_read: bool = False
+    was_missed: bool = False
+
+    def block(self) -> Block | None:
+        """None when it would take a read that this pass may not make; the engine then knows to offer one."""
+        block: Block | None = self.kept.get(Block)
+        if block is None and self.loaders is not None:
+            loaded: list[Any] = [load() if load else None for load in self.loaders]
+            rows, weights, truth = loaded
+            weights = None if weights is None else np.require(weights, np.float64, ["C", "W"])
+            block, self.was_read = Block(self.start, as_stored(rows), weights, truth), True
+            if self.keeps_rows:
+                self.kept[Block] = block
+        self.was_missed = block is None
+        return block
+
+
+def is_resident(data: Rows) -> bool:
+    """Whether kernels can read the rows where they are."""
+    return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative and data.itemsize <= 8
+
+
+def natural_edges(data: Any) -> NDArray[np.int64] | None:
+    """Where the rows can be cut for free; None if anywhere."""
+    if isinstance(data, np.ndarray):
+        return None
+    return np.unique(data.edges if is_reader(data) else np.cumsum((0, *data.chunks[0])))
+
+
+def cut(rows: int, natural: NDArray[np.int64] | None, target: int) -> list[int]:
+    """Edges of blocks of at most `target` rows, or of one natural piece where that is longer."""
+    if natural is None:
+        return [*range(0, rows, target), rows]
+    edges = [0]
+    while edges[-1] < rows:
+        after, reach = np.searchsorted(natural, [edges[-1], edges[-1] + target], side="right")
+        edges.append(int(natural[max(after, reach - 1)]))
+    return edges
+
+
+def as_dask(data: Rows, edges: Sequence[int]) -> da.Array:
+    """The rows as a Dask array with one chunk for each block."""
+    import uuid
+
+    import dask.array as da
+    from dask.task_spec import Task
+
+    chunks = (tuple(np.diff(edges).tolist()), *((size,) for size in data.shape[1:]))
+    if isinstance(data, da.Array):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", da.PerformanceWarning)
+            rechunked: da.Array = data.rechunk(chunks, method="tasks")
+        return rechunked
+    name, rest = f"read-{uuid.uuid4().hex}", (0,) * (len(chunks) - 1)
+    tasks = [Task((name, i, *rest), _loader(data, *span)) for i, span in enumerate(pairwise(edges))]
+    return da.Array({task.key: task for task in tasks}, name, chunks, meta=np.empty((0,) * len(chunks), data.dtype))
+
+
+def _loader(data: Any, start: int, stop: int) -> Callable[[], Any]:
+    return partial(data.read, start, stop) if is_reader(data) else given(data[start:stop])
+
+
+def given(value: Any) -> Callable[[], Any]:
+    return partial(np.asarray, value)
+
+
+class Feed:
+    """The blocks of one of a source's arrays: each is a call that any task can make, or else a key in `graph`."""
+
+    def __init__(self, data: Rows | None, edges: Sequence[int]) -> None:
+        self.graph: dict[Any, Any] = {}
+        self.keys: list[Any] = []
+        self.loaders: list[Loader] = [None] * (len(edges) - 1)
+        if data is not None and (isinstance(data, np.ndarray) or is_reader(data)):
+            self.loaders = [_loader(data, *span) for span in pairwise(edges)]
+        elif data is not None:
+            self._take_apart(as_dask(data, edges))
+
+    def _take_apart(self, array: da.Array) -> None:
+        from dask.base import optimize
+        from dask.core import flatten
+
+        (array,) = optimize(array)
+        graph, keys = dict(array.__dask_graph__()), list(flatten(array.__dask_keys__()))
+        if recipes := _separate(graph, keys):
+            self.loaders = [partial(_follow, recipe, key) for recipe, key in zip(recipes, keys, strict=True)]
+        else:
+            self.graph, self.keys = graph, keys
+
+
+def _follow(recipe: dict[Any, Any], key: Any) -> Any:
+    from dask.core import get
+
+    return get(recipe, [key])[0]
+
+
+def _separate(graph: dict[Any, Any], keys: Sequence[Any]) -> list[dict[Any, Any]] | None:
+    """A graph of its own for each key, if they share no work. A block is then made where it is used."""
+    from dask.task_spec import DataNode, GraphNode
+
+    taken: set[Any] = set()
+    recipes = []
+    for key in keys:
+        recipe, waiting = {}, {key}
+        while waiting:
+            node = graph.get(name := waiting.pop())
+            if not isinstance(node, GraphNode) or (name in taken and not isinstance(node, DataNode)):
+                return None
+            recipe[name] = node
+            waiting |= {dependency for dependency in node.dependencies if dependency not in recipe}
+        taken.update(recipe)
+        recipes.append(recipe)
+    return recipes
+
+
+def feeds_of(source: Source, edges: Sequence[int]) -> list[Feed]:
+    return [Feed(data, edges) for data in (source.data, source.weights, source.truth)]

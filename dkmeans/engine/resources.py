@@ -1,0 +1,58 @@
+"""How many threads and how much memory a run has, here or on a cluster."""
+
+import math
+from typing import Any, NamedTuple
+
+import psutil
+
+from dkmeans.engine import cluster
+from dkmeans.engine.context import Context
+from dkmeans.kernels.jit import is_compiled
+from dkmeans.machine import free_memory
+from dkmeans.threads import default_threads
+
+MB = 10**6
+_RUNTIME = 330 * MB
+"""A process that has loaded Dask, Zarr and Numba, and compiled the kernels."""
+_COMPILING = 80 * MB
+"""The part of that which a process with cached kernels can use. No budget is accepted on the strength of it."""
+_STILL_TO_LOAD = 130 * MB + _COMPILING
+
+
+class Resources(NamedTuple):
+    threads: int
+    workers: int
+    budget: int | None
+    taken: int
+    """The part of the budget that the processes themselves take."""
+    shares: int
+    """How many processes the budget is for."""
+    bonus: int = 0
+    """For each worker: what it will not need for compiling."""
+
+    @property
+    def per_worker(self) -> float:
+        return math.inf if self.budget is None else (self.budget - self.taken) / self.shares + self.bonus
+
+
+def _runtime(process: psutil.Process) -> int:
+    return max(_RUNTIME, int(process.memory_info().rss) + _STILL_TO_LOAD)
+
+
+def find_resources(context: Context, client: Any, job_bytes: int) -> Resources:
+    budget, covers_processes = context.memory, context.memory is not None and context.memory_covers == "processes"
+    bonus = _COMPILING if covers_processes and is_compiled() else 0
+    if client is None:
+        if budget is None and job_bytes > 256 * MB:
+            budget = free_memory() * 6 // 10
+        taken = _runtime(psutil.Process()) if covers_processes else 0
+        return Resources(context.threads or default_threads(), 1, budget, taken, 1, bonus)
+    workers = list(cluster.workers_of(client).values())
+    count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
+    if covers_processes:
+        return Resources(threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count, bonus)
+    if budget is None:
+        # Workers begin to spill at 60% of their limit.
+        limit = min((worker["memory_limit"] or free_memory() // count for worker in workers), default=0)
+        budget = max(0, limit * 55 // 100 - _RUNTIME)
+    return Resources(threads, count, budget, 0, 1)

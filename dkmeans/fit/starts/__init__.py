@@ -1,0 +1,1 @@
+"""Where Lloyd's algorithm starts: seeding, and the swap search on a sample."""

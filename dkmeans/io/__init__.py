@@ -1,1 +1,0 @@
-"""Arrays, tables and cubes in; models and labels out."""

@@ -1,0 +1,51 @@
+"""The distance from every row to every centre, from differences in float64: right at any offset."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.kernels.dense.centres import SETTLED, PackedCentres
+from dkmeans.kernels.dense.rows import RowView
+from dkmeans.kernels.dense.scans import BATCH, read_batch
+from dkmeans.kernels.jit import aligned, helper, kernel
+from dkmeans.kernels.simd.operations import convert, lane, load, multiply_add, pointer, root, splat, store_first
+from dkmeans.kernels.space import DOUBLES, FACTOR
+
+
+def distance_table(rows: RowView, packed: PackedCentres, out: NDArray[Any]) -> float:
+    """Fill `out`, rows by centres. Returns the summed distance to the first centre, which shows any bad value."""
+    factors = rows.space[FACTOR, : rows.width]
+    columns = packed.columns if (factors == 1).all() else packed.columns * factors[:, None]
+    return float(_fill(rows, columns, out, np.empty(BATCH, np.int32), aligned((16, rows.stride), np.float64)))
+
+
+@helper
+def _add_square(coordinate: float, centres: Any, squares: Any) -> Any:
+    difference = coordinate - centres
+    return multiply_add(difference, difference, squares)
+
+
+@kernel
+def _fill(rows: RowView, columns: Any, out: Any, which: Any, points: Any) -> float:
+    k, stride, checksum = out.shape[1], rows.stride, 0.0
+    for first in range(0, rows.size, len(points)):
+        count = read_batch(rows, first, which, points)
+        for f in range(0, rows.width, DOUBLES):
+            for at in range(f, count * stride, stride):
+                store_first(
+                    points, at, DOUBLES, load(points, at, DOUBLES) * load(rows.space, FACTOR * stride + f, DOUBLES)
+                )
+        for j in range(0, k, SETTLED):
+            for r in range(0, count, 4):
+                x = pointer(points, r * stride)
+                a = b = c = d = splat(0.0, SETTLED)
+                for f in range(rows.width):
+                    centres = load(columns, j * rows.width + f * SETTLED, SETTLED)
+                    a, b = _add_square(x[f], centres, a), _add_square(x[stride + f], centres, b)
+                    c, d = _add_square(x[2 * stride + f], centres, c), _add_square(x[3 * stride + f], centres, d)
+                for i in range(min(4, count - r)):
+                    distances, a, b, c = root(a), b, c, d
+                    store_first(out, (first + r + i) * k + j, k - j, convert(distances, out.dtype))
+                    checksum += lane(distances, 0)
+    return checksum

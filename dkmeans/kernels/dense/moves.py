@@ -1,0 +1,45 @@
+"""Moving rows between clusters' exact sums."""
+
+from typing import Any
+
+from dkmeans.kernels.dense.rows import RowView, read_points
+from dkmeans.kernels.jit import helper, kernel
+from dkmeans.kernels.simd.operations import load, pointer, splat
+from dkmeans.kernels.space import DOUBLES
+from dkmeans.kernels.sums.limbs import Sums, product_error, transfer
+
+
+@helper
+def move_rows(rows: RowView, weights: Any, which: Any, new: Any, old: Any, count: int, sums: Sums, points: Any) -> None:
+    """Move rows from their `old` cluster, or from none if that is -1, to their `new` one."""
+    limbs, counts, units, depth = (
+        pointer(sums.limbs, 0),
+        pointer(sums.counts, 0),
+        pointer(sums.units, 0),
+        len(sums.units),
+    )
+    pitch = sums.limbs.shape[1] * depth * DOUBLES
+    for first in range(0, count, len(points)):
+        last = min(count, first + len(points))
+        read_points(rows, pointer(which, first), last - first, pointer(points, 0))
+        for r in range(first, last):
+            point, to, away = pointer(points, (r - first) * rows.stride), new[r] * pitch, old[r] * pitch
+            if not sums.weighted:
+                for f in range(0, rows.width, DOUBLES):
+                    transfer(load(point, f, DOUBLES), limbs, units, depth, to + f * depth, away + f * depth)
+            for f in range(0, pitch // depth if sums.weighted else 0, DOUBLES):
+                x, weight = load(point, f, DOUBLES) if f < rows.width else splat(1.0, DOUBLES), weights[which[r]]
+                for part in range(2):
+                    term = product_error(x, weight) if part else x * weight
+                    transfer(term, limbs, units, depth, to + f * depth, away + f * depth)
+            counts[new[r]] += 1
+            if away >= 0:
+                counts[old[r]] -= 1
+
+
+@kernel
+def add_rows(rows: RowView, weights: Any, which: Any, labels: Any, old: Any, sums: Sums, points: Any) -> None:
+    """Add the chosen rows to the sums of `labels`, and take them from those of `old` where that is not -1."""
+    move_rows(
+        rows, pointer(weights, 0), pointer(which, 0), pointer(labels, 0), pointer(old, 0), len(which), sums, points
+    )

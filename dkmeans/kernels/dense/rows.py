@@ -1,0 +1,192 @@
+"""Stored rows, read into the two forms that kernels work on. Only this module knows the stored type."""
+
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype, types
+from numpy.typing import NDArray
+
+from dkmeans.kernels import target
+from dkmeans.kernels.jit import aligned, helper, routine
+from dkmeans.kernels.simd.operations import (
+    call_routine,
+    convert,
+    lane_numbers,
+    load,
+    load_first,
+    multiply_add,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    total,
+    where,
+)
+from dkmeans.kernels.simd.vector import half
+from dkmeans.kernels.space import (
+    DOUBLES,
+    FILL,
+    ORIGIN,
+    REST,
+    SINGLES,
+    STRETCH,
+    space_table,
+    stride_of,
+)
+from dkmeans.model import Space
+
+LOOKAHEAD = 64
+"""Staging prefetches the rows of up to this many entries of `which` past the last; they may hold anything."""
+_compiling = threading.Lock()
+_INDICES, _FLOATS, _DOUBLES = (types.CPointer(kind) for kind in (types.int32, types.float32, types.float64))
+
+
+class RowView(NamedTuple):
+    """A block as kernels see it. It does not own the values: keep their array alive."""
+
+    address: int
+    size: int
+    width: int
+    row_bytes: int
+    stride: int
+    """The length of a row of points or centres: zeros pad it to whole vectors."""
+    read_points: int
+    read_staged: int
+    cosine: bool
+    space: NDArray[np.float64]
+
+
+def as_stored(values: NDArray[Any]) -> NDArray[Any]:
+    """The same values in a layout that kernels read; usually the array itself."""
+    dtype = np.dtype(np.float64) if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
+    return np.ascontiguousarray(values, dtype)
+
+
+def view_rows(values: NDArray[Any], space: Space) -> RowView:
+    assert values.flags.c_contiguous and values.dtype.isnative and values.shape[1] == len(space.factors)
+    size, width = values.shape
+    with _compiling:
+        readers = _readers(values.dtype, space.cosine)
+    layout = size, width, width * values.itemsize, stride_of(width)
+    return RowView(
+        values.ctypes.data, *layout, readers[0].address, readers[1].address, space.cosine, space_table(space)
+    )
+
+
+@helper
+def read_points(rows: RowView, which: Any, count: int, out: Any) -> None:
+    """The points of the chosen rows, in float64."""
+    layout = rows.address, rows.size * rows.width, rows.width, which, count, rows.stride
+    call_routine(rows.read_points, layout + (pointer(rows.space, 0), out))  # noqa: RUF005
+
+
+@helper
+def read_staged(rows: RowView, which: Any, count: int, frame: Any, rough_frame: Any, out: Any) -> None:
+    """`(point - origin) * stretch` for the chosen rows, in float32."""
+    layout = rows.address, rows.size * rows.width, rows.width, which, count, rows.stride
+    call_routine(rows.read_staged, layout + (frame, rough_frame, out))  # noqa: RUF005
+
+
+def _loader(lanes: int, result: Any) -> Any:
+    @helper
+    def read(values: Any, end: int, at: int, left: int) -> Any:
+        if left >= lanes:
+            return convert(load(values, at, lanes), result)
+        # Only AVX-512 has quick masked loads of every type. Elsewhere, read on into the next row if there is one.
+        if target.AVX512 or at + lanes > end:
+            return convert(load_first(values, at, left, lanes), result)
+        return where(lane_numbers(lanes) < left, convert(load(values, at, lanes), result), 0)
+
+    return read
+
+
+_read_doubles, _read_singles = _loader(DOUBLES, np.float64), _loader(SINGLES, np.float32)
+
+
+@helper
+def _filled(values: Any, end: int, at: int, left: int, fill: Any) -> Any:
+    x = _read_doubles(values, end, at, left)
+    return where(x == x, x, fill)
+
+
+@helper
+def _normaliser(values: Any, end: int, at: int, width: int, fill: Any) -> Any:
+    """What makes the row a unit vector. A row that is zero, or too long or short to square, becomes NaN."""
+    squares = splat(0.0, DOUBLES)
+    for f in range(0, width, DOUBLES):
+        x = _filled(values, end, at + f, width - f, load(fill, f, DOUBLES))
+        squares += x * x
+    square = total(squares)
+    return 1 / np.sqrt(square) if 2.0**-900 < square < 2.0**900 else np.nan
+
+
+@helper
+def _frame_columns(frame: Any, stride: int, f: int) -> tuple[Any, Any, Any, Any]:
+    fill, origin = load(frame, FILL * stride + f, SINGLES), load(frame, ORIGIN * stride + f, SINGLES)
+    return fill, origin, load(frame, STRETCH * stride + f, SINGLES), load(frame, REST * stride + f, SINGLES)
+
+
+@helper
+def _stage(x: Any, columns: Any) -> Any:
+    fill, origin, stretch, rest = columns
+    return where(x == x, multiply_add(x - origin, stretch, rest), fill)
+
+
+@cache
+def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
+    def points(values: Any, end: int, width: int, which: Any, count: int, stride: int, fill: Any, out: Any) -> None:
+        if width <= DOUBLES and not cosine:
+            means = load(fill, 0, DOUBLES)
+            for r in range(count):
+                store(out, r * stride, _filled(values, end, which[r] * width, width, means))
+            return
+        for r in range(count):
+            at = which[r] * width
+            unit = _normaliser(values, end, at, width, fill) if cosine else 1.0
+            for f in range(0, width, DOUBLES):
+                store(out, r * stride + f, _filled(values, end, at + f, width - f, load(fill, f, DOUBLES)) * unit)
+
+    def staged(
+        values: Any, end: int, width: int, which: Any, count: int, stride: int, frame: Any, _: Any, out: Any
+    ) -> None:
+        ahead_by = min(LOOKAHEAD, 3 + 512 // width)
+        for r in range(count):
+            at, ahead = which[r] * width, which[r + ahead_by] * width
+            unit = _normaliser(values, end, at, width, frame) if cosine else 1.0
+            for f in range(0, width, DOUBLES):
+                prefetch(pointer(values, ahead + f))
+                x = _filled(values, end, at + f, width - f, load(frame, FILL * stride + f, DOUBLES)) * unit
+                x = (x - load(frame, ORIGIN * stride + f, DOUBLES)) * load(frame, STRETCH * stride + f, DOUBLES)
+                store(out, r * stride + f, convert(x, np.float32))
+
+    def staged_in_float32(
+        values: Any, end: int, width: int, which: Any, count: int, stride: int, _: Any, frame: Any, out: Any
+    ) -> None:
+        if width <= SINGLES:
+            columns = _frame_columns(frame, stride, 0)
+            for r in range(count):
+                prefetch(pointer(values, which[r + LOOKAHEAD] * width))
+                store(out, r * SINGLES, _stage(_read_singles(values, end, which[r] * width, width), columns))
+            return
+        ahead_by = min(LOOKAHEAD, 3 + 512 // width)
+        for r in range(count):
+            at, ahead = which[r] * width, which[r + ahead_by] * width
+            for f in range(0, width, SINGLES):
+                prefetch(pointer(values, ahead + f))
+                x = _read_singles(values, end, at + f, width - f)
+                store(out, r * stride + f, _stage(x, _frame_columns(frame, stride, f)))
+
+    stored = half if dtype == np.float16 else types.uint8 if dtype.kind == "b" else from_dtype(dtype)
+    shared = types.CPointer(stored), types.int64, types.int64, _INDICES, types.int64, types.int64, _DOUBLES
+    stage = staged_in_float32 if np.can_cast(dtype, np.float32) and not cosine else staged
+    variant = f"{dtype.name}_{cosine}"
+    return routine(points, types.void(*shared, _DOUBLES), variant), routine(
+        stage, types.void(*shared, _FLOATS, _FLOATS), variant
+    )
+
+
+def points_buffer(rows: RowView) -> NDArray[np.float64]:
+    """Room for as many points as stay in the first-level cache, or for a few wide ones in the second."""
+    return aligned((max(1, min(64, max(2048 // rows.stride, min(8, 2**15 // rows.stride)))), rows.stride), np.float64)

@@ -1,0 +1,34 @@
+"""Dot products of bytes, by the best instruction that the processor has."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from dkmeans.kernels import target
+from dkmeans.kernels.simd.emitting import LLVM_VERSION, Operand, call_llvm, join, operation, split
+from dkmeans.kernels.simd.vector import Vector, common_vector
+
+BYTE_LEVELS = 127 if target.VNNI else 63
+"""The largest magnitude of a row's bytes. Without VNNI, pairs of products must fit in 16 bits."""
+
+
+@operation(common_vector)
+def dot_bytes(builder: Any, result: Vector, unsigned: Operand, signed: Operand, sums: Operand) -> Any:
+    """`multiply_add` on four bytes in each int32 lane. Without AVX2 it compiles, but must not be reached."""
+    if not target.AVX2:
+        return sums.value
+    lanes, width = target.REGISTER, 32 * target.REGISTER
+    words, halves, octets = (ir.VectorType(ir.IntType(size), width // size) for size in (32, 16, 8))
+
+    def register(x: Any, y: Any, z: Any) -> Any:
+        if target.VNNI:
+            x, y = (builder.bitcast(value, octets if LLVM_VERSION >= 22 else words) for value in (x, y))
+            return call_llvm(builder, f"x86.avx512.vpdpbusd.{width}", words, z, x, y)
+        first, second = (
+            ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if target.AVX512 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+        )
+        pairs = call_llvm(builder, f"x86.{first}", halves, builder.bitcast(x, octets), builder.bitcast(y, octets))
+        return builder.add(z, call_llvm(builder, f"x86.{second}", words, pairs, halves([1] * (2 * lanes))))
+
+    parts = zip(*(split(builder, operand.like(result), lanes) for operand in (unsigned, signed, sums)), strict=True)
+    return join(builder, [register(*part) for part in parts])

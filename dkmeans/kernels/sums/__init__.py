@@ -1,0 +1,1 @@
+"""Exact sums, and the means that come from them."""

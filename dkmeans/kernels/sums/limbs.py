@@ -1,0 +1,100 @@
+"""Sums that do not depend on order: each value is cut into limbs on a fixed grid, and limbs add as integers.
+
+The grid reaches from the largest magnitude down to the lowest bit set in any value, so nothing is rounded away.
+A row can then be subtracted again, and chunking, workers and caching cannot change a bit of a mean.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.kernels.jit import aligned, helper
+from dkmeans.kernels.simd.operations import fused_multiply_add, load, pointer, splat, store, view
+from dkmeans.kernels.space import DOUBLES
+
+_ROUNDER = 1.5 * 2.0**52
+"""Adding this many units rounds a value to whole units, and leaves their number in the low bits of the sum."""
+
+
+class Sums(NamedTuple):
+    limbs: NDArray[np.int64]
+    """Cluster by vector of columns by limb by lane. With weights, one more vector holds the weight."""
+    counts: NDArray[np.int64]
+    units: NDArray[np.float64]
+    """What 1 is worth in each limb, largest first."""
+    weighted: bool
+
+    def copy(self) -> "Sums":
+        return self._replace(limbs=self.limbs.copy(), counts=self.counts.copy())
+
+
+def add_sums(parts: Sequence[Sums]) -> Sums:
+    if len(parts) == 1:
+        return parts[0]
+    first, second, *others = parts
+    limbs, counts = first.limbs + second.limbs, first.counts + second.counts
+    for part in others:
+        limbs += part.limbs
+        counts += part.counts
+    return Sums(limbs, counts, first.units, first.weighted)
+
+
+def grid(largest: float, finest: float, rows: int) -> NDArray[np.float64]:
+    """The limbs' units for `rows` multiples of the power of two `finest`, none above `largest`."""
+    width = min(50, 62 - rows.bit_length())
+    top = math.frexp(largest)[1]
+    bottom = max(math.frexp(finest)[1] - 1, -1074) if 0 < finest < math.inf else -1074 if largest else top - 1
+    count = max(1, -((bottom - top) // width))
+    return np.ldexp(1.0, np.maximum(top - width * np.arange(1, count + 1), -1074))
+
+
+def sums_shape(k: int, width: int, limbs: int, weighted: bool) -> tuple[int, ...]:
+    return k, -(-width // DOUBLES) + weighted, limbs, DOUBLES
+
+
+def zero_sums(k: int, width: int, units: NDArray[np.float64], weighted: bool) -> Sums:
+    return Sums(aligned(sums_shape(k, width, len(units), weighted), np.int64), np.zeros(k, np.int64), units, weighted)
+
+
+@helper
+def add_with_error(a: Any, b: Any) -> tuple[Any, Any]:
+    """The rounded sum, and exactly what rounding took from it."""
+    rounded = a + b
+    taken = rounded - a
+    return rounded, (a - (rounded - taken)) + (b - taken)
+
+
+@helper
+def product_error(a: Any, b: Any) -> Any:
+    """Exactly what rounding takes from `a * b`."""
+    return fused_multiply_add(a, b, a * b * -1)
+
+
+@helper
+def _cut(value: Any, unit: float) -> tuple[Any, Any]:
+    """The nearest whole number of units, and what is left."""
+    rounder = splat(_ROUNDER * unit, DOUBLES)
+    rounded = value + rounder
+    return view(rounded, np.int64) - view(rounder, np.int64), value - (rounded - rounder)
+
+
+@helper
+def _transfer_limb(value: Any, limbs: Any, unit: float, to: int, away: int) -> Any:
+    whole, rest = _cut(value, unit)
+    store(limbs, to, load(limbs, to, DOUBLES) + whole)
+    if away >= 0:
+        store(limbs, away, load(limbs, away, DOUBLES) - whole)
+    return rest
+
+
+@helper
+def transfer(value: Any, limbs: Any, units: Any, count: int, to: int, away: int) -> None:
+    """Add a vector to the limbs at `to`, and take it from those at `away` unless that is negative."""
+    if count == 2:  # The usual number, for which a loop would cost as much as the work.
+        _transfer_limb(_transfer_limb(value, limbs, units[0], to, away), pointer(limbs, DOUBLES), units[1], to, away)
+        return
+    for limb in range(count):
+        value = _transfer_limb(value, pointer(limbs, limb * DOUBLES), units[limb], to, away)

@@ -1,0 +1,51 @@
+"""From exact sums to means: the update step of Lloyd's algorithm."""
+
+from typing import Any
+
+import numpy as np
+
+from dkmeans.kernels.jit import helper, kernel
+from dkmeans.kernels.simd.operations import convert, fused_multiply_add, lane, load, pointer, splat, store, total
+from dkmeans.kernels.space import DOUBLES, FACTOR, squared_distance
+from dkmeans.kernels.sums.limbs import Sums, add_with_error
+
+
+@helper
+def _value(sums: Sums, at: int) -> tuple[Any, Any]:
+    """The sum in two parts, which together are good to about 100 bits."""
+    high = low = splat(0.0, DOUBLES)
+    for half in range(2 * len(sums.units) - 1, -1, -1):
+        limb = load(sums.limbs, at + (half >> 1) * DOUBLES, DOUBLES)
+        term = convert(limb & (1023 if half & 1 else -1024), np.float64) * pointer(sums.units, 0)[half >> 1]
+        high, lost = add_with_error(high, term)
+        low += lost
+    return add_with_error(high, low)  # type: ignore[no-any-return]
+
+
+@kernel
+def move_centres(
+    sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any
+) -> tuple[float, int]:
+    """Write each cluster's mean and weight, and return the summed squared shift and how many, being empty, stay."""
+    stride, depth = centres.shape[1], len(sums.units)
+    pitch, shift, empty = sums.limbs.shape[1] * depth * DOUBLES, 0.0, 0
+    for j in range(len(centres)):
+        centre, mean, count = pointer(centres, j * stride), pointer(means, j * stride), sums.counts[j]
+        mass, mass_rest = float(count), 0.0
+        if sums.weighted:
+            parts = _value(sums, (j + 1) * pitch - depth * DOUBLES)
+            mass, mass_rest = lane(parts[0], 0), lane(parts[1], 0)
+        masses[j], squares = mass, splat(0.0, DOUBLES)
+        for f in range(0, width, DOUBLES):
+            high, low = _value(sums, j * pitch + f * depth)
+            # Undo the rounding of the sums, so that the mean of equal rows is that row.
+            x = high / mass
+            x += (fused_multiply_add(x, -mass, high) + (low - x * mass_rest)) / mass
+            store(mean, f, x)
+            squares += x * x
+        length = np.sqrt(total(squares)) if cosine else 1.0
+        for f in range(0, width, DOUBLES):
+            store(mean, f, load(mean, f, DOUBLES) / length if mass > 0 and length > 0 else load(centre, f, DOUBLES))
+        shift += squared_distance(mean, centre, pointer(space, FACTOR * stride), width)
+        empty += not mass > 0
+    return shift, empty

@@ -1,0 +1,58 @@
+"""One visit to each labelled row: its cluster's spread, and its chance of a place in the cluster's sample."""
+
+from typing import Any
+
+import numpy as np
+
+from dkmeans.kernels.jit import helper, kernel
+from dkmeans.kernels.simd.operations import lane_numbers, pointer, splat, where
+from dkmeans.kernels.space import DOUBLES
+from dkmeans.kernels.sums.limbs import transfer
+
+
+@helper
+def _admit(keys: Any, picks: Any, size: int, key: float, pick: int) -> None:
+    """Replace the least key of a heap."""
+    at, child = 0, 1
+    while child < size:
+        if keys[min(child + 1, size - 1)] < keys[child]:
+            child += 1
+        if keys[child] >= key:
+            break
+        keys[at], picks[at] = keys[child], picks[child]
+        at, child = child, 2 * child + 1
+    keys[at], picks[at] = key, pick
+
+
+@kernel
+def tally(
+    labels: Any,
+    weights: Any,
+    squared: Any,
+    draws: Any,
+    scales: Any,
+    units: Any,
+    limbs: Any,
+    counts: Any,
+    keys: Any,
+    picks: Any,
+) -> None:
+    """Add w, w r and w r^2 to the first lanes of each cluster's `limbs`, and count the rows that have weight.
+
+    `scales` bring w and r^2 to at most one. `keys` and `picks` are two heaps for each cluster, which keep the rows
+    with the largest w / u and w r^2 / u, where u is the row's draw.
+    """
+    size, depth, lanes = keys.shape[1], len(units), lane_numbers(DOUBLES)
+    weight_scale, square_scale = scales[0], scales[1]
+    for i in range(len(labels)):
+        label, square, draw = pointer(labels, 0)[i], pointer(squared, 0)[i] * square_scale, pointer(draws, 0)[i]
+        weight = (pointer(weights, 0)[i] if len(weights) else 1.0) * weight_scale
+        if label < 0 or weight == 0:
+            continue
+        terms = where(lanes == 1, np.sqrt(square), where(lanes == 2, square, splat(1.0, DOUBLES))) * weight
+        transfer(terms, pointer(limbs, 0), pointer(units, 0), depth, label * depth * DOUBLES, -1)
+        pointer(counts, 0)[label] += 1
+        for heap in range(2):
+            at, claim = (2 * label + heap) * size, weight * square if heap else weight
+            if claim >= pointer(keys, 0)[at] * draw * 0.999 and claim / draw > pointer(keys, 0)[at]:
+                _admit(pointer(keys, at), pointer(picks, at), size, claim / draw, i)

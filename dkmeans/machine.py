@@ -1,0 +1,14 @@
+"""What this process has to work with: free memory, and perhaps a cluster."""
+
+
+def free_memory() -> int:
+    import psutil
+    from distributed.system import MEMORY_LIMIT  # It knows of containers, but takes a while to import.
+
+    return int(min(MEMORY_LIMIT - psutil.Process().memory_info().rss, psutil.virtual_memory().available))
+
+
+def has_cluster() -> bool:
+    import dask
+
+    return bool(dask.config.get("scheduler", None) == "dask.distributed")

@@ -1,0 +1,1 @@
+"""Arrays, frames and .npy files."""

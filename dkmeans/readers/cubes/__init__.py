@@ -1,0 +1,1 @@
+"""Arrays with named dimensions, each cell of whose grid is a row."""

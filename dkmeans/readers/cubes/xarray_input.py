@@ -1,0 +1,91 @@
+"""An xarray DataArray or Dataset as a cube."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from dkmeans.options.reading import ReadOptions
+from dkmeans.readers.boxes import Box, run_shape
+from dkmeans.readers.cubes.layout import Cube, Member, open_cube
+from dkmeans.readers.cubes.reader import PACKING, Variable
+from dkmeans.readers.source import Source
+
+
+@dataclass(frozen=True)
+class Held:
+    """A variable in memory, in a Dask array or behind one of xarray's backends."""
+
+    variable: xr.Variable
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.variable.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        stored: np.dtype[Any] = self.variable.dtype
+        return stored.newbyteorder("=")
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        if self.variable.chunks:
+            return tuple(max(1, *sizes) for sizes in self.variable.chunks)
+        preferred = self.variable.encoding.get("preferred_chunks", {})
+        plain = run_shape(self.shape, 1 << 18)
+        return tuple(int(np.max(preferred.get(dim, size))) for dim, size in zip(self.variable.dims, plain, strict=True))
+
+    @property
+    def working_bytes(self) -> int:
+        return 4 * math.prod(self.chunks) * self.dtype.itemsize
+
+    def read(self, box: Box) -> NDArray[Any]:
+        part = self.variable[box]
+        if part.chunks:
+            # This runs inside a task, which must not wait for other tasks.
+            part = part.compute(scheduler="synchronous")
+        return np.asarray(part.to_numpy(), self.dtype)
+
+
+def open_xarray(value: xr.DataArray | xr.Dataset, options: ReadOptions) -> Source:
+    dataset = value if isinstance(value, xr.Dataset) else value.to_dataset(name=_free_name(value))
+    for role in ("weights", "truth"):
+        if isinstance(extra := getattr(options, role), xr.DataArray):
+            dataset = xr.merge([dataset, extra.rename(f"_{role}")], join="exact", compat="override")
+            options = replace(options, weights="_weights") if role == "weights" else replace(options, truth="_truth")
+    variables = {str(key): variable for key, variable in dataset.variables.items()}
+    members = {
+        key: Member(
+            tuple(map(str, variable.dims)),
+            variable.shape,
+            variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object),
+            (known := {**variable.encoding, **variable.attrs}),
+            declares_nodata=any(known.get(key) is not None for key in ("_FillValue", "missing_value", "nodata")),
+            is_coordinate=key in dataset.coords,
+        )
+        for key, variable in variables.items()
+    }
+
+    def variable(key: str) -> Variable:
+        attributes = variables[key].attrs
+        packing = {name: attributes[name] for name in PACKING if name in attributes}
+        if attributes.get("nodata") is not None and not {"_FillValue", "missing_value"} & set(packing):
+            packing["_FillValue"] = attributes["nodata"]
+        return Variable(key, members[key].dims, Held(variables[key]), packing)
+
+    def gather(keys: Sequence[str]) -> xr.Dataset:
+        coordinates = dataset.set_coords(keys).coords.to_dataset()
+        return coordinates.drop_vars([key for key in coordinates.coords if key not in keys])
+
+    in_memory = all(dataset[key].variable._in_memory for key in dataset.data_vars if dataset[key].ndim)
+    return open_cube(Cube("X", members, variable, gather, in_memory), options)
+
+
+def _free_name(array: xr.DataArray) -> str:
+    return "values" if array.name is None or array.name in array.coords else str(array.name)

@@ -1,0 +1,150 @@
+"""The one way in: any input becomes a Source."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dkmeans import storage
+from dkmeans.errors import DataError, OptionError
+from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions, is_name
+from dkmeans.readers import finding
+from dkmeans.readers.arrays import inputs
+from dkmeans.readers.arrays.inputs import is_instance
+from dkmeans.readers.names import check_width, listing
+from dkmeans.readers.source import Rows, Source
+
+
+def open_with(source: Any, options: ReadOptions) -> Source:
+    opened = _open(source, options)
+    check_width(opened.features, opened.name)
+    opened = _attach(opened, options, is_read_here=not isinstance(source, Source))
+    return _match(opened, options) if options.like else opened
+
+
+def _open(source: Any, options: ReadOptions) -> Source:
+    if paths := finding.as_paths(source):
+        return _open_paths(paths, options)
+    if is_instance(source, "zarr", "Array", "Group"):
+        from dkmeans.readers.zarr.groups import open_node
+
+        return open_node(source, options)
+    if is_instance(source, "xarray", "DataArray", "Dataset"):
+        from dkmeans.readers.cubes.xarray_input import open_xarray
+
+        return open_xarray(source, options)
+    if is_instance(source, "pandas", "DataFrame") or is_instance(source, "dask.dataframe", "DataFrame"):
+        from dkmeans.readers.arrays.frames import open_frame
+
+        return _blank(open_frame(source, options), options)
+    options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "an array" if not isinstance(source, Source) else "an opened input")
+    return _blank(source if isinstance(source, Source) else inputs.open_array(source), options)
+
+
+def _blank(source: Source, options: ReadOptions) -> Source:
+    nodata = options.nodata if options.nodata is not None else options.learned("nodata")
+    if nodata is None or source.reading.get("nodata") == nodata:
+        return source
+    data = inputs.without_nodata(source.data, nodata)
+    return replace(source, data=data, has_nodata=True, reading={**source.reading, "nodata": nodata})
+
+
+def _open_paths(paths: Sequence[storage.PathLike], options: ReadOptions) -> Source:
+    found = finding.find(paths)
+    if found.kind == "zarr":
+        from dkmeans.readers.zarr.groups import open_store
+
+        return open_store(found.locations[0], found.name, options)
+    if found.kind == "npy":
+        options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "a .npy file")
+        source = inputs.open_shards(found.locations, found.name)
+    elif found.kind == "parquet":
+        from dkmeans.readers.parquet.files import open_parquet
+
+        source = open_parquet(found.locations, found.name, options)
+    else:
+        from dkmeans.readers.tables.parsing import open_tables
+
+        source = open_tables(found.kind, found.locations, found.name, options)
+    found.check_unchanged()
+    return _blank(replace(source, fingerprint=partial(finding.fingerprint, found.given)), options)
+
+
+def _attach(source: Source, options: ReadOptions, is_read_here: bool) -> Source:
+    """Add the weights and classes that are not columns or arrays of the input itself."""
+    for role in ("weights", "truth"):
+        value = getattr(options, role)
+        if value is None or (is_read_here and _is_member(value) and getattr(source, role) is not None):
+            continue
+        if role == "truth":
+            source = replace(source, truth_names=None)
+        if source.grid and is_instance(value, "xarray", "DataArray") and set(value.dims) == set(source.grid.dims):
+            value = value.transpose(*source.grid.dims)
+        if isinstance(value, str | os.PathLike):
+            if not storage.exists(value):
+                raise OptionError(f"--{role} {storage.display(value)} is neither an array of {source.name} nor a file.")
+            other = open_with(value, ReadOptions(scratch=options.scratch, memory=options.memory))
+            rows: Rows = other.data
+            if (own := source.fingerprint) and (theirs := other.fingerprint):
+                source = replace(source, fingerprint=lambda own=own, theirs=theirs: own() + theirs())  # type: ignore[misc]
+        elif is_instance(value, "zarr", "Array"):
+            rows = open_with(value, ReadOptions()).data
+        elif role == "truth" and not is_instance(value, "dask.array", "Array"):
+            rows, names = _classes(value)
+            source = replace(source, truth_names=names)
+        else:
+            lazy = is_instance(value, "dask.dataframe", "Series")
+            rows = inputs.as_rows(value.to_dask_array(lengths=True) if lazy else value, f"The {role}")
+        if source.grid and rows.shape == source.grid.shape and isinstance(rows, np.ndarray):
+            rows = rows.reshape(-1)
+        source = replace(source, **{role: inputs.as_column(rows, source.rows, f"The {role}")})  # type: ignore[arg-type]
+    return source
+
+
+def _is_member(value: Any) -> bool:
+    """Whether the input's own reader may have taken it."""
+    return is_name(value) or is_instance(value, "xarray", "DataArray")
+
+
+def _classes(value: Any) -> tuple[Rows, list[str] | None]:
+    values = np.asanyarray(value)
+    if values.dtype.kind in "biuf":
+        return inputs.as_rows(values, "The truth"), None
+    import pandas as pd
+
+    codes, names = pd.factorize(values.reshape(-1))
+    return codes.reshape(values.shape), [str(name) for name in names]
+
+
+def _bands(features: Sequence[str]) -> list[str]:
+    """The bands of those features of a cube that are known by name, whatever the variable and dimension are called."""
+    places = [re.findall(r"=(.*?)(?:, |\]$)", feature.partition("[")[2]) for feature in features]
+    return [", ".join(steps) for steps in places if not all(map(str.isdecimal, steps))]
+
+
+def _match(source: Source, options: ReadOptions) -> Source:
+    """Put named features in the model's order, and check that there are as many."""
+    like = options.like
+    assert like
+    wanted, present = like.feature_names, source.feature_names
+    if wanted and present and wanted != present:
+        lacking, bands, found = sorted(set(wanted) - set(present)), _bands(wanted), _bands(present)
+        if not lacking:
+            source = inputs.select_features(source, wanted)
+        elif sorted(bands) == sorted(found) and len(set(bands)) == len(wanted) == len(present):
+            by_band = dict(zip(found, present, strict=True))
+            source = inputs.select_features(source, [by_band[band] for band in bands])
+        elif options.columns is None and options.variables is None and (source.grid is None or (bands and found)):
+            raise DataError(f"{source.name} lacks the model's features {listing(lacking)}.")
+    if source.features != like.centers.shape[1]:
+        raise DataError(
+            f"{source.name} has {source.features} features, but KMeans is expecting {like.centers.shape[1]} "
+            "features as input."
+        )
+    return source

@@ -1,0 +1,93 @@
+"""Rows that are costly to decode in parts, or again and again, copied to scratch by whoever first needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans import storage
+from dkmeans.readers.arrays import npy
+from dkmeans.readers.source import Reader
+from dkmeans.storage.scratch import ScratchFolder
+
+_LOOKAHEAD = 64
+
+
+class Copyable(Reader, Protocol):
+    @property
+    def units(self) -> Sequence[int]:
+        """Row offsets between the parts that decode cheaply only as a whole."""
+
+    @property
+    def copy_bytes(self) -> int:
+        """The memory that a copy takes."""
+
+    def copy_unit(self, index: int, file: IO[bytes]) -> None:
+        """Write one part's rows as plain bytes."""
+
+
+def staged(reader: Copyable, parent: storage.PathLike | None) -> Staged | None:
+    """None if there is no local disk with room to spare."""
+    scratch = ScratchFolder(parent)
+    if not scratch.has_room(reader.shape[0] * reader.shape[1] * reader.dtype.itemsize):
+        return None
+    scratch.create()
+    return Staged(reader, reader.shape, reader.dtype, reader.overhead, reader.copy_bytes, reader.units, scratch)
+
+
+@dataclass(frozen=True)
+class Staged:
+    inner: Copyable
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    overhead: float
+    reserve: int
+    units: Sequence[int]
+    scratch: ScratchFolder
+
+    @property
+    def edges(self) -> Sequence[int]:
+        return npy.even_edges(self.shape, self.dtype)
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        if not Path(self.scratch.folder).is_dir():  # A worker on another machine does without.
+            return self.inner.read(start, stop)
+        out = np.empty((stop - start, self.shape[1]), self.dtype)
+        for index, low, high in npy.spans(self.units, start, stop):
+            rows, at = self.units[index + 1] - self.units[index], self.units[index] + low - start
+            storage.retry(partial(self._await_copy, index), self.scratch.folder)
+            npy.read_into(out[at : at + high - low], npy.Shard(str(self._path(index)), 0, (rows,), self.dtype), low)
+        return out
+
+    def _path(self, index: int) -> Path:
+        return Path(self.scratch.folder, f"{index}.rows")
+
+    def _await_copy(self, index: int) -> None:
+        """While another thread or process copies this part, copy a later one rather than idle."""
+        from filelock import Timeout
+
+        for other in range(index, min(index + _LOOKAHEAD, len(self.units) - 1)):
+            with suppress(Timeout):
+                self._copy(other, timeout=0)
+            if self._path(index).exists():
+                return
+        self._copy(index, timeout=-1)
+
+    def _copy(self, index: int, timeout: float) -> None:
+        from filelock import FileLock
+
+        path = self._path(index)
+        if path.exists():
+            return
+        with FileLock(path.with_suffix(".lock"), timeout=timeout):
+            if not path.exists():
+                with path.with_suffix(".partial").open("wb") as file:
+                    self.inner.copy_unit(index, file)
+                path.with_suffix(".partial").rename(path)

@@ -1,0 +1,171 @@
+"""One Zarr array, read and written in boxes from any thread or worker, with its faults named."""
+
+from __future__ import annotations
+
+import math
+import re
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.abc.store import Store
+
+from dkmeans import storage
+from dkmeans.errors import DataError
+from dkmeans.limits import MAX_CHUNK_BYTES
+from dkmeans.readers.boxes import Box, extent, tiles, within
+from dkmeans.readers.zarr.native import Native, chunk_key
+
+_CHUNK_KEY = re.compile(r"c|(c[./])?\d+([./]\d+)*")
+
+
+@dataclass(frozen=True)
+class Chunked:
+    """A handle on an array. Each process opens the array for itself, so that one which cannot see it says so
+    rather than read fill values."""
+
+    location: str
+    """The store, for messages and listings."""
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunks: tuple[int, ...]
+    """The unit of decoding: the inner chunks, where there are shards."""
+    store: Store = field(compare=False)
+    zarr_format: Literal[2, 3]
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Keeps a store that was rewritten at the same path apart from what was cached of the old one."""
+
+    @classmethod
+    def of(cls, array: zarr.Array[Any], location: str) -> Chunked:
+        try:
+            chunks = tuple(map(int, array.chunks))
+        except NotImplementedError:  # A rectilinear grid: any regular tiling reads it correctly.
+            chunks = tuple(int(max(sizes)) for sizes in array.read_chunk_sizes)  # type: ignore[attr-defined,unused-ignore]
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+        handle = cls(location, array.path, array.shape, dtype, chunks, array.store, array.metadata.zarr_format)
+        if handle.chunk_bytes > MAX_CHUNK_BYTES:
+            raise DataError(
+                f"One chunk of {handle.name} decodes to {handle.chunk_bytes / 2**30:,.1f} GiB, and the limit is "
+                f"{MAX_CHUNK_BYTES >> 30} GiB; save it in smaller chunks."
+            )
+        return handle
+
+    @property
+    def name(self) -> str:
+        return storage.display(storage.join(self.location, self.path))
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+    @property
+    def working_bytes(self) -> int:
+        """What a read holds beside its result: chunks as stored and as decoded, and zarr-python takes ten at once."""
+        return 2 * self.chunk_bytes * (1 if _opened(self)[1] else _at_once(self.chunk_bytes))
+
+    def read(self, box: Box) -> NDArray[Any]:
+        out = np.empty(extent(box), self.dtype)
+        if out.size:
+            storage.retry(lambda: self._fill(box, out), self.name)
+        return out
+
+    def _fill(self, box: Box, out: NDArray[Any]) -> None:
+        array, native = _opened(self)
+        if native:
+            try:
+                with storage.blaming(self.name):
+                    native.read(box, out)
+                return
+            except DataError:
+                pass  # zarrs says neither which chunk failed, nor whether it was the storage that did.
+        steps = list(self.chunks)
+        room = _at_once(self.chunk_bytes)
+        for axis in reversed(range(len(steps))):
+            count = min(room, -(-self.shape[axis] // steps[axis]))
+            steps[axis], room = steps[axis] * count, room // count
+        for part in tiles(box, steps):
+            try:
+                with storage.blaming(self.name):
+                    out[within(part, box)] = array[part]
+            except DataError:
+                for tile in tiles(part, self.chunks):
+                    with storage.blaming(f"The chunk {self.name}/{_key(array, tile)} is corrupt or unreadable"):
+                        out[within(tile, box)] = array[tile]
+
+    def write(self, box: Box, values: NDArray[Any], *, atomic: bool = True) -> None:
+        """Write to an array of ours. Concurrent writes must not share a chunk.
+
+        zarrs is quicker, but its death can leave half a chunk, which only a store still in the making can afford.
+        """
+        array, native = _opened(self)
+        values = np.ascontiguousarray(values).reshape(extent(box))
+        if native and not atomic:
+            with suppress(RuntimeError):  # zarr-python will meet the same fault, and say what it is.
+                native.write(box, values.astype(self.dtype, copy=False))
+                return
+        storage.retry(lambda: array.__setitem__(box, values), self.name)
+
+    def check_visible(self) -> None:
+        _opened(self)
+
+    def check_present(self, array: zarr.Array[Any], listed: list[storage.File]) -> tuple[str, ...]:
+        """Refuse an array of ours that has lost a chunk. For another's, give a warning that counts them."""
+        prefix = storage.join(self.location, self.path) + "/"
+        keys = {file.location[len(prefix) :] for file in listed if file.location.startswith(prefix)}
+        if not keys or not _is_regular(array):  # It cannot be listed.
+            return ()
+        unit = array.shards or array.chunks
+        expected = math.prod(-(-size // step) for size, step in zip(self.shape, unit, strict=True))
+        absent = expected - sum(1 for key in keys if _CHUNK_KEY.fullmatch(key))
+        if absent <= 0:
+            return ()
+        if MARK in array.attrs and array.attrs[MARK] == "array":
+            whole = tuple(slice(0, size) for size in self.shape)
+            lost = next(key for tile in tiles(whole, unit) if (key := _key(array, tile)) not in keys)
+            raise DataError(f"{self.name} has lost {absent:,} of its {expected:,} chunks; the first is {lost}.")
+        return (
+            f"{absent:,} of the {expected:,} chunks of {self.name} are absent, and read as the fill value "
+            f"({array.fill_value}).",
+        )
+
+
+def open_array(store: Store, path: str, name: str, zarr_format: Literal[2, 3] = 3) -> zarr.Array[Any]:
+    mode = "r" if store.read_only else "r+"
+    array = storage.fetch(lambda: zarr.open_array(store, path=path, mode=mode, zarr_format=zarr_format), name)
+    return array.with_config({"write_empty_chunks": True})
+
+
+def _at_once(chunk_bytes: int) -> int:
+    return max(1, min(10, (32 << 20) // max(1, chunk_bytes)))
+
+
+def _is_regular(array: zarr.Array[Any]) -> bool:
+    try:
+        return array.chunks is not None
+    except NotImplementedError:
+        return False
+
+
+def _key(array: zarr.Array[Any], tile: Box) -> str:
+    return chunk_key(array, tile) if _is_regular(array) else f"at {tuple(side.start for side in tile)}"
+
+
+def _opened(handle: Chunked) -> tuple[zarr.Array[Any], Native | None]:
+    # The cache would keep a store in memory alive after its user has dropped it.
+    return (_open if type(handle.store).__name__ == "MemoryStore" else _open_once)(handle)
+
+
+def _open(handle: Chunked) -> tuple[zarr.Array[Any], Native | None]:
+    array = open_array(handle.store, handle.path, handle.name, handle.zarr_format)
+    return array, Native.of(array) if array.ndim and _is_regular(array) else None
+
+
+_open_once = lru_cache(maxsize=256)(_open)
+MARK = "dkmeans"
+"""The attribute that says what kind of store or array of ours this is."""

@@ -1,0 +1,83 @@
+"""A store from `import` or `generate`, read with what it kept of its origin."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from dkmeans.errors import OptionError
+from dkmeans.options.reading import ReadOptions, is_name, names_file
+from dkmeans.readers.arrays.inputs import as_column, select_features
+from dkmeans.readers.names import listing, pick, pick_all
+from dkmeans.readers.source import Records, Source
+from dkmeans.readers.zarr.chunks import Chunked
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def cube_options(options: ReadOptions, arrays: Container[str]) -> ReadOptions:
+    """Such a store needs no options. Its weights count in a fit; its classes are scored on request."""
+    if options.array is not None or options.variables is not None:
+        return options
+    is_weighted = options.weights is None and "weights" in arrays and options.like is None
+    weights = "weights" if is_weighted else options.weights
+    return replace(options, array="data", feature_dims="feature", weights=weights, columns=None)
+
+
+def restore(source: Source, attributes: dict[str, Any], ids: list[Chunked], options: ReadOptions) -> Source:
+    names, features, rows = attributes.get("ids", []), attributes.get("feature_names"), source.rows
+
+    def batches() -> Iterator[pa.Table]:
+        import pyarrow as pa
+
+        from dkmeans.readers.arrow import from_numbers, from_strings
+
+        step = ids[0].chunks[0]
+        for start in range(0, rows, step):
+            columns = [column.read((slice(start, min(start + step, rows)),)) for column in ids]
+            arrays = [from_numbers(c) if c.dtype.kind in "iu" else from_strings(c.tolist()) for c in columns]
+            yield pa.Table.from_arrays(arrays, names)
+
+    source = replace(
+        source,
+        feature_names=tuple(features) if features else None,
+        truth_names=attributes.get("truth_names") if source.truth is not None else None,
+        has_nodata=source.has_nodata or attributes.get("has_nodata", False),
+        reading=attributes.get("reading", {}) | {k: v for k, v in source.reading.items() if k == "nodata"},
+        grid=source.grid if source.grid and len(source.grid.dims) > 1 else None,
+        records=Records(tuple(names), batches, attributes["table"] == "parquet") if attributes.get("table") else None,
+        notes=(),
+    )
+    if not features and options.columns is not None:
+        raise OptionError(f"{source.name} has no column names, so --columns does not apply to it.")
+    if options.weights is None and source.weights is not None:
+        source = replace(source, notes=("Weights: those that were imported.",))
+    return _with_roles(source, attributes.get("members", ()), options) if features else source
+
+
+def _with_roles(source: Source, arrays: Container[str], options: ReadOptions) -> Source:
+    """The columns that were imported as features may be given other roles now."""
+    names = source.feature_names or ()
+    roles = {
+        role: pick(value, names, "column", source.name)
+        for role in ("weights", "truth")
+        if is_name(value := getattr(options, role))
+        and getattr(source, role) is None
+        and (value in names or not names_file(str(value)))
+    }
+    for role, name in roles.items():
+        # The import took that column out, so its position now belongs to a feature.
+        if role in arrays and getattr(options, role) != name:
+            raise OptionError(
+                f"--{role} {getattr(options, role)} is the feature {name!r} in {source.name}; give --{role} {role} "
+                "for the column that was imported as such, or name the feature."
+            )
+    if not roles and options.columns is None:
+        return source
+    columns: Any = {role: as_column(select_features(source, [n]).data, source.rows, role) for role, n in roles.items()}
+    features = pick_all(options.columns, names, "column", source.name) or [n for n in names if n not in roles.values()]
+    reading = {**source.reading, "columns": features}
+    notes = (f"Features: {listing(features)}.", *source.notes)
+    return replace(select_features(source, features), reading=reading, notes=notes, **columns)

@@ -1,0 +1,1 @@
+"""What is written: models, labels, imported stores, and their publication."""

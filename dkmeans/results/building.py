@@ -1,0 +1,88 @@
+"""A store that appears whole, or not at all."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dkmeans import storage
+from dkmeans.errors import ResultError, RetryableError
+from dkmeans.readers.zarr.chunks import MARK
+from dkmeans.results.stores import _attributes, consolidate, create_group
+from dkmeans.threads import for_each
+
+_COPIES_AT_ONCE = 32
+
+
+def _top_level(location: str) -> set[str]:
+    # Where nothing stands, a listing would take a name such as "run[1]" for a pattern.
+    listed = storage.files(location) if storage.is_url(location) or Path(location).exists() else []
+    return {file.location[len(location) + 1 :].partition("/")[0] for file in listed}
+
+
+@contextmanager
+def building(location: storage.PathLike, kind: str, *, replace: bool) -> Iterator[str]:
+    """A place to build a store in, which moves to `location` when the block ends well.
+
+    Only a store of the same `kind` that holds nothing but what we put in it is ever replaced.
+    """
+    name, location = storage.display(location), storage.resolve_output(location)
+    if not storage.is_url(location):
+        location = os.path.realpath(location)
+    present, attributes = _top_level(location), _attributes(location)
+    if present and (attributes.get(MARK) != kind or present - {".DS_Store", *attributes.get("members", ())}):
+        raise ResultError(f"{name} already holds something other than a dkmeans {kind} store; choose another place.")
+    if present and not replace:
+        raise ResultError(f"{name} already exists; replace it with --overwrite, or choose another place.")
+    draft = f"{location}.{uuid.uuid4().hex[:8]}.partial"
+    try:
+        with storage.writing(name):
+            yield draft
+        create_group(draft, kind, {"members": sorted(_top_level(draft))})
+        consolidate(draft)
+        if not storage.is_url(location):
+            _rename_into_place(draft, location)
+            return
+    except BaseException:
+        storage.remove(draft)
+        raise
+    try:
+        _copy_into_place(draft, location, kind, present)
+    except OSError as error:  # The old store may be gone, so the draft stays.
+        raise RetryableError(f"{storage.reason(error)}. The new store stands whole at {draft}.") from None
+    storage.remove(draft)
+
+
+def _rename_into_place(draft: str, location: str) -> None:
+    old = Path(f"{draft}.old")
+    if Path(location).exists():
+        Path(location).rename(old)
+    try:
+        Path(draft).rename(location)
+    except BaseException:
+        if old.exists():
+            old.rename(location)
+        raise
+    storage.remove(old)
+
+
+def _copy_into_place(draft: str, location: str, kind: str, old: set[str]) -> None:
+    """An object store cannot rename. Until the copy is whole its root does not open, but marks the place as ours."""
+    fs, target = storage.filesystem(location)
+    origin = storage.filesystem(draft)[1]
+    keys = [file.location[len(draft) + 1 :] for file in storage.files(draft)]
+    members = sorted(old | {key.partition("/")[0] for key in keys})
+    root = {"zarr_format": 3, "node_type": "unfinished", "attributes": {MARK: kind, "members": members}}
+    storage.retry(lambda: fs.pipe_file(f"{target}/zarr.json", json.dumps(root).encode()), location)
+    for member in old - {"zarr.json"}:
+        storage.remove(storage.join(location, member))
+
+    def copy(key: str) -> None:
+        storage.retry(lambda: fs.cp_file(f"{origin}/{key}", f"{target}/{key}"), location)
+
+    for_each(copy, (key for key in keys if key != "zarr.json"), _COPIES_AT_ONCE)
+    copy("zarr.json")

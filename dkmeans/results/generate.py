@@ -1,0 +1,78 @@
+"""A store of Gaussian clusters, of any size, made in parallel in little memory."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dkmeans import storage
+from dkmeans.errors import OptionError
+from dkmeans.limits import MAX_CLUSTERS, MAX_FEATURES
+from dkmeans.readers.zarr.chunks import Chunked
+from dkmeans.results import stores
+from dkmeans.results.building import building
+from dkmeans.threads import for_each
+
+
+def generate(
+    output: storage.PathLike,
+    rows: int,
+    features: int,
+    clusters: int,
+    seed: int = 0,
+    *,
+    spread: float = 1.0,
+    dtype: DTypeLike = "float32",
+    overwrite: bool = False,
+    threads: int | None = None,
+) -> None:
+    """Write a group with the arrays `data`, `truth` (each row's cluster) and `centers`.
+
+    Rows scatter with deviation `spread` about centres that lie well apart. A seed always gives the same store.
+    """
+    for name, count, most in (
+        ("rows", rows, 1 << 48),
+        ("features", features, MAX_FEATURES),
+        ("clusters", clusters, MAX_CLUSTERS),
+    ):
+        if not 1 <= count <= most:
+            raise OptionError(f"--{name} must be from 1 to {most:,}, not {count:,}.")
+    if clusters * features > 1 << 28:
+        raise OptionError(f"--clusters times --features must be at most {1 << 28:,}.")
+    if seed < 0 or not 0 <= spread < np.inf or np.dtype(dtype).kind != "f":
+        raise OptionError("The seed and the spread must be at least 0, and the type must be a float.")
+    centers = _centers(np.random.default_rng([seed, 0]), clusters, features)
+    step = stores.chunk_rows(rows, features * np.dtype(dtype).itemsize)
+    with building(output, "data", replace=overwrite) as draft:
+        group = stores.create_group(draft, "data", {"seed": seed})
+        data, truth, known = (
+            Chunked.of(stores.create_array(group, name, shape, kind, chunks, dims), draft)
+            for name, shape, kind, chunks, dims in (
+                ("data", (rows, features), dtype, (step, features), ("row", "feature")),
+                ("truth", (rows,), np.int32, (step,), ("row",)),
+                ("centers", centers.shape, np.float32, centers.shape, ("cluster", "feature")),
+            )
+        )
+
+        def write_chunk(start: int) -> None:
+            random = np.random.default_rng([seed, 1, start])
+            span = slice(start, min(start + step, rows))
+            members = random.integers(clusters, size=span.stop - start, dtype=np.int32)
+            points = random.standard_normal((len(members), features), dtype=np.float32)
+            points *= spread
+            points += centers[members]
+            data.write((span, slice(0, features)), points.astype(dtype, copy=False), atomic=False)
+            truth.write((span,), members, atomic=False)
+
+        known.write((slice(0, clusters), slice(0, features)), centers)
+        for_each(write_chunk, range(0, rows, step), threads)
+
+
+def _centers(random: np.random.Generator, clusters: int, features: int) -> np.ndarray:
+    """Uniform in a box with room for all. While they are few, each is the best placed of 20 draws."""
+    reach = max(10.0, 6 * clusters ** (1 / features))
+    centers = random.uniform(-reach, reach, (clusters, features))
+    for index in range(1, clusters if clusters**2 * features <= 1 << 22 else 0):
+        draws = random.uniform(-reach, reach, (20, 1, features))
+        centers[index] = draws[((draws - centers[:index]) ** 2).sum(axis=2).min(axis=1).argmax(), 0]
+    return centers.astype(np.float32)

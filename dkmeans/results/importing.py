@@ -1,0 +1,238 @@
+"""Any input, streamed into a well-chunked, checksummed store that keeps its names, ids and grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from dkmeans import storage
+from dkmeans.errors import DataError, OptionError
+from dkmeans.options.reading import ReadOptions
+from dkmeans.readers import finding, opening
+from dkmeans.readers.arrays import inputs
+from dkmeans.readers.boxes import boxes, run_shape
+from dkmeans.readers.source import Records, Rows, Source
+from dkmeans.readers.zarr.chunks import Chunked
+from dkmeans.results import stores
+from dkmeans.results.building import building
+from dkmeans.threads import for_each, in_order
+
+_UNKNOWN_ROWS = 1 << 40
+
+
+def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = False, **reading: Any) -> Source:
+    """Write `inputs`, read with the options of `open`, as a Zarr group, and return that as an opened input."""
+    paths = finding.as_paths(inputs)
+    target = storage.resolve(output)
+    for location in map(storage.resolve, paths or ()):
+        if f"{location}/".startswith(f"{target}/") or f"{target}/".startswith(f"{location}/"):
+            raise OptionError(f"The store {storage.display(output)} must lie apart from the input.")
+    with building(output, "data", replace=overwrite) as draft:
+        beside = None if storage.is_url(draft) else f"{draft}/scratch"
+        options = replace(ReadOptions(**reading), scratch=reading.get("scratch") or beside, is_read_once=True)
+        group = stores.create_group(draft, "data")
+        found = finding.find(paths) if paths else None
+        if found and found.kind in ("text", "workbook"):
+            try:
+                source = _import_text(found, options, group, draft, ids_as_text=False)
+            except _NotWholeError:
+                storage.remove(draft)
+                source = _import_text(found, options, stores.create_group(draft, "data"), draft, ids_as_text=True)
+        else:
+            source = opening.open_with(inputs, options)
+            before = source.fingerprint and source.fingerprint()
+            _import_source(source, options, group, draft)
+            if source.fingerprint and source.fingerprint() != before:
+                raise finding.changed(source.name)
+        if beside:
+            storage.remove(beside)
+        stores.create_group(draft, "data", _attributes(source))
+    return replace(opening.open_with(output, ReadOptions()), notes=source.notes, warnings=source.warnings)
+
+
+def _attributes(source: Source) -> dict[str, Any]:
+    return {
+        "feature_names": source.feature_names and list(source.feature_names),
+        "truth_names": source.truth_names and list(source.truth_names),
+        "has_nodata": source.has_nodata,
+        "reading": dict(source.reading),
+        "ids": list(source.records.ids) if source.records else [],
+        "table": source.records and ("parquet" if source.records.parquet else "csv"),
+    }
+
+
+class _Appender:
+    """Gathers runs of rows into whole chunks of one array."""
+
+    def __init__(
+        self, group: zarr.Group, draft: str, name: str, dims: Sequence[str], grid: Sequence[int], attributes: Any = None
+    ) -> None:
+        self.group, self.draft, self.name, self.dims, self.grid = group, draft, name, dims, tuple(grid)
+        self.attributes = attributes
+        self.array: Chunked | None = None
+        self.held: list[NDArray[Any]] = []
+        self.start = 0
+
+    def _create(self, grid: Sequence[int], like: NDArray[Any], chunks: Sequence[int]) -> Chunked:
+        dims = [*self.dims, "feature"][: len(grid) + like.ndim - 1]
+        shape, dtype = (*grid, *like.shape[1:]), np.dtypes.StringDType() if like.dtype.kind == "O" else like.dtype
+        array = stores.create_array(self.group, self.name, shape, dtype, chunks, dims, attributes=self.attributes)
+        return Chunked.of(array, self.draft)
+
+    def add(self, rows: NDArray[Any]) -> Iterator[tuple[Chunked, Any, list[NDArray[Any]]]]:
+        """The writes that these rows complete."""
+        if self.array is None:
+            self.like = rows[:0].copy()
+            cells = stores.chunk_rows(math.prod(self.grid), max(32, rows[:1].nbytes))
+            self.array = self._create(self.grid, rows, (*run_shape(self.grid, cells), *rows.shape[1:]))
+        while len(rows):
+            corner = np.unravel_index(self.start, self.grid)
+            size = math.prod(
+                min(c, g - int(at)) for c, g, at in zip(self.array.chunks, self.grid, corner, strict=False)
+            )
+            wanted = size - sum(map(len, self.held))
+            self.held.append(rows[:wanted])
+            if len(rows) >= wanted:
+                yield from self.flush()
+            rows = rows[wanted:]
+
+    def flush(self) -> Iterator[tuple[Chunked, Any, list[NDArray[Any]]]]:
+        if self.array and self.held:
+            held, count = self.held, sum(map(len, self.held))
+            (box,) = boxes(self.start, self.start + count, self.grid)
+            self.held, self.start = [], self.start + count
+            yield self.array, (*box, *(slice(0, size) for size in self.like.shape[1:])), held
+
+    def trim(self) -> None:
+        """Give an array of unknown length its real one. Zarr's resize would visit every chunk that it drops."""
+        assert self.array
+        storage.remove(storage.join(self.draft, self.name, "zarr.json"))
+        self._create((self.start,), self.like, self.array.chunks)
+
+
+def _write(appenders: dict[str, _Appender], stream: Iterator[dict[str, NDArray[Any]]], threads: int) -> None:
+    def writes() -> Iterator[tuple[Chunked, Any, list[NDArray[Any]]]]:
+        for runs in stream:
+            for name, rows in runs.items():
+                yield from appenders[name].add(rows)
+        for appender in appenders.values():
+            yield from appender.flush()
+
+    def write(job: tuple[Chunked, Any, list[NDArray[Any]]]) -> None:
+        array, box, parts = job
+        array.write(box, parts[0] if len(parts) == 1 else np.concatenate(parts), atomic=False)
+
+    for_each(write, writes(), threads)
+
+
+def _id_values(column: Any, name: str) -> NDArray[Any]:
+    import pyarrow as pa
+
+    from dkmeans.readers import arrow
+
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if pa.types.is_integer(column.type):
+        if column.null_count:
+            raise DataError(f"The id column {name!r} has empty cells, which a store cannot keep; see --id.")
+        return arrow.to_numbers(column)
+    with storage.blaming(f"The id column {name!r} cannot be kept as text"):
+        texts = column.cast(pa.string()).to_pylist()
+    return np.array([text or "" for text in texts] if column.null_count else texts, object)
+
+
+class _NotWholeError(Exception):
+    """An id column that began as whole numbers has turned out to be text."""
+
+
+def _as_whole(column: Any) -> Any:
+    """Ids as integers, if these print exactly as they were typed."""
+    import pyarrow as pa
+
+    try:
+        whole = column.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return whole if whole.cast(pa.string()).equals(column) else None
+
+
+def _import_text(
+    found: finding.Found, options: ReadOptions, group: zarr.Group, draft: str, ids_as_text: bool
+) -> Source:
+    """Text goes straight from the parser to the store, so its length is known only at the end."""
+    from dkmeans.readers.tables.parsing import Parse
+    from dkmeans.readers.tables.sheets import Classes
+
+    parse, classes = Parse(found.kind, found.locations, found.name, options), Classes()
+    roles = parse.roles
+
+    are_whole: dict[int, bool] = {}
+
+    def ids(at: int, column: Any) -> NDArray[Any]:
+        """Whole numbers are stored several times faster than text."""
+        whole = _as_whole(column) if are_whole.get(at, not ids_as_text) else None
+        if are_whole.setdefault(at, whole is not None) and whole is None:
+            raise _NotWholeError
+        return _id_values(column if whole is None else whole, roles.ids[at])
+
+    def stream() -> Iterator[dict[str, NDArray[Any]]]:
+        for piece in parse.pieces():
+            runs = {"data": piece.values if options.nodata is None else inputs.blank(piece.values, options.nodata)}
+            runs |= {} if piece.weights is None else {"weights": piece.weights}
+            runs |= {} if piece.truth is None else {"truth": classes.encode(piece.truth)}
+            yield runs | {f"id_{at}": ids(at, column) for at, column in enumerate(piece.ids)}
+
+    names = ["data", *(role for role in ("weights", "truth") if getattr(roles, role))]
+    names += [f"id_{at}" for at in range(len(roles.ids))]
+    appenders = {name: _Appender(group, draft, name, ["row"], [_UNKNOWN_ROWS]) for name in names}
+    _write(appenders, stream(), options.parallelism)
+    found.check_unchanged()
+    for appender in appenders.values():
+        appender.trim()
+    source = parse.describe(np.empty((0, 0)), classes, Records(tuple(roles.ids)))
+    return (
+        source
+        if options.nodata is None
+        else replace(source, has_nodata=True, reading={**source.reading, "nodata": options.nodata})
+    )
+
+
+def _import_source(source: Source, options: ReadOptions, group: zarr.Group, draft: str) -> None:
+    if not source.rows:
+        raise DataError(f"{source.name} has no rows of data.")
+    grid = source.grid if source.grid and len(source.grid.dims) > 1 else None
+    dims, shape = (grid.dims, grid.shape) if grid else (("row",), (source.rows,))
+    attributes = stores.write_coordinates(grid, draft) if grid else None
+    for name, rows in (("data", source.data), ("weights", source.weights), ("truth", source.truth)):
+        if rows is not None:
+            appender = _Appender(group, draft, name, dims, shape, attributes)
+            _write({name: appender}, ({name: run} for run in _runs(rows, options)), options.parallelism)
+    if source.records and (ids := source.records.ids):
+        appenders = {f"id_{at}": _Appender(group, draft, f"id_{at}", dims, shape) for at in range(len(ids))}
+        tables = source.records.batches()
+        stream = ({f"id_{at}": _id_values(table.column(at), name) for at, name in enumerate(ids)} for table in tables)
+        _write(appenders, stream, options.parallelism)
+
+
+def _runs(rows: Rows, options: ReadOptions) -> Iterator[NDArray[Any]]:
+    """The rows in order, read in parallel between their own edges."""
+    some: Any = rows
+    count, row_bytes = rows.shape[0], max(1, math.prod(rows.shape[1:]) * rows.dtype.itemsize)
+    least = stores.chunk_rows(count, row_bytes)
+    natural = getattr(rows, "edges", None) or (
+        np.cumsum(some.chunks[0]) if hasattr(rows, "chunks") else range(0, count, least)
+    )
+    edges = [0]
+    for edge in map(int, natural):
+        if edges[-1] + least <= edge < count:
+            edges.append(edge)
+    largest = max(high - low for low, high in pairwise([*edges, count])) * row_bytes * getattr(rows, "overhead", 2)
+    largest += getattr(rows, "reserve", 0)
+    threads = max(1, min(options.parallelism, int(6 * options.allowance // largest) - 2))
+    return in_order(lambda span: inputs.read_rows(rows, *span), pairwise([*edges, count]), threads)

@@ -1,0 +1,1 @@
+"""Judging clusters: sweeps over K, the silhouette, tests against noise, and agreement with known classes."""

@@ -1,0 +1,188 @@
+"""An estimate of the silhouette of many rows, from each cluster's exact moments and a sample.
+
+The moments give a guess of any row's mean distance to any cluster, and so of its silhouette, with no pairs of rows.
+The guesses are averaged over the whole sample. What they miss is small and nearly constant, so a few rounds of true
+distances between a few hundred rows measure it. Neither step assumes that the guess is good: a poor one costs
+rounds, and widens the error bar.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.blocks.dense import Floats
+from dkmeans.kernels.dense.pairs import distance_moments, distances
+from dkmeans.scoring.silhouette import Silhouette, coefficients
+from dkmeans.threads import map_directly
+
+Indices = NDArray[np.intp]
+T = TypeVar("T")
+
+_NEIGHBOURS = 4
+"""Other clusters, the nearest by the guess, to which a row's true mean distance is measured."""
+_ROUNDS = 12
+_EFFORTS = (1, 2, 6, 24)
+"""The rounds are done again with so many times the partners, until their error is small `_ENOUGH` or their
+number of operations would pass `_MOST_WORK`."""
+_ENOUGH, _MOST_WORK = 0.0007, 2e9
+_COVERAGE = 2.58
+
+
+class Moments(NamedTuple):
+    """Of each cluster, over all its rows, in the fitted space."""
+
+    masses: Floats
+    means: Floats
+    variances: Floats
+    """The mean squared distance to the mean."""
+    radii: Floats
+    """The mean distance to the mean."""
+
+
+class Draw(NamedTuple):
+    """A sample that holds rows of every cluster, as positions in an array of points."""
+
+    which: Indices
+    labels: NDArray[np.int32]
+    weights: Floats
+    chances: Floats
+    """The probability that each row had of being drawn."""
+
+
+class _Misses(NamedTuple):
+    """How far true silhouettes exceed their guesses."""
+
+    mean: float
+    variance: float
+    bias: float
+    """Of that mean."""
+    reuse: float
+    """Partners picked for each row's worth of sample. By that factor, the sample's own noise exceeds the rounds'."""
+    by_cluster: Floats
+
+
+class _Estimator:
+    def __init__(self, points: Floats, draw: Draw, moments: Moments, seed: int, threads: int) -> None:
+        order = np.argsort(draw.labels.astype(np.min_scalar_type(len(moments.masses))), kind="stable")
+        self.which, self.labels = draw.which[order], draw.labels[order]
+        self.weights, self.chances = draw.weights[order], draw.chances[order]
+        self.points, self.moments, self.random = points, moments, np.random.default_rng(seed)
+        self.threads = threads
+        self.shares = moments.masses / moments.masses.sum()
+        self.parts = self._within_clusters(self.weights / self.chances)
+        self.guesses, to_own = self._guess()
+        # Far rows decide a cluster's variance, so as partners they are picked more often and count for less.
+        far = self._within_clusters(self.parts * (to_own**2 + (moments.radii == 0)[self.labels]))
+        self.partner_odds = (self.parts + far) / 2
+
+    def _within_clusters(self, values: Floats) -> Floats:
+        return values / np.bincount(self.labels, values)[self.labels]
+
+    def _from_guesses(self, rows: Indices, use: Callable[[Floats, Floats], T]) -> list[T]:
+        """Piece by piece, `use` gets each row's guess for its own cluster, and a table of those for the others."""
+
+        def visit(piece: Indices) -> T:
+            table = distances(self.points, self.which[piece], self.moments.means, self.moments.radii**2)
+            homes = self.labels[piece], np.arange(len(piece))
+            own, table[homes] = table[homes], np.inf
+            return use(own, table)
+
+        step = 32 * max(1, 4096 // len(self.shares))
+        return map_directly(visit, np.split(rows, range(step, len(rows), step)), self.threads)
+
+    def _coefficients(self, rows: Indices, own: Floats, nearest: Floats) -> Floats:
+        return coefficients(own, nearest, self.weights[rows], self.moments.masses[self.labels[rows]])
+
+    def _guess(self) -> tuple[Floats, Floats]:
+        rows = np.arange(len(self.labels))
+        own, nearest = np.hstack(self._from_guesses(rows, lambda own, others: (own, others.min(axis=0))))
+        return self._coefficients(rows, own, nearest), own
+
+    def _pick(self, odds: Floats, counts: Indices) -> Indices:
+        """Rounds by rows: `counts[c]` of them, evenly spread, from the c-th run of rows whose `odds` add up to one."""
+        runs = np.repeat(np.arange(len(counts)), counts)
+        ranks = np.arange(len(runs)) - (counts.cumsum() - counts)[runs]
+        places = runs + (ranks + self.random.random((_ROUNDS, len(ranks)))) / counts[runs]
+        return np.asarray(np.searchsorted(odds.cumsum(), places).clip(0, len(odds) - 1))
+
+    def _candidates(self, rows: Indices) -> tuple[Indices, Floats]:
+        """For each row, its own cluster and then its neighbours, with the guess of the mean distance to each."""
+        count = min(_NEIGHBOURS, len(self.shares) - 1)
+
+        def nearest(own: Floats, others: Floats) -> tuple[Indices, Floats]:
+            clusters = np.argpartition(others.T, count - 1)[:, :count].copy()
+            return clusters, np.column_stack([own, np.take_along_axis(others.T, clusters, 1)])
+
+        clusters, guesses = zip(*self._from_guesses(rows, nearest), strict=True)
+        return np.column_stack([self.labels[rows], np.vstack(clusters)]), np.vstack(guesses)
+
+    def _mean_distances(self, rows: Indices, clusters: Indices, guesses: Floats, counts: Indices) -> Floats:
+        """From each of rounds by rows to its candidates, measured against partners picked anew for each round."""
+        partners = self._pick(self.partner_odds, counts).ravel()
+        weights = self.parts[partners] / self.partner_odds[partners] / counts[self.labels[partners]]
+        ends = counts.cumsum()[clusters] + np.repeat(np.arange(_ROUNDS) * counts.sum(), rows.shape[1])[:, None]
+        sums = np.empty((3, clusters.size))
+        which = np.repeat(self.which[rows], clusters.shape[1])
+        spans = (ends - counts[clusters]).ravel(), ends.ravel()
+        distance_moments(self.points, which, *spans, self.which[partners], weights, sums)
+        mass, first, second = sums.reshape(3, *clusters.shape)
+        mass[:, 0] += self.weights[rows.ravel()] / self.moments.masses[clusters[:, 0]]
+        # The mean squared distance is known exactly. Where the partners overstate it, they overstate the mean
+        # distance too, by the slope of the square root; less so in a cluster whose variance lies in a long tail.
+        radii, variances = self.moments.radii[clusters] ** 2, self.moments.variances[clusters]
+        squared = guesses**2 - radii + variances
+        divisors = np.where(squared > 0, squared, np.inf)
+        slopes = np.minimum(1, 2 * guesses**2 / divisors) / (2 * np.sqrt(divisors))
+        return np.asarray(guesses + (first - mass * guesses) - slopes * (second - mass * squared)).clip(0)
+
+    def _misses(self, count: int, partners: Indices) -> _Misses:
+        """Of `count` rows a round, most in proportion to the clusters' weights and some equally from each cluster.
+
+        The least of several noisy distances is too small, and the one that other partners find least is too large.
+        The miss is taken halfway, and half of the gap bounds its bias.
+        """
+        odds = 0.8 * self.shares + 0.2 / len(self.shares)
+        rows = self._pick(self.parts * odds[self.labels], np.array([count]))
+        candidates = self._candidates(rows.ravel())
+        one, two = (self._mean_distances(rows, *candidates, partners) for _ in range(2))
+        both, each = (one + two) / 2, np.arange(rows.size)
+        crossed = (one[each, 1 + two[:, 1:].argmin(axis=1)] + two[each, 1 + one[:, 1:].argmin(axis=1)]) / 2
+        low, high = (self._coefficients(rows.ravel(), both[:, 0], b) for b in (both[:, 1:].min(axis=1), crossed))
+        misses, labels = (low + high) / 2 - self.guesses[rows.ravel()], self.labels[rows.ravel()]
+        weights = (self.shares / odds)[labels]
+        rounds = (weights * misses).reshape(rows.shape).mean(axis=1)
+        totals, counts = (np.bincount(labels, values, len(odds)) for values in (misses, None))
+        bias = (weights * (high - low)).mean() / 2
+        noise = np.bincount(self.labels, (1 - self.chances) * self.parts**2)
+        reuse = (weights * (2 * _ROUNDS * partners * noise)[candidates[0]].max(axis=1)).mean()
+        by_cluster = (totals + rounds.mean()) / (counts + 1)
+        return _Misses(rounds.mean(), rounds.var(ddof=1) / _ROUNDS, bias, reuse, by_cluster)
+
+    def run(self) -> Silhouette:
+        width = self.points.shape[1]
+        size = int(np.clip(4096 / np.sqrt(width), 32, 128))
+        for effort in _EFFORTS:
+            count, partners = size * min(effort, 6), effort * np.maximum(16, size * self.shares).astype(np.intp)
+            pairs = 2 * _ROUNDS * count * np.sort(partners)[-1 - _NEIGHBOURS :].sum()
+            if effort == 1 or (pairs + _ROUNDS * count * len(partners)) * width <= _MOST_WORK:
+                misses = self._misses(count, partners)
+            if np.sqrt(misses.variance) + misses.bias / _COVERAGE <= _ENOUGH:
+                break
+        weights = self.parts * self.shares[self.labels]
+        deviations = self.guesses - np.bincount(self.labels, self.parts * self.guesses)[self.labels]
+        variance = misses.variance * (1 + misses.reuse) + ((1 - self.chances) * (weights * deviations) ** 2).sum()
+        score = np.clip((weights * self.guesses).sum() + misses.mean, -1, 1)
+        values = (self.guesses + misses.by_cluster[self.labels]).clip(-1, 1)
+        return Silhouette(
+            float(score), float(misses.bias + _COVERAGE * np.sqrt(variance)), values, self.labels, weights
+        )
+
+
+def estimate_silhouette(points: Floats, draw: Draw, moments: Moments, seed: int, threads: int) -> Silhouette:
+    """Two clusters or more have weight, and so has every drawn row."""
+    used = np.flatnonzero(moments.masses > 0).astype(np.int32)
+    draw = draw._replace(labels=(np.cumsum(moments.masses > 0, dtype=np.int32) - 1)[draw.labels])
+    found = _Estimator(points, draw, Moments(*(column[used] for column in moments)), seed, threads).run()
+    return found._replace(labels=used[found.labels])
