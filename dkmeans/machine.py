@@ -12,3 +12,8 @@ def has_cluster() -> bool:
     import dask
 
     return bool(dask.config.get("scheduler", None) == "dask.distributed")
+
+
+def spare_memory() -> int:
+    """What an input may take when there is no budget. The fit needs the rest, and a cluster reads for itself."""
+    return 0 if has_cluster() else free_memory() // 4

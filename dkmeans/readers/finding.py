@@ -1,4 +1,4 @@
-"""Which files a path, folder, glob or URL means, and of what kind they are."""
+"""Which files a path, folder, glob or URL means, and in which format they are."""
 
 from __future__ import annotations
 
@@ -9,20 +9,16 @@ from typing import Any, NamedTuple
 
 from dkmeans import storage
 from dkmeans.errors import DataError, OptionError
+from dkmeans.readers.formats import TEXT, ZARR, Format, by_content, by_extension
 
-_FORMATS = {
-    "npy": r"\.npy",
-    "parquet": r"\.(parquet|parq|pq)",
-    "workbook": r"\.(xlsx|xlsm|xlsb|xls|ods)",
-    "text": r"\.(csv|tsv|tab|txt|dat|data|psv)(\.(gz|bz2|xz|zip))?",
-}
 _BESIDE_A_MODEL = ("labels.csv", "labels.parquet", "report.html", "summary.json")
 _NOT_DATA = re.compile(r"/[._~]|/work/(dkmeans\.lock|job-\w+/(result|scratch|checkpoint)/)|/(model|labels)\.zarr/")
 
 
-class Found(NamedTuple):
-    kind: str
-    """"zarr", or one of the formats above."""
+class InputFiles(NamedTuple):
+    """The files that the `given` locations mean. A Zarr store's are not listed here."""
+
+    format: Format
     name: str
     given: list[str]
     files: list[storage.File]
@@ -48,7 +44,7 @@ def as_paths(source: Any) -> list[storage.PathLike] | None:
 def fingerprint(source: storage.PathLike | Sequence[storage.PathLike]) -> str:
     """A digest of the names, sizes and times or etags of an input's files. It reads none of them."""
     locations = map(storage.resolve, as_paths(source) or ())
-    return storage.digest([file for at in locations for file in (storage.files if _is_store(at) else _members)(at)])
+    return storage.digest([file for at in locations for file in (storage.files if _is_store(at) else _data_files)(at)])
 
 
 def hides_changes(path: storage.PathLike) -> bool:
@@ -59,7 +55,7 @@ def hides_changes(path: storage.PathLike) -> bool:
     return _is_store(location) or not all(file.version for file in storage.files(location))
 
 
-def find(paths: Sequence[storage.PathLike]) -> Found:
+def find(paths: Sequence[storage.PathLike]) -> InputFiles:
     name = storage.display(os.fspath(paths[0])) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
     given = [storage.resolve(path) for path in paths]
     files: list[storage.File] = []
@@ -67,34 +63,29 @@ def find(paths: Sequence[storage.PathLike]) -> Found:
         if any(map(_is_store, given)):
             if len(given) > 1:
                 raise OptionError("A Zarr store must be the only input.")
-            return Found("zarr", name, given, [])
+            return InputFiles(ZARR, name, given, [])
         for path, location in zip(paths, given, strict=True):
-            if not (members := _members(location)):
+            if not (listed := _data_files(location)):
                 problem = "holds no data files" if storage.exists(location) else "does not exist"
                 raise DataError(f"{storage.display(os.fspath(path))} {problem}.")
-            files += members
+            files += listed
     except PermissionError as error:
         raise DataError(f"{name} cannot be read: {storage.reason(error)}.") from None
-    kind = _sniff_format(files[0].location)
-    if len(kinds := sorted({_format(file.location) or kind for file in files[1:]} | {kind})) > 1:
+    format = by_content(files[0].location)
+    if len(kinds := sorted({(by_extension(file.location) or format).name for file in files[1:]} | {format.name})) > 1:
         raise DataError(f"{name} mixes {' and '.join(kinds)} files; choose one kind with a glob, such as '*.parquet'.")
-    return Found(kind, name, given, files)
+    return InputFiles(format, name, given, files)
 
 
 def _is_store(location: str) -> bool:
     if location.lower().endswith(".zip"):
-        return _format(location) is None and storage.exists(location)
-    if _format(location):
+        return by_extension(location) is None and storage.exists(location)
+    if by_extension(location):
         return False
     return any(storage.exists(storage.join(location, file)) for file in ("zarr.json", ".zgroup", ".zarray"))
 
 
-def _format(location: str) -> str | None:
-    plain = storage.display(location).lower()
-    return next((kind for kind, pattern in _FORMATS.items() if re.search(pattern + "$", plain)), None)
-
-
-def _members(location: str) -> list[storage.File]:
+def _data_files(location: str) -> list[storage.File]:
     """The data files at a location, in the order of a person's numbering: part-2 before part-10."""
     found = storage.files(location)
     if [file.location for file in found] != [location]:
@@ -104,44 +95,14 @@ def _members(location: str) -> list[storage.File]:
                 "export it as plain Parquet."
             )
         # Markers, checksums and lock files lie beside the data, as do the results of earlier runs.
-        homes = [file.location.removesuffix("model.zarr/zarr.json") for file in found if _is_model(file)]
-        results = {home + name for home in homes for name in _BESIDE_A_MODEL}
+        models = [file.location for file in found if file.location.endswith("/model.zarr/zarr.json")]
+        results = {model.removesuffix("model.zarr/zarr.json") + name for model in models for name in _BESIDE_A_MODEL}
         root = len(re.split(r"[*?[]", location)[0].rpartition("/")[0] if not storage.exists(location) else location)
         found = [file for file in found if not _NOT_DATA.search(file.location[root:]) and file.location not in results]
         if any(re.search(r"\.[ct]sv\b", file.location.rpartition("/")[2], re.IGNORECASE) for file in found):
             found = [file for file in found if not file.location.lower().endswith(".txt")]
-        kinds = {_format(file.location) for file in found} - {None}
-        if kinds & {"npy", "parquet"}:
-            kinds -= {"text"}
-        found = [file for file in found if not kinds or _format(file.location) in kinds]
+        formats = set(filter(None, (by_extension(file.location) for file in found)))
+        if not all(format.is_parsed for format in formats):  # Text beside binary data describes it.
+            formats -= {TEXT}
+        found = [file for file in found if not formats or by_extension(file.location) in formats]
     return sorted(found, key=lambda f: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", f.location)])
-
-
-def _is_model(file: storage.File) -> bool:
-    return file.location.endswith("/model.zarr/zarr.json")
-
-
-def _sniff_format(location: str) -> str:
-    """Binary formats are known by their first bytes, whatever the file is called."""
-
-    def first_bytes() -> bytes:
-        with storage.open_file(location, block_size=1 << 16) as file:
-            return file.read(8)
-
-    start = storage.fetch(first_bytes, location)
-    if start.startswith((b"\x89HDF", b"CDF\x01", b"CDF\x02", b"II*\x00", b"MM\x00*")):
-        raise DataError(
-            f"{storage.display(location)} is NetCDF, HDF5 or TIFF; open it with xarray and pass that to dkmeans.open, "
-            "or save it as Zarr."
-        )
-    if re.search(r"\.(json|jsonl|ndjson|feather|arrow|pkl|pickle)(\.gz)?$", location, re.IGNORECASE):
-        raise DataError(f"{storage.display(location)} is in a format that dkmeans does not read; save it as Parquet.")
-    if start.startswith(b"\x1f\x8b") and not storage.display(location).lower().endswith(".gz"):
-        raise DataError(f"{storage.display(location)} is compressed with gzip; add .gz to its name.")
-    if location.lower().endswith(".npz"):
-        raise DataError(f"{storage.display(location)} is an .npz archive; save the array by itself as .npy.")
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) and not location.lower().endswith(".zip"):
-        return "workbook"
-    if start.startswith((b"\x93NUMPY", b"PAR1")):
-        return "parquet" if start.startswith(b"PAR1") else "npy"
-    return kind if (kind := _format(location)) in ("npy", "parquet") else "text"

@@ -1,4 +1,4 @@
-"""The reading options, and how a column or a dimension is named in them."""
+"""How a column, sheet, array or dimension is named in an option, and listed in a message."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from dkmeans.errors import DataError, OptionError
 from dkmeans.limits import MAX_FEATURES
-from dkmeans.options.reading import Names, is_name
+from dkmeans.options.reading import Names, ReadOptions, is_name
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
@@ -25,7 +25,7 @@ def pick(wanted: str | int, names: Sequence[str], kind: str, owner: str) -> str:
         return names[-1]
     if text.isdecimal() and 1 <= int(text) <= len(names):
         return names[int(text) - 1]
-    by_folded = {name.casefold(): name for name in names[:5000]}
+    by_folded = {name.casefold(): name for name in names[:5000]}  # difflib is slow on more.
     close = difflib.get_close_matches(text.casefold(), by_folded, n=1)
     hint = f"did you mean {by_folded[close[0]]!r}?" if close else f"it has {listing(names) or 'none'}."
     raise OptionError(f"{owner} has no {kind} {wanted!r}; {hint}")
@@ -41,6 +41,11 @@ def pick_all(wanted: Names, names: Sequence[str], kind: str, owner: str) -> list
     if len(set(picked)) < len(picked):
         raise OptionError(f"The same {kind} is named twice in {listing(picked)}.")
     return picked
+
+
+def named_roles(options: ReadOptions) -> dict[str, Any]:
+    """Those of the weights and the truth that are given by a name or a position, rather than as values."""
+    return {role: value for role in ("weights", "truth") if is_name(value := getattr(options, role))}
 
 
 def check_width(features: int, name: str) -> None:

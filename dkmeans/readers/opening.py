@@ -1,4 +1,4 @@
-"""The one way in: any input becomes a Source."""
+"""The one way in: any input becomes a Source. Files go by the table in `formats`, and objects by their type."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions, is_name
 from dkmeans.readers import finding
 from dkmeans.readers.arrays import inputs
-from dkmeans.readers.arrays.inputs import is_instance
 from dkmeans.readers.names import check_width, listing
+from dkmeans.readers.rows import as_column, chosen_nodata, is_instance, select_features, with_nodata
 from dkmeans.readers.source import Rows, Source
 
 
@@ -30,7 +30,7 @@ def open_with(source: Any, options: ReadOptions) -> Source:
 
 def _open(source: Any, options: ReadOptions) -> Source:
     if paths := finding.as_paths(source):
-        return _open_paths(paths, options)
+        return _open_files(finding.find(paths), options)
     if is_instance(source, "zarr", "Array", "Group"):
         from dkmeans.readers.zarr.groups import open_node
 
@@ -42,45 +42,30 @@ def _open(source: Any, options: ReadOptions) -> Source:
     if is_instance(source, "pandas", "DataFrame") or is_instance(source, "dask.dataframe", "DataFrame"):
         from dkmeans.readers.arrays.frames import open_frame
 
-        return _blank(open_frame(source, options), options)
+        return with_nodata(open_frame(source, options), chosen_nodata(options))
     options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "an array" if not isinstance(source, Source) else "an opened input")
-    return _blank(source if isinstance(source, Source) else inputs.open_array(source), options)
+    return with_nodata(source if isinstance(source, Source) else inputs.open_array(source), chosen_nodata(options))
 
 
-def _blank(source: Source, options: ReadOptions) -> Source:
-    nodata = options.nodata if options.nodata is not None else options.learned("nodata")
-    if nodata is None or source.reading.get("nodata") == nodata:
-        return source
-    data = inputs.without_nodata(source.data, nodata)
-    return replace(source, data=data, has_nodata=True, reading={**source.reading, "nodata": nodata})
-
-
-def _open_paths(paths: Sequence[storage.PathLike], options: ReadOptions) -> Source:
-    found = finding.find(paths)
-    if found.kind == "zarr":
-        from dkmeans.readers.zarr.groups import open_store
-
-        return open_store(found.locations[0], found.name, options)
-    if found.kind == "npy":
-        options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "a .npy file")
-        source = inputs.open_shards(found.locations, found.name)
-    elif found.kind == "parquet":
-        from dkmeans.readers.parquet.files import open_parquet
-
-        source = open_parquet(found.locations, found.name, options)
-    else:
+def _open_files(found: finding.InputFiles, options: ReadOptions) -> Source:
+    opener = found.format.load_opener()
+    if found.format.is_parsed:
         from dkmeans.readers.tables.parsing import open_tables
 
-        source = open_tables(found.kind, found.locations, found.name, options)
+        opener = partial(open_tables, opener)
+    source: Source = opener(found.locations, found.name, options)
+    if not found.files:  # A store's reader fingerprints just the arrays that it reads, and applies nodata itself.
+        return source
     found.check_unchanged()
-    return _blank(replace(source, fingerprint=partial(finding.fingerprint, found.given)), options)
+    return with_nodata(replace(source, fingerprint=partial(finding.fingerprint, found.given)), chosen_nodata(options))
 
 
 def _attach(source: Source, options: ReadOptions, is_read_here: bool) -> Source:
     """Add the weights and classes that are not columns or arrays of the input itself."""
     for role in ("weights", "truth"):
         value = getattr(options, role)
-        if value is None or (is_read_here and _is_member(value) and getattr(source, role) is not None):
+        may_be_inside = is_read_here and (is_name(value) or is_instance(value, "xarray", "DataArray"))
+        if value is None or (may_be_inside and getattr(source, role) is not None):
             continue
         if role == "truth":
             source = replace(source, truth_names=None)
@@ -103,13 +88,8 @@ def _attach(source: Source, options: ReadOptions, is_read_here: bool) -> Source:
             rows = inputs.as_rows(value.to_dask_array(lengths=True) if lazy else value, f"The {role}")
         if source.grid and rows.shape == source.grid.shape and isinstance(rows, np.ndarray):
             rows = rows.reshape(-1)
-        source = replace(source, **{role: inputs.as_column(rows, source.rows, f"The {role}")})  # type: ignore[arg-type]
+        source = replace(source, **{role: as_column(rows, source.rows, f"The {role}")})  # type: ignore[arg-type]
     return source
-
-
-def _is_member(value: Any) -> bool:
-    """Whether the input's own reader may have taken it."""
-    return is_name(value) or is_instance(value, "xarray", "DataArray")
 
 
 def _classes(value: Any) -> tuple[Rows, list[str] | None]:
@@ -136,10 +116,10 @@ def _match(source: Source, options: ReadOptions) -> Source:
     if wanted and present and wanted != present:
         lacking, bands, found = sorted(set(wanted) - set(present)), _bands(wanted), _bands(present)
         if not lacking:
-            source = inputs.select_features(source, wanted)
+            source = select_features(source, wanted)
         elif sorted(bands) == sorted(found) and len(set(bands)) == len(wanted) == len(present):
             by_band = dict(zip(found, present, strict=True))
-            source = inputs.select_features(source, [by_band[band] for band in bands])
+            source = select_features(source, [by_band[band] for band in bands])
         elif options.columns is None and options.variables is None and (source.grid is None or (bands and found)):
             raise DataError(f"{source.name} lacks the model's features {listing(lacking)}.")
     if source.features != like.centers.shape[1]:

@@ -1,10 +1,9 @@
-"""Rows that are costly to decode in parts, or again and again, copied to scratch by whoever first needs them."""
+"""A decoded copy of the rows in scratch space, for inputs that are costly to decode in parts or on every pass."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -13,14 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans import storage
-from dkmeans.readers.arrays import npy
+from dkmeans.readers import npy
 from dkmeans.readers.source import Reader
 from dkmeans.storage.scratch import ScratchFolder
 
 _LOOKAHEAD = 64
+"""How many parts ahead a waiting thread looks for one to copy: enough for each thread of a large machine."""
 
 
 class Copyable(Reader, Protocol):
+    """A reader that can write its rows to files, part by part."""
+
     @property
     def units(self) -> Sequence[int]:
         """Row offsets between the parts that decode cheaply only as a whole."""
@@ -33,24 +35,20 @@ class Copyable(Reader, Protocol):
         """Write one part's rows as plain bytes."""
 
 
-def staged(reader: Copyable, parent: storage.PathLike | None) -> Staged | None:
+def via_scratch(reader: Copyable, parent: storage.PathLike | None) -> ScratchCopy | None:
     """None if there is no local disk with room to spare."""
     scratch = ScratchFolder(parent)
-    if not scratch.has_room(reader.shape[0] * reader.shape[1] * reader.dtype.itemsize):
-        return None
-    scratch.create()
-    return Staged(reader, reader.shape, reader.dtype, reader.overhead, reader.copy_bytes, reader.units, scratch)
+    has_room = scratch.has_room(reader.shape[0] * reader.shape[1] * reader.dtype.itemsize)
+    return ScratchCopy(reader, scratch) if has_room else None
 
 
-@dataclass(frozen=True)
-class Staged:
-    inner: Copyable
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    overhead: float
-    reserve: int
-    units: Sequence[int]
-    scratch: ScratchFolder
+class ScratchCopy:
+    """A reader of the copy. Each part is copied by whichever thread or process first needs it."""
+
+    def __init__(self, inner: Copyable, scratch: ScratchFolder) -> None:
+        scratch.create()
+        self.inner, self.scratch, self.units = inner, scratch, inner.units
+        self.shape, self.dtype, self.overhead, self.reserve = inner.shape, inner.dtype, inner.overhead, inner.copy_bytes
 
     @property
     def edges(self) -> Sequence[int]:
@@ -60,10 +58,10 @@ class Staged:
         if not Path(self.scratch.folder).is_dir():  # A worker on another machine does without.
             return self.inner.read(start, stop)
         out = np.empty((stop - start, self.shape[1]), self.dtype)
-        for index, low, high in npy.spans(self.units, start, stop):
-            rows, at = self.units[index + 1] - self.units[index], self.units[index] + low - start
+        for index, low, share in npy.spans(self.units, start, out):
             storage.retry(partial(self._await_copy, index), self.scratch.folder)
-            npy.read_into(out[at : at + high - low], npy.Shard(str(self._path(index)), 0, (rows,), self.dtype), low)
+            rows = self.units[index + 1] - self.units[index]
+            npy.read_into(share, npy.ArrayFile(str(self._path(index)), 0, (rows,), self.dtype), low)
         return out
 
     def _path(self, index: int) -> Path:

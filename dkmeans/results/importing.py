@@ -16,8 +16,8 @@ from dkmeans import storage
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import finding, opening
-from dkmeans.readers.arrays import inputs
 from dkmeans.readers.boxes import boxes, run_shape
+from dkmeans.readers.rows import mask_nodata, read_rows, with_nodata
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.zarr.chunks import Chunked
 from dkmeans.results import stores
@@ -25,6 +25,9 @@ from dkmeans.results.building import building
 from dkmeans.threads import for_each, in_order
 
 _UNKNOWN_ROWS = 1 << 40
+"""The length of an array until its text has been parsed: more rows than any input has."""
+_Write = tuple[Chunked, Any, list[NDArray[Any]]]
+"""An array, the box of one of its chunks, and the runs of rows that fill it."""
 
 
 def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = False, **reading: Any) -> Source:
@@ -39,7 +42,7 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
         options = replace(ReadOptions(**reading), scratch=reading.get("scratch") or beside, is_read_once=True)
         group = stores.create_group(draft, "data")
         found = finding.find(paths) if paths else None
-        if found and found.kind in ("text", "workbook"):
+        if found and found.format.is_parsed:
             try:
                 source = _import_text(found, options, group, draft, ids_as_text=False)
             except _NotWholeError:
@@ -86,7 +89,7 @@ class _Appender:
         array = stores.create_array(self.group, self.name, shape, dtype, chunks, dims, attributes=self.attributes)
         return Chunked.of(array, self.draft)
 
-    def add(self, rows: NDArray[Any]) -> Iterator[tuple[Chunked, Any, list[NDArray[Any]]]]:
+    def add(self, rows: NDArray[Any]) -> Iterator[_Write]:
         """The writes that these rows complete."""
         if self.array is None:
             self.like = rows[:0].copy()
@@ -103,7 +106,7 @@ class _Appender:
                 yield from self.flush()
             rows = rows[wanted:]
 
-    def flush(self) -> Iterator[tuple[Chunked, Any, list[NDArray[Any]]]]:
+    def flush(self) -> Iterator[_Write]:
         if self.array and self.held:
             held, count = self.held, sum(map(len, self.held))
             (box,) = boxes(self.start, self.start + count, self.grid)
@@ -118,14 +121,14 @@ class _Appender:
 
 
 def _write(appenders: dict[str, _Appender], stream: Iterator[dict[str, NDArray[Any]]], threads: int) -> None:
-    def writes() -> Iterator[tuple[Chunked, Any, list[NDArray[Any]]]]:
+    def writes() -> Iterator[_Write]:
         for runs in stream:
             for name, rows in runs.items():
                 yield from appenders[name].add(rows)
         for appender in appenders.values():
             yield from appender.flush()
 
-    def write(job: tuple[Chunked, Any, list[NDArray[Any]]]) -> None:
+    def write(job: _Write) -> None:
         array, box, parts = job
         array.write(box, parts[0] if len(parts) == 1 else np.concatenate(parts), atomic=False)
 
@@ -142,7 +145,7 @@ def _id_values(column: Any, name: str) -> NDArray[Any]:
         if column.null_count:
             raise DataError(f"The id column {name!r} has empty cells, which a store cannot keep; see --id.")
         return arrow.to_numbers(column)
-    with storage.blaming(f"The id column {name!r} cannot be kept as text"):
+    with storage.blaming(f"The id column {name!r} cannot be kept as text", (pa.ArrowException,)):
         texts = column.cast(pa.string()).to_pylist()
     return np.array([text or "" for text in texts] if column.null_count else texts, object)
 
@@ -163,13 +166,13 @@ def _as_whole(column: Any) -> Any:
 
 
 def _import_text(
-    found: finding.Found, options: ReadOptions, group: zarr.Group, draft: str, ids_as_text: bool
+    found: finding.InputFiles, options: ReadOptions, group: zarr.Group, draft: str, ids_as_text: bool
 ) -> Source:
     """Text goes straight from the parser to the store, so its length is known only at the end."""
-    from dkmeans.readers.tables.parsing import Parse
+    from dkmeans.readers.tables.parsing import TableParser
     from dkmeans.readers.tables.sheets import Classes
 
-    parse, classes = Parse(found.kind, found.locations, found.name, options), Classes()
+    parse, classes = TableParser(found.format.load_opener(), found.locations, found.name, options), Classes()
     roles = parse.roles
 
     are_whole: dict[int, bool] = {}
@@ -182,11 +185,11 @@ def _import_text(
         return _id_values(column if whole is None else whole, roles.ids[at])
 
     def stream() -> Iterator[dict[str, NDArray[Any]]]:
-        for piece in parse.pieces():
-            runs = {"data": piece.values if options.nodata is None else inputs.blank(piece.values, options.nodata)}
-            runs |= {} if piece.weights is None else {"weights": piece.weights}
-            runs |= {} if piece.truth is None else {"truth": classes.encode(piece.truth)}
-            yield runs | {f"id_{at}": ids(at, column) for at, column in enumerate(piece.ids)}
+        for batch in parse.batches():
+            runs = {"data": batch.values if options.nodata is None else mask_nodata(batch.values, options.nodata)}
+            runs |= {} if batch.weights is None else {"weights": batch.weights}
+            runs |= {} if batch.truth is None else {"truth": classes.encode(batch.truth)}
+            yield runs | {f"id_{at}": ids(at, column) for at, column in enumerate(batch.ids)}
 
     names = ["data", *(role for role in ("weights", "truth") if getattr(roles, role))]
     names += [f"id_{at}" for at in range(len(roles.ids))]
@@ -195,12 +198,7 @@ def _import_text(
     found.check_unchanged()
     for appender in appenders.values():
         appender.trim()
-    source = parse.describe(np.empty((0, 0)), classes, Records(tuple(roles.ids)))
-    return (
-        source
-        if options.nodata is None
-        else replace(source, has_nodata=True, reading={**source.reading, "nodata": options.nodata})
-    )
+    return with_nodata(parse.describe(np.empty((0, 0)), classes, Records(tuple(roles.ids))), options.nodata)
 
 
 def _import_source(source: Source, options: ReadOptions, group: zarr.Group, draft: str) -> None:
@@ -234,5 +232,6 @@ def _runs(rows: Rows, options: ReadOptions) -> Iterator[NDArray[Any]]:
             edges.append(edge)
     largest = max(high - low for low, high in pairwise([*edges, count])) * row_bytes * getattr(rows, "overhead", 2)
     largest += getattr(rows, "reserve", 0)
+    # Six times the limit on one read is 3/8 of the budget. Two more runs are with the writer.
     threads = max(1, min(options.parallelism, int(6 * options.allowance // largest) - 2))
-    return in_order(lambda span: inputs.read_rows(rows, *span), pairwise([*edges, count]), threads)
+    return in_order(lambda span: read_rows(rows, *span), pairwise([*edges, count]), threads)

@@ -21,7 +21,7 @@ from dkmeans.threads import in_order, streaming_threads
 
 Labels: TypeAlias = Callable[[int, int], list[NDArray[Any]]]
 
-_BATCH_ROWS = 1 << 17
+_BATCH_ROWS = 1 << 17  # One thread's work, and one row group of labels.parquet: a few MB.
 _FORMULA = r"^(?:[\t\r]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
 _NUMBER = r"^[+-]\d+(\.\d+)?$"
 # A spreadsheet may split at a semicolon or a tab too.
@@ -66,7 +66,7 @@ def _batches(source: Source) -> Iterator[tuple[int, int, list[pa.Array]]]:
         while pending and (held is None or held.num_rows < count):
             if (more := next(pending, None)) is None:
                 raise DataError(f"{source.name} changed during the run: it has fewer ids than it had rows.")
-            with storage.blaming(f"The ids in {source.name} are not all of one type"):
+            with storage.blaming(f"The ids in {source.name} are not all of one type", (pa.ArrowException,)):
                 held = more if held is None else pa.concat_tables([held, more.cast(held.schema)])
         yield start, start + count, [] if held is None else held.slice(0, count).columns
         held = None if held is None else held.slice(count)

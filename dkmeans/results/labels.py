@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dkmeans import storage
 from dkmeans.errors import DataError
-from dkmeans.readers.arrays import npy
+from dkmeans.readers import npy
 from dkmeans.readers.boxes import boxes, extent, run_edges, run_shape
 from dkmeans.readers.source import Source
 from dkmeans.readers.zarr.chunks import Chunked, open_array
@@ -24,7 +24,7 @@ from dkmeans.threads import for_each
 
 _ARRAYS = {"labels": (np.int32, -1), "distances": (np.float64, np.nan)}
 _LEFTOVER = np.dtype([(name, dtype) for name, (dtype, _) in _ARRAYS.items()])
-_LARGEST_CHUNK = 1 << 20
+_LARGEST_CHUNK = 1 << 20  # Rows: 4 MiB of labels, like the chunks of our other stores.
 
 
 class LabelWriter:
@@ -124,8 +124,7 @@ class LabelWriter:
         """Write one chunk's leftovers, each unbroken run of them at once."""
         runs: list[tuple[int, NDArray[Any]]] = []
         for start, location in sorted(leftovers):
-            shard = npy.inspect(location)
-            rows = npy.NpyReader((shard,), shard.shape, shard.dtype).read(0, shard.shape[0])
+            rows = storage.parse_file(location, np.load)
             if runs and runs[-1][0] + len(runs[-1][1]) == start:
                 start, earlier = runs.pop()
                 rows = np.concatenate([earlier, rows])

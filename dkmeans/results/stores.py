@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import zarr
@@ -14,17 +12,16 @@ from numpy.typing import DTypeLike
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from dkmeans import storage
-from dkmeans.readers.zarr.chunks import MARK
-
-if TYPE_CHECKING:
-    from dkmeans.readers.source import Grid
+from dkmeans.readers.npy import rows_within
+from dkmeans.readers.source import Grid
+from dkmeans.readers.zarr.chunks import MARK, quietly
 
 _CHUNK_BYTES = 4 << 20
 
 
 def chunk_rows(rows: int, row_bytes: int) -> int:
     """A power of two that makes chunks of 2 to 4 MiB: few enough files, yet small against any budget."""
-    return max(1, min(rows, 1 << max(0, (_CHUNK_BYTES // max(1, row_bytes)).bit_length() - 1)))
+    return max(1, min(rows, rows_within(_CHUNK_BYTES, row_bytes)))
 
 
 def create_group(location: str, kind: str, attributes: Mapping[str, Any] | None = None) -> zarr.Group:
@@ -61,24 +58,16 @@ def create_array(
     )
 
 
-@contextmanager
-def _beyond_the_specification() -> Iterator[None]:
-    """xarray's stores have consolidated metadata and fixed-length text, of which zarr warns."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*(onsolidated metadata|does not have a Zarr V3 specification)")
-        yield
-
-
 def consolidate(location: str) -> None:
     """Gather the metadata in one file, without which xarray warns."""
-    with _beyond_the_specification():
+    with quietly():
         storage.retry(lambda: zarr.consolidate_metadata(storage.store(location, writable=True)), location)
 
 
 def write_coordinates(grid: Grid, location: str) -> dict[str, str]:
     """Returns the attributes by which an array on the grid refers to them."""
     coordinates = grid.coordinates().drop_encoding()
-    with _beyond_the_specification():
+    with quietly():
         coordinates.to_zarr(storage.store(location, writable=True), mode="a", zarr_format=3, consolidated=False)
     others = [str(k) for k, v in coordinates.coords.items() if k not in v.dims and set(v.dims) <= set(grid.dims)]
     return {key: value for key, value in (("grid_mapping", grid.mapping), ("coordinates", " ".join(others))) if value}

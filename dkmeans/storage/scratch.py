@@ -5,39 +5,31 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from dataclasses import dataclass
 from pathlib import Path
 
 from dkmeans import storage
 
 
-@dataclass
 class ScratchFolder:
     """A folder under `parent`, made on first use. A local one goes when nothing refers to this any more."""
 
-    parent: "storage.PathLike | None" = None
-
-    def __post_init__(self) -> None:
-        parent = tempfile.gettempdir() if self.parent is None else self.parent
+    def __init__(self, parent: "storage.PathLike | None" = None) -> None:
+        self._mode = 0o700 if parent is None else 0o777  # Other users share the temporary folder.
+        parent = tempfile.gettempdir() if parent is None else parent
         self.folder = storage.join(storage.resolve(parent), f"dkmeans-{uuid.uuid4().hex}")
         if not storage.is_url(self.folder):
             weakref.finalize(self, _discard, self.folder, os.getpid())
 
     def create(self) -> None:
         if not storage.is_url(self.folder):
-            storage.retry(
-                lambda: Path(self.folder).mkdir(
-                    mode=0o700 if self.parent is None else 0o777, parents=True, exist_ok=True
-                ),
-                self.folder,
-            )
+            storage.retry(lambda: Path(self.folder).mkdir(self._mode, parents=True, exist_ok=True), self.folder)
 
     def new(self, suffix: str) -> str:
         self.create()
         return storage.join(self.folder, uuid.uuid4().hex[:12] + suffix)
 
     def has_room(self, size: int) -> bool:
-        """Whether so many bytes fit on a local disk, with some to spare."""
+        """Whether so many bytes fit on a local disk, with half as much again to spare for the results."""
         if storage.is_url(self.folder):
             return False
         return shutil.disk_usage(next(p for p in Path(self.folder).parents if p.exists())).free > 1.5 * size

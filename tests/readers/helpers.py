@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dkmeans.readers.arrays.inputs import is_reader, read_rows
+from dkmeans.readers.rows import is_reader, read_rows
 from dkmeans.results.labels import LabelWriter
 
 

@@ -11,7 +11,7 @@ import scipy.sparse
 import dkmeans
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers.arrays.inputs import is_reader
+from dkmeans.readers.rows import is_reader
 from tests.readers.helpers import whole
 
 X = np.random.default_rng(0).normal(size=(50, 3))

@@ -15,8 +15,8 @@ from dkmeans import storage
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.boxes import boxes
-from dkmeans.readers.cubes.reader import CellReader
-from dkmeans.readers.staging import Staged
+from dkmeans.readers.cubes.reader import CubeReader
+from dkmeans.readers.staging import ScratchCopy
 from dkmeans.readers.zarr import chunks
 from dkmeans.results.generate import generate
 from dkmeans.storage.scratch import ScratchFolder
@@ -136,11 +136,11 @@ def test_beyond_two_dimensions_nothing_is_guessed(tmp_path):
 @pytest.mark.parametrize("chunks", [(4, 2, 2), (4, 5, 1), (2, 1, 6)])
 def test_rows_keep_their_order_however_the_cube_is_chunked(tmp_path, monkeypatch, chunks, has_room):
     monkeypatch.setattr(ReadOptions, "allowance", 13 * 24)
-    monkeypatch.setattr(CellReader, "_tile_cells", 17)
+    monkeypatch.setattr(CubeReader, "_tile_cells", 17)
     monkeypatch.setattr(ScratchFolder, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_cube(tmp_path, chunks=chunks), variables="heat,rain,height")
     np.testing.assert_array_equal(whole(source.data), CELLS.reshape(-1, 3))
-    assert isinstance(source.data, Staged) if has_room else "times a pass" in source.warnings[0]
+    assert isinstance(source.data, ScratchCopy) if has_room else "times a pass" in source.warnings[0]
 
 
 @pytest.mark.parametrize("kind", ["memory", "dask", "backend", "packed"])

@@ -12,7 +12,7 @@ from dkmeans import storage
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.parquet import row_groups
-from dkmeans.readers.staging import Staged
+from dkmeans.readers.staging import ScratchCopy
 from dkmeans.results import label_tables
 from dkmeans.storage.scratch import ScratchFolder
 from dkmeans.threads import in_order
@@ -51,17 +51,15 @@ def test_a_huge_row_group_is_read_in_parts(tmp_path, monkeypatch, has_room):
     monkeypatch.setattr(ReadOptions, "allowance", 20 * 16)
     monkeypatch.setattr(ScratchFolder, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_parts(tmp_path))
-    assert isinstance(source.data, Staged) if has_room else np.diff(source.data.edges).max() == 20
+    assert isinstance(source.data, ScratchCopy) if has_room else np.diff(source.data.edges).max() == 20
     np.testing.assert_array_equal(whole(source.data), VECTORS)
 
 
 def test_threads_decode_each_huge_row_group_once_between_them(tmp_path, monkeypatch):
     monkeypatch.setattr(ReadOptions, "allowance", 5 * 16)
     source = dkmeans.open(save_parts(tmp_path / "in"), scratch=tmp_path / "scratch")
-    decoded, batches_of = [], row_groups.batches_of
-    monkeypatch.setattr(
-        row_groups, "batches_of", lambda group, *rest: decoded.append(group) or batches_of(group, *rest)
-    )
+    decoded, stream = [], row_groups._stream
+    monkeypatch.setattr(row_groups, "_stream", lambda group, *rest: decoded.append(group) or stream(group, *rest))
     blocks = in_order(lambda span: source.data.read(*span), pairwise(range(0, 301, 10)), threads=4)
     np.testing.assert_array_equal(np.concatenate(list(blocks)), VECTORS)
     assert len(decoded) == 2

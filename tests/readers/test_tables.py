@@ -65,9 +65,9 @@ SAVED = {
 def save(request, tmp_path, monkeypatch):
     if request.param == "in pieces":
         monkeypatch.setattr(text, "HEAD_BYTES", 1200)
-        monkeypatch.setattr(text, "PIECE_BYTES", 150)
+        monkeypatch.setattr(text, "BATCH_BYTES", 150)
         monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 200)
-        monkeypatch.setattr(spill, "free_memory", lambda: 4 * 800)
+        monkeypatch.setattr(spill, "spare_memory", lambda: 800)
 
     def save(content, name="table.csv"):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())

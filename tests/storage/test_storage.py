@@ -13,15 +13,14 @@ import zarr
 import dkmeans
 from dkmeans import storage
 from dkmeans.errors import DataError, OptionError, RetryableError
-from dkmeans.readers import finding
-from dkmeans.readers.arrays import npy
+from dkmeans.readers import finding, npy
 from tests.readers import test_parquet, test_tables
 from tests.readers.helpers import whole
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(storage, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(storage.faults, "PAUSES", (0, 0, 0))
 
 
 def failing(errors):
@@ -113,7 +112,7 @@ def test_a_dead_server_is_worth_a_retry_and_a_missing_key_is_not(s3, monkeypatch
         unheard.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{unheard.getsockname()[1]}")
         s3fs.S3FileSystem.clear_instance_cache()
-        monkeypatch.setattr(storage, "PAUSES", ())
+        monkeypatch.setattr(storage.faults, "PAUSES", ())
         with pytest.raises(RetryableError, match="Storage failed"):
             dkmeans.open(f"{s3}/x.csv")
 

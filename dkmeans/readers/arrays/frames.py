@@ -11,11 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
-from dkmeans.machine import free_memory, has_cluster
-from dkmeans.options.reading import CUBE_OPTIONS, TEXT_OPTIONS, ReadOptions, is_name
-from dkmeans.readers.arrays import npy
-from dkmeans.readers.arrays.inputs import as_column
-from dkmeans.readers.names import listing, pick, pick_all
+from dkmeans.machine import has_cluster, spare_memory
+from dkmeans.options.reading import CUBE_OPTIONS, TEXT_OPTIONS, ReadOptions
+from dkmeans.readers import npy
+from dkmeans.readers.names import listing, named_roles, pick, pick_all
+from dkmeans.readers.rows import as_column
 from dkmeans.readers.source import Records, Source
 
 
@@ -27,11 +27,7 @@ def open_frame(frame: Any, options: ReadOptions) -> Source:
         raise DataError(f"X has several columns called {next(n for n in names if names.count(n) > 1)!r}.")
     label = dict(zip(names, frame.columns, strict=True))
     ids = pick_all(options.id, names, "column", "X")
-    extras = {
-        role: pick(value, names, "column", "X")
-        for role in ("weights", "truth")
-        if is_name(value := getattr(options, role))
-    }
+    extras = {role: pick(name, names, "column", "X") for role, name in named_roles(options).items()}
     is_named = all(isinstance(name, str) for name in frame.columns)
     if options.columns is not None:
         features = pick_all(options.columns, names, "column", "X")
@@ -112,7 +108,7 @@ def _common_type(frame: Any, labels: Sequence[Any]) -> np.dtype[Any]:
 
 def _is_too_large_to_copy(size: int, options: ReadOptions) -> bool:
     """On a cluster the budget is the workers', and a reader would bring the whole frame to each of their tasks."""
-    return size > options.allowance and not has_cluster() and bool(options.memory or size > free_memory() // 4)
+    return size > options.allowance and not has_cluster() and bool(options.memory or size > spare_memory())
 
 
 def _is_one_array(frame: pd.DataFrame, dtype: np.dtype[Any]) -> bool:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dkmeans.errors import DataError, OptionError
-from dkmeans.options.reading import TABLE_OPTIONS, ReadOptions, is_name
-from dkmeans.readers.arrays.inputs import as_column, check_numeric
-from dkmeans.readers.cubes.reader import CellReader, Variable, within_allowance
-from dkmeans.readers.names import check_width, listing, pick, pick_all
+from dkmeans.options.reading import TABLE_OPTIONS, ReadOptions
+from dkmeans.readers.cubes.reader import CubeReader, Variable, within_memory
+from dkmeans.readers.names import check_width, listing, named_roles, pick, pick_all
+from dkmeans.readers.rows import as_column, check_numeric, chosen_nodata
 from dkmeans.readers.source import Grid, Rows, Source
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Member:
+class ArrayInfo:
     """What is known of an array in a cube without opening it for reading."""
 
     dims: tuple[str, ...]
@@ -36,15 +36,17 @@ class Member:
 
 @dataclass(frozen=True)
 class Cube:
+    """A Zarr group or an xarray dataset: its arrays by name, and how to open one."""
+
     name: str
-    members: Mapping[str, Member]
+    members: Mapping[str, ArrayInfo]
     variable: Callable[[str], Variable]
     gather: Callable[[Sequence[str]], xr.Dataset]
-    """These members as the coordinates of a dataset."""
+    """These arrays as the coordinates of a dataset."""
     in_memory: bool = False
 
 
-def references(name: str, member: Member) -> list[str]:
+def references(name: str, member: ArrayInfo) -> list[str]:
     """The other arrays that CF attributes say describe this one."""
     words = " ".join(str(member.attributes.get(key, "")) for key in ("coordinates", "bounds", "grid_mapping"))
     return [_beside(name, word) for word in words.replace(":", " ").split()]
@@ -60,10 +62,7 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
     if options.array is not None and options.variables is not None:
         raise OptionError("Give either --array or --variables, not both.")
     extras = {
-        role: value
-        for role in ("weights", "truth")
-        if is_name(value := getattr(options, role)) and str(value) in cube.members
-        if (value := str(value))
+        role: str(name) for role, name in named_roles(options).items() if name != "" and str(name) in cube.members
     }
     names, as_variables = _choose_variables(cube, options, list(extras.values()))
     members = [cube.members[name] for name in names]
@@ -79,11 +78,11 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
     warnings: list[str] = []
 
     def rows_of(variables: Sequence[Variable], features: tuple[str, ...]) -> Rows:
-        reader = CellReader(tuple(variables), dims, grid, features)
+        reader = CubeReader(tuple(variables), dims, grid, features)
         check_width(reader.shape[1], cube.name)
         if cube.in_memory:
             return reader.read(0, reader.shape[0])
-        rows, costs = within_allowance(reader, options)
+        rows, costs = within_memory(reader, options)
         warnings.extend(costs)
         return rows
 
@@ -97,7 +96,7 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
             raise DataError(f"The {role} {extras[role]!r} has shape {member.shape}, but the rows' grid is {grid}.")
         return as_column(rows_of([replace(cube.variable(extras[role]), dims=own)], ()), math.prod(grid), role)
 
-    nodata = options.nodata if options.nodata is not None else options.learned("nodata")
+    nodata = chosen_nodata(options)
     data = rows_of([replace(cube.variable(name), nodata=nodata) for name in names], feature_dims)
     is_matrix = not as_variables and len(dims) == 1 and len(widest.dims) <= 2
     feature_names = None if is_matrix else _feature_names(cube, names, feature_dims)
@@ -178,7 +177,7 @@ def _sizes(cube: Cube, names: Sequence[str]) -> dict[str, int]:
 
 
 def _choose_feature_dims(
-    cube: Cube, options: ReadOptions, sizes: Mapping[str, int], widest: Member, as_variables: bool
+    cube: Cube, options: ReadOptions, sizes: Mapping[str, int], widest: ArrayInfo, as_variables: bool
 ) -> tuple[str, ...]:
     if options.feature_dims is not None:
         return tuple(pick_all(options.feature_dims, list(sizes), "dimension", cube.name))

@@ -12,17 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers.arrays import npy
-from dkmeans.readers.arrays.inputs import blank, with_nan
+from dkmeans.readers import npy
 from dkmeans.readers.boxes import Box, boxes, extent, run_edges, run_shape, slab_shape, tiles
+from dkmeans.readers.rows import mask_nodata, with_nan
 from dkmeans.readers.source import Reader
-from dkmeans.readers.staging import staged
+from dkmeans.readers.staging import via_scratch
 
 PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
-class Boxed(Protocol):
-    """An array that is read in boxes."""
+class ChunkedArray(Protocol):
+    """An array that is read by slices. `working_bytes` is what a read holds beside its result."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -37,9 +37,10 @@ class Boxed(Protocol):
 
 @dataclass(frozen=True)
 class Variable:
-    name: str
+    """One array of a cube, with what turns its stored values into numbers."""
+
     dims: tuple[str, ...]
-    stored: Boxed
+    stored: ChunkedArray
     packing: Mapping[str, Any] = field(default_factory=dict)
     """The CF attributes that say how stored values are decoded."""
     nodata: float | None = None
@@ -55,19 +56,19 @@ class Variable:
 
     def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
         if not self.packing:
-            return stored if self.nodata is None else blank(stored, self.nodata)
+            return stored if self.nodata is None else mask_nodata(stored, self.nodata)
         import xarray as xr
 
         packed = xr.Dataset({"values": ("cell", stored.reshape(-1), self.packing)})
         values = xr.decode_cf(packed, decode_times=False, decode_timedelta=False)["values"].to_numpy()
         if self.nodata is not None:
             values = values.astype(with_nan(values.dtype))
-            values[np.isnan(blank(stored.reshape(-1), self.nodata))] = np.nan
+            values[np.isnan(mask_nodata(stored.reshape(-1), self.nodata))] = np.nan
         return values.reshape(stored.shape)
 
 
 @dataclass(frozen=True)
-class CellReader:
+class CubeReader:
     """One row for each cell of the grid; its features are each variable's values along `feature_dims`."""
 
     variables: tuple[Variable, ...]
@@ -122,7 +123,10 @@ class CellReader:
 
     @property
     def _tile_cells(self) -> int:
-        """One chunk of each variable, or several small ones; less where a row spans very many chunks."""
+        """One chunk of each variable, or several small ones; less where a row spans very many chunks.
+
+        8 MiB makes the writes long, and 32 MiB keeps a copy small against any budget.
+        """
         return max(1, min(max(math.prod(self.chunks), (8 << 20) // self.row_bytes), (32 << 20) // self.row_bytes))
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
@@ -171,7 +175,7 @@ class CellReader:
         return np.expand_dims(values, [axis for axis, dim in enumerate(self.dims) if dim not in variable.dims])
 
 
-def within_allowance(reader: CellReader, options: ReadOptions) -> tuple[Reader, tuple[str, ...]]:
+def within_memory(reader: CubeReader, options: ReadOptions) -> tuple[Reader, tuple[str, ...]]:
     """A reader whose edges lie close enough for the memory, and any warning about what that costs.
 
     Rows keep the grid's order whatever the chunks are, so that the model does not depend on them. Where a slab of
@@ -183,7 +187,7 @@ def within_allowance(reader: CellReader, options: ReadOptions) -> tuple[Reader, 
     if slab <= room:
         return reader, ()
     cut = replace(reader, run=run_shape(reader.grid, room))
-    if copied := staged(cut, options.scratch):
+    if copied := via_scratch(cut, options.scratch):
         return copied, ()
     repeats = math.prod(-(-min(c, size) // run) for c, size, run in zip(cut.chunks, cut.grid, cut.run, strict=True))
     return cut, (f"Each chunk is decoded {repeats} times a pass to stay within the memory; more would be faster.",)

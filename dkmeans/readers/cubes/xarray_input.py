@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,37 +13,24 @@ from numpy.typing import NDArray
 
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.boxes import Box, run_shape
-from dkmeans.readers.cubes.layout import Cube, Member, open_cube
+from dkmeans.readers.cubes.layout import ArrayInfo, Cube, open_cube
 from dkmeans.readers.cubes.reader import PACKING, Variable
 from dkmeans.readers.source import Source
 
 
-@dataclass(frozen=True)
-class Held:
-    """A variable in memory, in a Dask array or behind one of xarray's backends."""
+class XarrayArray:
+    """A variable in memory, in a Dask array or behind one of xarray's backends, as a `ChunkedArray`."""
 
-    variable: xr.Variable
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.variable.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        stored: np.dtype[Any] = self.variable.dtype
-        return stored.newbyteorder("=")
-
-    @property
-    def chunks(self) -> tuple[int, ...]:
-        if self.variable.chunks:
-            return tuple(max(1, *sizes) for sizes in self.variable.chunks)
-        preferred = self.variable.encoding.get("preferred_chunks", {})
-        plain = run_shape(self.shape, 1 << 18)
-        return tuple(int(np.max(preferred.get(dim, size))) for dim, size in zip(self.variable.dims, plain, strict=True))
-
-    @property
-    def working_bytes(self) -> int:
-        return 4 * math.prod(self.chunks) * self.dtype.itemsize
+    def __init__(self, variable: xr.Variable) -> None:
+        self.variable, self.shape, self.dtype = variable, variable.shape, variable.dtype.newbyteorder("=")
+        if variable.chunks:
+            self.chunks = tuple(max(1, *sizes) for sizes in variable.chunks)
+        else:
+            preferred = variable.encoding.get("preferred_chunks", {})
+            plain = zip(variable.dims, run_shape(self.shape, 1 << 18), strict=True)  # 1 MiB of float32.
+            self.chunks = tuple(int(np.max(preferred.get(dim, size))) for dim, size in plain)
+        # A backend may hold a chunk as stored, decompressed, masked and scaled.
+        self.working_bytes = 4 * math.prod(self.chunks) * self.dtype.itemsize
 
     def read(self, box: Box) -> NDArray[Any]:
         part = self.variable[box]
@@ -61,7 +48,7 @@ def open_xarray(value: xr.DataArray | xr.Dataset, options: ReadOptions) -> Sourc
             options = replace(options, weights="_weights") if role == "weights" else replace(options, truth="_truth")
     variables = {str(key): variable for key, variable in dataset.variables.items()}
     members = {
-        key: Member(
+        key: ArrayInfo(
             tuple(map(str, variable.dims)),
             variable.shape,
             variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object),
@@ -77,12 +64,13 @@ def open_xarray(value: xr.DataArray | xr.Dataset, options: ReadOptions) -> Sourc
         packing = {name: attributes[name] for name in PACKING if name in attributes}
         if attributes.get("nodata") is not None and not {"_FillValue", "missing_value"} & set(packing):
             packing["_FillValue"] = attributes["nodata"]
-        return Variable(key, members[key].dims, Held(variables[key]), packing)
+        return Variable(members[key].dims, XarrayArray(variables[key]), packing)
 
     def gather(keys: Sequence[str]) -> xr.Dataset:
         coordinates = dataset.set_coords(keys).coords.to_dataset()
         return coordinates.drop_vars([key for key in coordinates.coords if key not in keys])
 
+    # Private, but nothing public tells a loaded variable from a lazy one without loading it.
     in_memory = all(dataset[key].variable._in_memory for key in dataset.data_vars if dataset[key].ndim)
     return open_cube(Cube("X", members, variable, gather, in_memory), options)
 

@@ -19,22 +19,13 @@ from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import CUBE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from dkmeans.readers import arrow
-from dkmeans.readers.arrays.inputs import as_column, with_nan
 from dkmeans.readers.names import check_width, listing
-from dkmeans.readers.parquet.row_groups import (
-    Group,
-    ParquetReader,
-    batches_of,
-    footer_of,
-    place_of,
-    plain,
-    steady_batches,
-)
+from dkmeans.readers.parquet.row_groups import ParquetReader, RowGroup, footer_of, place_of, plain, read_batches
+from dkmeans.readers.rows import as_column, with_nan
 from dkmeans.readers.source import Reader, Records, Source
-from dkmeans.readers.spill import Spill
-from dkmeans.readers.staging import Staged, staged
-from dkmeans.readers.tables.roles import Column as Described
-from dkmeans.readers.tables.roles import Roles, choose_roles
+from dkmeans.readers.spill import RowBuffer
+from dkmeans.readers.staging import ScratchCopy, via_scratch
+from dkmeans.readers.tables.roles import Column, Roles, choose_roles
 from dkmeans.readers.tables.sheets import Classes
 from dkmeans.storage.scratch import ScratchFolder
 from dkmeans.threads import in_order
@@ -46,20 +37,20 @@ def _element(kind: pa.DataType) -> pa.DataType | None:
     return kind.value_type if is_list else None
 
 
-def _describe(name: str, column: pa.Array) -> Described:
+def _describe(name: str, column: pa.Array) -> Column:
     if pa.types.is_null(column.type):
-        return Described(name, "empty", [])
+        return Column(name, "empty", [])
     if (element := _element(column.type)) is not None:
-        return Described(name, "text" if arrow.numpy_type(element) is None else "vector", [])
+        return Column(name, "text" if arrow.numpy_type(element) is None else "vector", [])
     if arrow.numpy_type(column.type) is not None:
         # Large ids would collide as floats.
         numbers = column.drop_null()
         sample = (
             map(str, numbers.to_pylist()) if pa.types.is_integer(column.type) else arrow.to_numbers(numbers).tolist()
         )
-        return Described(name, "number", list(sample))
+        return Column(name, "number", list(sample))
     is_simple = not (pa.types.is_nested(column.type) or pa.types.is_temporal(column.type))
-    return Described(name, "text", [str(value) for value in column.drop_null().to_pylist()] if is_simple else [""] * 2)
+    return Column(name, "text", [str(value) for value in column.drop_null().to_pylist()] if is_simple else [""] * 2)
 
 
 def _stored_type(footer: pq.FileMetaData, schema: pa.Schema, name: str) -> np.dtype[Any]:
@@ -75,18 +66,18 @@ def _stored_type(footer: pq.FileMetaData, schema: pa.Schema, name: str) -> np.dt
     )
 
 
-def _groups(location: str, token: str) -> list[Group]:
-    footer = storage.fetch(partial(footer_of, location, token), location)
+def _groups(location: str, token: str) -> list[RowGroup]:
+    footer = footer_of(location, token)
     counts = [footer.row_group(index).num_rows for index in range(footer.num_row_groups)]
     starts = [0, *accumulate(counts)]
-    return [Group(location, index, starts[index], rows) for index, rows in enumerate(counts) if rows]
+    return [RowGroup(location, index, starts[index], rows) for index, rows in enumerate(counts) if rows]
 
 
-def _survey(location: str, token: str, roles: Roles) -> tuple[list[Group], list[Any]]:
+def _survey(location: str, token: str, roles: Roles) -> tuple[list[RowGroup], list[Any]]:
     groups = _groups(location, token)
     if not groups:
         return [], []
-    footer = storage.fetch(partial(footer_of, location, token), location)
+    footer = footer_of(location, token)
     schema = footer.schema.to_arrow_schema()
     needed = [*roles.features, *roles.ids, *filter(None, (roles.weights, roles.truth))]
     if lacking := [name for name in needed if schema.get_field_index(name) < 0]:
@@ -96,10 +87,10 @@ def _survey(location: str, token: str, roles: Roles) -> tuple[list[Group], list[
     return groups, [_stored_type(footer, schema, name) for name in roles.features]
 
 
-def _width(groups: Sequence[Group], token: str, name: str, owner: str) -> int:
+def _width(groups: Sequence[RowGroup], token: str, name: str, owner: str) -> int:
     """The length of the first list in a column that is not empty."""
     for group in groups:
-        for batch in steady_batches(group, token, [name], 64):
+        for batch in read_batches(group, token, [name], 64):
             lengths = arrow.to_numbers(pc.list_value_length(plain(batch.column(name))))
             if (lengths > 0).any():
                 return int(lengths[lengths > 0][0])
@@ -112,7 +103,9 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
     first = next((group for location in locations for group in _groups(location, token)), None)
     if first is None:
         raise DataError(f"{name} has no rows of data.")
-    head = storage.fetch(lambda: next(batches_of(first, token, None, 256)), first.location)
+    head = next(read_batches(first, token, None, 256), None)  # Enough rows to tell an id from a feature.
+    if head is None:
+        raise DataError(f"{storage.display(first.location)} is corrupt: rows are missing from it.")
     roles = choose_roles(
         [_describe(*pair) for pair in zip(head.schema.names, head.columns, strict=True)], options, name
     )
@@ -136,11 +129,11 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
 
     def columns(chosen: list[str]) -> Iterator[pa.Table]:
         for group in groups:
-            for batch in steady_batches(group, token, chosen, 1 << 16):
+            for batch in read_batches(group, token, chosen, 1 << 16):
                 yield pa.Table.from_batches([batch]).select(chosen)
 
     source = Source(
-        _within_allowance(reader, options),
+        _within_memory(reader, options),
         feature_names=tuple(names),
         name=name,
         reading=roles.reading,
@@ -151,22 +144,25 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
     )
     if roles.weights:
         weights = ParquetReader(groups, {roles.weights: None}, np.dtype(np.float64), token)
-        is_staged = isinstance(source.data, Staged)
-        rows = (staged(weights, options.scratch) if is_staged else None) or weights
+        is_copied = isinstance(source.data, ScratchCopy)
+        rows = (via_scratch(weights, options.scratch) if is_copied else None) or weights
         source = replace(source, weights=as_column(rows, source.rows, "The weights"))
     if roles.truth:
-        classes, codes = Classes(), Spill(ScratchFolder(options.scratch))
-        with storage.blaming(f"The column {roles.truth!r} of {name} cannot be read as classes"):
-            for table in columns([roles.truth]):
-                codes.add(classes.encode(table.column(0).combine_chunks()))
+        classes, codes = Classes(), RowBuffer(ScratchFolder(options.scratch))
+        for table in columns([roles.truth]):
+            with storage.blaming(
+                f"The column {roles.truth!r} of {name} cannot be read as classes", (pa.ArrowException,)
+            ):
+                texts = table.column(0).combine_chunks().cast(pa.string())
+            codes.add(classes.encode(texts))
         source = replace(source, truth=codes.rows(), truth_names=classes.names)
     return source
 
 
-def _within_allowance(reader: ParquetReader, options: ReadOptions) -> Reader:
+def _within_memory(reader: ParquetReader, options: ReadOptions) -> Reader:
     """A row group decodes only from its start, and ten times slower than plain rows are read. So it is copied to
     scratch if it is large, or if the rows will not stay in memory."""
     reader = replace(reader, step=max(1, options.allowance // reader.row_bytes))
     is_split = max(group.rows for group in reader.groups) > reader.step
     is_reread = not options.is_read_once and reader.shape[0] * reader.row_bytes > 8 * options.allowance
-    return (staged(reader, options.scratch) if is_split or is_reread else None) or reader
+    return (via_scratch(reader, options.scratch) if is_split or is_reread else None) or reader

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, islice, pairwise
@@ -17,13 +16,13 @@ from numpy.typing import NDArray
 
 from dkmeans import storage
 from dkmeans.errors import DataError
-from dkmeans.readers import arrow
-from dkmeans.readers.arrays import npy
+from dkmeans.readers import arrow, npy
 
-_BATCH_BYTES = 1 << 19
+_BATCH_BYTES = 1 << 19  # Small enough to stay in the cache while its columns become rows.
+_BAD_FILE = (pa.ArrowException, ValueError)  # The latter for names that are not UTF-8.
 
 
-class Group(NamedTuple):
+class RowGroup(NamedTuple):
     location: str
     number: int
     first_row: int
@@ -31,52 +30,50 @@ class Group(NamedTuple):
     rows: int
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=16)  # Files are read in order, so only those that threads are now reading matter.
 def footer_of(location: str, token: str) -> pq.FileMetaData:
-    with storage.open_file(location, block_size=1 << 16) as file:
-        return pq.read_metadata(file)
+    """`token` is new at each opening of the input, so that a rewritten file's footer is read again."""
+    return storage.parse_file(location, pq.read_metadata, _BAD_FILE)
 
 
-@contextmanager
-def _opened(location: str, token: str) -> Iterator[pq.ParquetFile]:
-    """With a buffer, Arrow streams a row group page by page, however large it is."""
-    footer = footer_of(location, token)
+def _stream(group: RowGroup, token: str, columns: Sequence[str] | None, rows: int) -> Iterator[pa.RecordBatch]:
+    """With a buffer, Arrow streams a row group page by page, however large it is. Requests to a server are larger."""
+    location, footer = group.location, footer_of(group.location, token)
     with storage.open_file(location, block_size=8 << 20) if storage.is_url(location) else pa.OSFile(location) as file:
-        yield pq.ParquetFile(
+        parquet = pq.ParquetFile(
             file, metadata=footer, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
         )
+        yield from parquet.iter_batches(rows, [group.number], columns, use_threads=False)
 
 
-def batches_of(group: Group, token: str, columns: Sequence[str] | None, rows: int) -> Iterator[pa.RecordBatch]:
-    with _opened(group.location, token) as file:
-        yield from file.iter_batches(rows, [group.number], columns, use_threads=False)
-
-
-def steady_batches(group: Group, token: str, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-    """The same batches, going on from where they were after a passing fault."""
+def read_batches(group: RowGroup, token: str, columns: Sequence[str] | None, rows: int) -> Iterator[pa.RecordBatch]:
+    """A row group in batches of so many `rows`. After a transient fault it goes on from where it was."""
     done = 0
     batches: Iterator[pa.RecordBatch] | None = None
 
     def advance() -> pa.RecordBatch | None:
         nonlocal batches
-        current, batches = batches or islice(batches_of(group, token, columns, rows), done, None), None
+        current, batches = batches or islice(_stream(group, token, columns, rows), done, None), None
         batch, batches = next(current, None), current
         return batch
 
-    while (batch := storage.fetch(advance, group.location)) is not None:
+    while (batch := storage.fetch(advance, group.location, _BAD_FILE)) is not None:
         done += 1
         yield batch
 
 
 @dataclass(frozen=True)
 class ParquetReader:
-    groups: tuple[Group, ...]
+    """Some columns of the row groups of one or more files, as rows."""
+
+    groups: tuple[RowGroup, ...]
     widths: dict[str, int | None]
     """Each column's number of elements, if it is a list."""
     dtype: np.dtype[Any]
     token: str
     step: int = 1 << 62
     """The most rows between two edges."""
+    overhead: float = 1.0
 
     @cached_property
     def units(self) -> list[int]:
@@ -95,10 +92,6 @@ class ParquetReader:
         return [*(at for low, high in pairwise(self.units) for at in range(low, high, self.step)), self.shape[0]]
 
     @property
-    def overhead(self) -> float:
-        return 1.0
-
-    @property
     def reserve(self) -> int:
         """A batch with its levels, and for each column a page as stored and as decoded, and a dictionary."""
         group = max(group.rows for group in self.groups) * self.row_bytes
@@ -108,10 +101,10 @@ class ParquetReader:
     def copy_bytes(self) -> int:
         return self.reserve
 
-    def batches(self, group: Group) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def batches(self, group: RowGroup) -> Iterator[tuple[int, pa.RecordBatch]]:
         at = 0
         rows = max(1, _BATCH_BYTES // self.row_bytes, min(1024, len(self.widths)))
-        for batch in steady_batches(group, self.token, list(self.widths), rows):
+        for batch in read_batches(group, self.token, list(self.widths), rows):
             yield at, batch
             at += batch.num_rows
         if at != group.rows:
@@ -119,12 +112,12 @@ class ParquetReader:
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         out = np.empty((stop - start, self.shape[1]), self.dtype)
-        for index, low, high in npy.spans(self.units, start, stop):
-            group, base = self.groups[index], self.units[index] - start
+        for index, low, share in npy.spans(self.units, start, out):
+            group, high = self.groups[index], low + len(share)
             for at, batch in self.batches(group):
                 first, last = max(low, at), min(high, at + batch.num_rows)
                 if first < last:
-                    self.fill(out[base + first : base + last], batch.slice(first - at, last - first), group, first)
+                    self.fill(share[first - low : last - low], batch.slice(first - at, last - first), group, first)
                 if last == high:
                     break
         return out
@@ -136,11 +129,12 @@ class ParquetReader:
             file.write(npy.as_bytes(rows))
         pa.default_memory_pool().release_unused()
 
-    def fill(self, out: NDArray[Any], batch: pa.RecordBatch, group: Group, first: int) -> None:
+    def fill(self, out: NDArray[Any], batch: pa.RecordBatch, group: RowGroup, first: int) -> None:
         at = 0
         for name, width in self.widths.items():
             column = batch.column(name)
-            with storage.blaming(f"The column {name!r} of {storage.display(group.location)} must hold numbers"):
+            what = f"The column {name!r} of {storage.display(group.location)} must hold numbers"
+            with storage.blaming(what, (pa.ArrowException,)):
                 if width is None:
                     out[:, at] = arrow.to_numbers(column)
                 else:
@@ -148,7 +142,7 @@ class ParquetReader:
             at += width or 1
 
 
-def place_of(group: Group, first: int, column: str, row: int) -> str:
+def place_of(group: RowGroup, first: int, column: str, row: int) -> str:
     return f"row {group.first_row + first + row + 1}, column {column!r} of {storage.display(group.location)}"
 
 

@@ -17,11 +17,13 @@ from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import CUBE_OPTIONS, ReadOptions
 from dkmeans.readers.source import Records, Rows, Source
-from dkmeans.readers.spill import IN_MEMORY_BYTES, Hoard, Spill
+from dkmeans.readers.spill import IN_MEMORY_BYTES, GrowingRowBuffer, RowBuffer
 from dkmeans.readers.tables.roles import Roles
-from dkmeans.readers.tables.sheets import CellError, Classes, Piece, Table
+from dkmeans.readers.tables.sheets import CellError, Classes, RowBatch, Table
 from dkmeans.storage.scratch import ScratchFolder
 from dkmeans.threads import in_order
+
+OpenTable = Callable[[str, str, ReadOptions, Roles | None], Table]
 
 
 class _File(NamedTuple):
@@ -30,19 +32,15 @@ class _File(NamedTuple):
     blanks: list[NDArray[Any]]
 
 
-class Parse:
+class TableParser:
     """One reading of one or more files with the same columns. The first decides the roles."""
 
-    def __init__(self, kind: str, locations: Sequence[str], name: str, options: ReadOptions) -> None:
+    def __init__(self, open_table: OpenTable, locations: Sequence[str], name: str, options: ReadOptions) -> None:
         options.refuse(CUBE_OPTIONS, "a table")
-        if kind == "workbook":
-            from dkmeans.readers.tables.workbooks import open_workbook as open_table
-        else:
-            from dkmeans.readers.tables.text import open_text as open_table
         names = [name] if len(locations) == 1 else list(map(storage.display, locations))
         first = open_table(locations[0], names[0], options, None)
-        self.roles: Roles = first.sheet.roles
-        self.notes = [*first.sheet.notes, *self.roles.notes]
+        self.roles: Roles = first.layout.roles
+        self.notes = [*first.layout.notes, *self.roles.notes]
         self.warnings = list(self.roles.warnings)
         self.name, self.rows = name, 0
         self._threads = options.parallelism
@@ -50,23 +48,23 @@ class Parse:
         later = zip(locations[1:], names[1:], strict=True)
         self._tables = chain([first], (open_table(*file, options, self.roles) for file in later))
 
-    def pieces(self) -> Iterator[Piece]:
+    def batches(self) -> Iterator[RowBatch]:
         for table in self._tables:
-            pieces = self._parse(table)
+            batches = self._parse(table)
             # A spreadsheet may end in a row of totals, which only the rows above it can give away.
             early, size = [], 0
-            for piece in pieces:
-                early.append(piece)
-                if (size := size + piece.values.nbytes) > IN_MEMORY_BYTES:
+            for batch in batches:
+                early.append(batch)
+                if (size := size + batch.values.nbytes) > IN_MEMORY_BYTES:
                     break
             else:
-                early = self._without_totals([piece for piece in early if len(piece.values)])
-            yield from (piece for piece in chain(early, pieces) if len(piece.values))
+                early = self._without_totals([batch for batch in early if len(batch.values)])
+            yield from (batch for batch in chain(early, batches) if len(batch.values))
         if not self.rows:
             raise DataError(f"{self.name} has no rows of data.")
 
     def describe(self, data: Rows, classes: Classes, records: Records) -> Source:
-        """The input, once its pieces have been taken."""
+        """The input, once its batches have been taken."""
         return Source(
             data,
             truth_names=classes.names if self.roles.truth else None,
@@ -79,28 +77,28 @@ class Parse:
             records=records,
         )
 
-    def _parse(self, table: Table) -> Iterator[Piece]:
-        file = _File(self.rows, partial(_place, table.sheet.name, table.sheet.start), [])
+    def _parse(self, table: Table) -> Iterator[RowBatch]:
+        file = _File(self.rows, partial(_place, table.layout.name, table.layout.start), [])
         self._files.append(file)
         seen = 0
         try:
-            for piece in in_order(lambda parse: parse(), table.parsers, self._threads):
-                file.blanks.append(np.array(piece.blanks, np.int64) + self.rows)
-                self.rows += len(piece.values)
-                seen += len(piece.values) + len(piece.blanks)
-                yield piece
+            for batch in in_order(lambda parse: parse(), table.parsers, self._threads):
+                file.blanks.append(np.array(batch.blanks, np.int64) + self.rows)
+                self.rows += len(batch.values)
+                seen += len(batch.values) + len(batch.blanks)
+                yield batch
         except CellError as error:
             place = file.place(seen + error.row, error.column)
             raise DataError(f"{place[0].upper()}{place[1:]} {error.problem}.") from None
 
-    def _without_totals(self, pieces: list[Piece]) -> list[Piece]:
-        if not pieces or not _ends_in_totals(np.concatenate([piece.values for piece in pieces])):
-            return pieces
+    def _without_totals(self, batches: list[RowBatch]) -> list[RowBatch]:
+        if not batches or not _ends_in_totals(np.concatenate([batch.values for batch in batches])):
+            return batches
         self.warnings.append(f"The totals in {self.place(self.rows - 1, None)} were left out.")
         self.rows -= 1
-        values, weights, ids, truth, _ = pieces[-1]
+        values, weights, ids, truth, _ = batches[-1]
         weights, truth = (None if column is None else column[:-1] for column in (weights, truth))
-        return [*pieces[:-1], Piece(values[:-1], weights, [column[:-1] for column in ids], truth)]
+        return [*batches[:-1], RowBatch(values[:-1], weights, [column[:-1] for column in ids], truth)]
 
     def place(self, row: int, column: str | None) -> str:
         file = self._files[bisect_right(self._files, row, key=lambda file: file.first_row) - 1]
@@ -139,7 +137,7 @@ class _Ids:
 
     def __call__(self) -> Iterator[pa.Table]:
         for location in self._files:
-            yield storage.fetch(lambda location=location: _load_table(location), location)  # type: ignore[misc]
+            yield storage.parse_file(location, lambda file: pa.ipc.open_stream(file.read()).read_all())
         yield from self._held
 
 
@@ -148,23 +146,23 @@ def _save_table(table: pa.Table, location: str) -> None:
         writer.write_table(table)
 
 
-def _load_table(location: str) -> pa.Table:
-    with storage.open_file(location) as file:
-        return pa.ipc.open_stream(file.read()).read_all()
-
-
-def open_tables(kind: str, locations: Sequence[str], name: str, options: ReadOptions) -> Source:
-    parse = Parse(kind, locations, name, options)
+def open_tables(open_table: OpenTable, locations: Sequence[str], name: str, options: ReadOptions) -> Source:
+    parse = TableParser(open_table, locations, name, options)
     roles, scratch, classes = parse.roles, ScratchFolder(options.scratch), Classes()
-    data, weights, truth, ids = Hoard(scratch, options.memory), Spill(scratch), Spill(scratch), _Ids(scratch)
-    for piece in parse.pieces():
-        data.add(piece.values)
-        if piece.weights is not None:
-            weights.add(piece.weights)
-        if piece.truth is not None:
-            truth.add(classes.encode(piece.truth))
+    data, weights, truth, ids = (
+        GrowingRowBuffer(scratch, options.memory),
+        RowBuffer(scratch),
+        RowBuffer(scratch),
+        _Ids(scratch),
+    )
+    for batch in parse.batches():
+        data.add(batch.values)
+        if batch.weights is not None:
+            weights.add(batch.weights)
+        if batch.truth is not None:
+            truth.add(classes.encode(batch.truth))
         if roles.ids:
-            ids.add(pa.Table.from_arrays(piece.ids, roles.ids))
+            ids.add(pa.Table.from_arrays(batch.ids, roles.ids))
     pa.default_memory_pool().release_unused()
     source = parse.describe(data.rows(), classes, Records(tuple(roles.ids), ids))
     return replace(

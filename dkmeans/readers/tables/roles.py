@@ -39,8 +39,8 @@ class Header(NamedTuple):
 
 class Column(NamedTuple):
     name: str
-    kind: Literal["number", "vector", "text", "empty", "aside"]
-    """An aside is a few cells beside the table, under no name."""
+    kind: Literal["number", "vector", "text", "empty", "note"]
+    """A note is a few cells beside the table, under no name."""
     sample: Sequence[Any]
     is_named: bool = True
 
@@ -185,7 +185,7 @@ def describe_columns(header: Row | None, rows: Sequence[Row]) -> list[Column]:
         is_numeric = 2 * len(texts) <= len(cells) or len(set(texts)) <= min(3, len(set(cells)) // 3)
         kind: Any = "empty" if not cells else "number" if is_numeric else "text"
         if not title and (header is not None or kind != "number") and 2 * len(cells) < len(rows):
-            kind = "aside"
+            kind = "note"
         columns.append(Column(name if seen[name] == 1 else f"{name} ({seen[name]})", kind, cells, bool(title)))
     return columns
 
@@ -218,7 +218,7 @@ def _is_id(column: Column, is_first: bool) -> bool:
 def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, is_named: bool = True) -> Roles:
     by_name = {column.name: column for column in columns}
     names = list(by_name)
-    while names and by_name[names[-1]].kind == "aside":  # They must not count as "last".
+    while names and by_name[names[-1]].kind == "note":  # They must not count as "last".
         names.pop()
     weights, truth = (
         pick(value, names, "column", name) if is_name(value) else None for value in (options.weights, options.truth)
@@ -251,7 +251,7 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, is_
             known_as = expected
             if list(map(_folded, expected)) != list(map(_folded, features)):
                 warnings.append(f"The columns of {name} were matched to the model's features by position.")
-    left = [column.name for column in free if column.name not in taken and column.kind != "aside"]
+    left = [column.name for column in free if column.name not in taken and column.kind != "note"]
     chosen: dict[str, Sequence[str | None]]
     chosen = {"Features": features, "Id": ids, "Weights": [weights], "Known classes": [truth], "Left out": left}
     notes = [f"{role}: {listing([str(m) for m in members])}." for role, members in chosen.items() if any(members)]
@@ -279,7 +279,7 @@ def _default_features(free: Sequence[Column], name: str, has_id: bool) -> list[s
         raise OptionError(f"{name} has the list columns {listing(vectors)}; choose with --columns {vectors[0]}.")
     features = vectors or [column.name for column in free if column.kind == "number"]
     if not features:
-        seen = [column.name for column in free if column.kind != "aside"]
+        seen = [column.name for column in free if column.kind != "note"]
         raise DataError(
             f"{name} has no numeric column to cluster{' besides its id' if has_id else ''}"
             + (f", only {listing(seen, 6)}" if seen else "")
@@ -301,6 +301,6 @@ def _doubt(column: Column, is_feature: bool) -> str | None:
     units = {match and match[1] for match in (_WITH_UNIT.fullmatch(as_typed(cell)) for cell in cells)}
     if column.kind == "text" and len(units) == 1 and None not in units:
         return f"The column {column.name!r} was left out: its numbers carry text, as in {cells[0]!r}."
-    if column.kind in ("text", "aside") and any(any_number(cell) is not None for cell in cells):
+    if column.kind in ("text", "note") and any(any_number(cell) is not None for cell in cells):
         return f"The column {column.name!r} holds some numbers but was left out; see --columns."
     return None

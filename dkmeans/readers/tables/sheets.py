@@ -1,4 +1,4 @@
-"""Rows of cells, from text or from a workbook, as pieces of numbers, ids and classes."""
+"""Rows of cells, from text or from a workbook, as batches of numbers, ids and classes."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from dkmeans.readers.names import check_width, listing
 from dkmeans.readers.tables.numerals import Cell, any_number, as_typed, decimal_mark, is_missing, number
 from dkmeans.readers.tables.roles import Roles, Row, choose_roles, describe_columns, find_header, is_blank
 
-SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 2000  # What the roles are judged by. Each cell is examined in Python, so they are few.
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 
-class Piece(NamedTuple):
+class RowBatch(NamedTuple):
     """A run of a table's rows."""
 
     values: NDArray[np.float64]
@@ -35,20 +35,20 @@ class Piece(NamedTuple):
 
 
 class CellError(Exception):
-    """A fault in a piece, which does not know where in its file it begins."""
+    """A fault in a batch, which does not know where in its file it begins."""
 
     def __init__(self, row: int, column: str | None, problem: str) -> None:
         self.row, self.column, self.problem = row, column, problem
 
 
 class Table(NamedTuple):
-    sheet: Sheet
-    parsers: Iterator[Callable[[], Piece]]
-    """One for each piece, in order. They may run on any thread."""
+    layout: TableLayout
+    parsers: Iterator[Callable[[], RowBatch]]
+    """One for each batch, in order. They may run on any thread."""
 
 
 @dataclass
-class Sheet:
+class TableLayout:
     """One file's table: where it starts, and where each role's columns stand in it."""
 
     name: str
@@ -113,9 +113,9 @@ class Sheet:
             self.notes.append("Commas in numbers are read as " + ("decimal marks." if mark else "thousands marks."))
         return mark or "."
 
-    def convert(self, rows: Sequence[Row]) -> Piece:
+    def convert(self, rows: Sequence[Row]) -> RowBatch:
         """The careful way, which takes rows of any length and names what is wrong."""
-        inside = [at for at, column in enumerate(self.columns) if column.kind != "aside"]
+        inside = [at for at, column in enumerate(self.columns) if column.kind != "note"]
         end = len(rows) - self._footnotes(rows)
         kept, blanks = [], []
         places: list[int] = []
@@ -147,7 +147,7 @@ class Sheet:
             for place, text in zip(places, column, strict=True):
                 if "\N{REPLACEMENT CHARACTER}" in text and self.delimiter and not self.options.encoding:
                     raise CellError(place, name, "is not in the encoding of the first rows; give it with --encoding")
-        return self.piece(numbers, [arrow.from_strings(column) for column in texts], blanks)
+        return self.batch(numbers, [arrow.from_strings(column) for column in texts], blanks)
 
     def _footnotes(self, rows: Sequence[Row]) -> int:
         """How many of the last rows are lone sentences, set off from the table by an empty row."""
@@ -170,9 +170,9 @@ class Sheet:
                 raise CellError(places[at], name, problem)
         return values
 
-    def piece(self, numbers: NDArray[np.float64], texts: list[pa.Array], blanks: Sequence[int] = ()) -> Piece:
+    def batch(self, numbers: NDArray[np.float64], texts: list[pa.Array], blanks: Sequence[int] = ()) -> RowBatch:
         values, weights = (numbers[:, :-1].copy(), numbers[:, -1].copy()) if self.roles.weights else (numbers, None)
-        return Piece(values, weights, texts[: len(self.roles.ids)], texts[-1] if self.roles.truth else None, blanks)
+        return RowBatch(values, weights, texts[: len(self.roles.ids)], texts[-1] if self.roles.truth else None, blanks)
 
 
 class Classes:
@@ -186,7 +186,7 @@ class Classes:
         return list(self._codes)
 
     def encode(self, column: pa.Array) -> NDArray[np.int32]:
-        encoded = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
+        encoded = column.dictionary_encode(null_encoding="encode")
         names = [unicodedata.normalize("NFC", (name or "").strip()) for name in encoded.dictionary.to_pylist()]
         # "None" and "NA" are names that classes have, so only what is empty or NaN is unknown.
         unknown = [is_missing(name) and name not in ("None", "NA") for name in names]

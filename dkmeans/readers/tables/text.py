@@ -1,4 +1,4 @@
-"""Delimited text, cut into pieces at the ends of rows, so that all cores parse it in little memory."""
+"""Delimited text, cut into batches at the ends of rows, so that all cores parse it in little memory."""
 
 from __future__ import annotations
 
@@ -21,12 +21,13 @@ from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import arrow
 from dkmeans.readers.tables.numerals import MISSING, plain_number
 from dkmeans.readers.tables.roles import Roles
-from dkmeans.readers.tables.sheets import CellError, Piece, Sheet, Table
+from dkmeans.readers.tables.sheets import CellError, RowBatch, Table, TableLayout
 
-HEAD_BYTES = 128 << 10
-PIECE_BYTES = 4 << 20
+HEAD_BYTES = 128 << 10  # What the layout is judged by. It is parsed in Python, so it is kept short.
+BATCH_BYTES = 4 << 20  # One thread's work: long against the cost of a call to Arrow, small against any budget.
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030")
+_BAD_FILE = (*storage.BAD_BYTES, IndexError)  # fsspec takes the first file of a zip archive, which may have none.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -53,12 +54,12 @@ def open_text(location: str, name: str, options: ReadOptions, first: Roles | Non
         raise DataError(f"Row {error.row + 1} of {name} {error.problem}.") from None
     if b"\0\0" in head[:4096] and not any(len(row) > 1 for row in rows[:2]):
         raise DataError(f"{name} is not a table that dkmeans can read; if it is text, give its --encoding.")
-    sheet = Sheet(name, rows, options, delimiter, first)
+    layout = TableLayout(name, rows, options, delimiter, first)
     if not encoding.startswith("utf") and not options.encoding:
-        sheet.notes.append(f"The encoding was taken to be {encoding}; if names look wrong, give --encoding.")
-    parse = _Parser(sheet, dialect)
-    parsers: Iterator[Callable[[], Piece]] = (partial(parse, block) for block in blocks)
-    return Table(sheet, chain([partial(sheet.convert, rows[sheet.start :])], parsers))
+        layout.notes.append(f"The encoding was taken to be {encoding}; if names look wrong, give --encoding.")
+    parse = _BlockParser(layout, dialect)
+    parsers: Iterator[Callable[[], RowBatch]] = (partial(parse, block) for block in blocks)
+    return Table(layout, chain([partial(layout.convert, rows[layout.start :])], parsers))
 
 
 def _open(location: str) -> Any:
@@ -76,11 +77,12 @@ def _encoding(location: str, given: str | None) -> str:
         return codecs.lookup(given).name
     import chardet
 
-    def detect() -> str:
+    def read_head() -> bytes:
         with _open(location) as file:
-            return chardet.detect(file.read(HEAD_BYTES), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+            return bytes(file.read(HEAD_BYTES))
 
-    return codecs.lookup(storage.fetch(detect, location)).name.replace("ascii", "utf-8")
+    detected = chardet.detect(storage.fetch(read_head, location, _BAD_FILE), include_encodings=_ENCODINGS)
+    return codecs.lookup(detected["encoding"] or "utf-8").name.replace("ascii", "utf-8")
 
 
 def _delimiter(head: bytes, given: str | None) -> str:
@@ -104,7 +106,7 @@ def _delimiter(head: bytes, given: str | None) -> str:
 
 def _blocks(location: str, name: str, encoding: str) -> Iterator[memoryview]:
     """The file as UTF-8, in blocks of whole rows. The first is small, but holds enough rows to judge by."""
-    with storage.fetch(lambda: _open(location), location) as file:
+    with storage.fetch(lambda: _open(location), location, _BAD_FILE) as file:
         is_utf8 = encoding in ("utf-8", "utf-8-sig")
         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
 
@@ -115,7 +117,7 @@ def _blocks(location: str, name: str, encoding: str) -> Iterator[memoryview]:
 
         pending, at, is_first = b"", 0, True
         while raw := storage.fetch(
-            partial(read, at, max(len(pending), HEAD_BYTES) if is_first else PIECE_BYTES), location
+            partial(read, at, max(len(pending), HEAD_BYTES) if is_first else BATCH_BYTES), location, _BAD_FILE
         ):
             fresh = raw if is_utf8 else decoder.decode(raw).encode()
             pending += fresh if at else fresh.removeprefix(codecs.BOM_UTF8)
@@ -123,7 +125,7 @@ def _blocks(location: str, name: str, encoding: str) -> Iterator[memoryview]:
             end = _end_of_rows(pending)
             if len(pending) - end > MAX_LINE_BYTES:
                 raise DataError(f"{name} has a row longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit.")
-            is_scant = is_first and (len(raw) < HEAD_BYTES or (len(pending) < PIECE_BYTES and _lines(pending) < 32))
+            is_scant = is_first and (len(raw) < HEAD_BYTES or (len(pending) < BATCH_BYTES and _lines(pending) < 32))
             if end and not is_scant:
                 yield memoryview(pending)[:end]
                 pending, is_first = pending[end:], False
@@ -159,33 +161,34 @@ def _cells(block: bytes | memoryview, dialect: _Dialect) -> list[list[str]]:
     return rows
 
 
-class _Parser:
-    """Arrow parses a regular piece. Whatever it refuses or leaves in doubt goes the careful way."""
+class _BlockParser:
+    """Arrow parses a regular batch. Whatever it refuses or leaves in doubt goes the careful way."""
 
-    def __init__(self, sheet: Sheet, dialect: _Dialect) -> None:
-        self.sheet, self.dialect = sheet, dialect
-        self.dressed = {
+    def __init__(self, layout: TableLayout, dialect: _Dialect) -> None:
+        self.layout, self.dialect = layout, dialect
+        # Columns whose numbers have thousands marks, currency signs and the like, which Arrow cannot parse.
+        self.formatted = {
             name
-            for name in sheet.numeric
-            if any(plain_number(cell, sheet.decimal) is None for cell in sheet.columns[sheet.index[name]].sample)
+            for name in layout.numeric
+            if any(plain_number(cell, layout.decimal) is None for cell in layout.columns[layout.index[name]].sample)
         }
-        types = {name: pa.string() if name in self.dressed else pa.float64() for name in sheet.numeric}
-        types |= dict.fromkeys(sheet.textual, pa.string()) | dict.fromkeys(sheet.unfilled, pa.null())
-        self.dressed |= set(sheet.numeric) & set(sheet.textual)
-        self.names = [column.name for column in sheet.columns[: sheet.width]]
+        types = {name: pa.string() if name in self.formatted else pa.float64() for name in layout.numeric}
+        types |= dict.fromkeys(layout.textual, pa.string()) | dict.fromkeys(layout.unfilled, pa.null())
+        self.formatted |= set(layout.numeric) & set(layout.textual)
+        self.names = [column.name for column in layout.columns[: layout.width]]
         self.converting = pyarrow.csv.ConvertOptions(
-            column_types=types, include_columns=list(types), null_values=list(MISSING), decimal_point=sheet.decimal
+            column_types=types, include_columns=list(types), null_values=list(MISSING), decimal_point=layout.decimal
         )
 
-    def __call__(self, block: memoryview) -> Piece:
+    def __call__(self, block: memoryview) -> RowBatch:
         try:
-            piece = self._parse_regular(block)
+            batch = self._parse_regular(block)
         except (pa.ArrowInvalid, pa.ArrowKeyError):
-            piece = None
-        return piece or self.sheet.convert(_cells(block, self.dialect))
+            batch = None
+        return batch or self.layout.convert(_cells(block, self.dialect))
 
-    def _parse_regular(self, block: memoryview) -> Piece | None:
-        sheet = self.sheet
+    def _parse_regular(self, block: memoryview) -> RowBatch | None:
+        layout = self.layout
         has_quotes = b'"' in block.obj  # type: ignore[operator]
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(block)),
@@ -203,21 +206,21 @@ class _Parser:
         # Arrow lets a quote that is never closed swallow the rows after it.
         if has_quotes and (self.dialect.is_spaced or table.num_rows < _lines(bytes(block))):
             return None
-        numbers = np.empty((table.num_rows, len(sheet.numeric)))
+        numbers = np.empty((table.num_rows, len(layout.numeric)))
         at = 0
-        for batch in table.select(sheet.numeric).to_batches():
+        for batch in table.select(layout.numeric).to_batches():
             rows = numbers[at : at + batch.num_rows]
-            for index, (name, column) in enumerate(zip(sheet.numeric, batch.columns, strict=True)):
-                if name in self.dressed:
-                    rows[:, index] = sheet.to_numbers(name, column.to_pylist(), range(at, at + len(rows)))
+            for index, (name, column) in enumerate(zip(layout.numeric, batch.columns, strict=True)):
+                if name in self.formatted:
+                    rows[:, index] = layout.to_numbers(name, column.to_pylist(), range(at, at + len(rows)))
                 else:
                     rows[:, index] = arrow.to_numbers(column)
             at += len(rows)
         gaps = np.isnan(numbers[:, 0])
         if gaps.any() and np.isnan(numbers[gaps]).all(axis=1).any():  # Perhaps an empty row.
             return None
-        texts = [table[name].combine_chunks() for name in sheet.textual]
-        return sheet.piece(numbers, list(map(_unindented, texts)) if self.dialect.is_spaced else texts)
+        texts = [table[name].combine_chunks() for name in layout.textual]
+        return layout.batch(numbers, list(map(_unindented, texts)) if self.dialect.is_spaced else texts)
 
 
 def _block_size(columns: int) -> int:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import io
 import zipfile
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any
 
-from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from dkmeans import storage
 from dkmeans.errors import DataError, OptionError
@@ -18,40 +19,43 @@ from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.names import listing, pick
 from dkmeans.readers.tables.numerals import Cell
 from dkmeans.readers.tables.roles import Roles, is_blank, numeric_columns
-from dkmeans.readers.tables.sheets import SAMPLE_ROWS, Sheet, Table
+from dkmeans.readers.tables.sheets import SAMPLE_ROWS, Table, TableLayout
 
-_PIECE_ROWS = 10_000
+_BATCH_ROWS = 10_000  # Cells are Python objects, so only so many rows are held at once.
 
 
 def open_workbook(location: str, name: str, options: ReadOptions, first: Roles | None) -> Table:
     options.refuse(["delimiter", "encoding"], "a workbook")
-    with storage.blaming(f"{name} cannot be read as a workbook"):
-        content = storage.fetch(partial(_load, location, name, options), location)
+    content = storage.parse_file(location, partial(_load, name=name, options=options))
+    with _blaming(name):
         book = CalamineWorkbook.from_filelike(content)
-        title, rows, head = _choose_sheet(book, name, options)
+    title, rows, head = _choose_sheet(book, name, options)
     has_others = len(book.sheet_names) > 1
-    sheet = Sheet(f"{name} (sheet {title!r})" if has_others else name, head, options, None, first)
+    sheet = TableLayout(f"{name} (sheet {title!r})" if has_others else name, head, options, None, first)
     if has_others:
         sheet.notes.append(f"Sheet: {title!r}.")
-    pieces = chain([head[sheet.start :]], iter(lambda: list(islice(rows, _PIECE_ROWS)), []))
-    return Table(sheet, (partial(sheet.convert, piece) for piece in pieces))
+    batches = chain([head[sheet.start :]], iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
+    return Table(sheet, (partial(sheet.convert, batch) for batch in batches))
 
 
-def _load(location: str, name: str, options: ReadOptions) -> io.BytesIO:
-    with storage.open_file(location) as file:
-        if zipfile.is_zipfile(file):
-            with zipfile.ZipFile(file) as archive:
-                size = sum(member.file_size for member in archive.infolist())
-        else:
-            size = file.seek(0, io.SEEK_END)
-        if size > MAX_WORKBOOK_BYTES:
-            limit = f"the limit is {MAX_WORKBOOK_BYTES >> 20:,} MiB"
-            raise DataError(f"{name} unpacks to {size >> 20:,} MiB, and {limit}; save it as CSV.")
-        # A sheet is held whole, at up to three times the size of its XML.
-        if options.memory and 3 * size > options.memory:
-            raise OptionError(f"{name} needs --memory {(3 * size >> 20) + 400}MB to be read; as CSV it needs little.")
-        file.seek(0)
-        return io.BytesIO(file.read())
+def _blaming(name: str) -> AbstractContextManager[None]:
+    return storage.blaming(f"{name} cannot be read as a workbook", (CalamineError,))
+
+
+def _load(file: IO[bytes], name: str, options: ReadOptions) -> io.BytesIO:
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    else:
+        size = file.seek(0, io.SEEK_END)
+    if size > MAX_WORKBOOK_BYTES:
+        limit = f"the limit is {MAX_WORKBOOK_BYTES >> 20:,} MiB"
+        raise DataError(f"{name} unpacks to {size >> 20:,} MiB, and {limit}; save it as CSV.")
+    # A sheet is held whole, at up to three times the size of its XML.
+    if options.memory and 3 * size > options.memory:
+        raise OptionError(f"{name} needs --memory {(3 * size >> 20) + 400}MB to be read; as CSV it needs little.")
+    file.seek(0)
+    return io.BytesIO(file.read())
 
 
 def _choose_sheet(
@@ -65,7 +69,7 @@ def _choose_sheet(
         titles = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     found = []
     for title in titles:
-        rows = _rows(book.get_sheet_by_name(title, load_merged_cells=False))
+        rows = _rows(book, title, name)
         head = list(islice(rows, SAMPLE_ROWS))
         found.append((_numbers_in(head), title, rows, head))
     most = max((count for count, *_ in found), default=0)
@@ -83,14 +87,16 @@ def _numbers_in(rows: list[list[Cell]]) -> int:
     return len(numeric_columns(rows)) * sum(not all(map(is_blank, row)) for row in rows)
 
 
-def _rows(sheet: Any) -> Iterator[list[Cell]]:
+def _rows(book: Any, title: str, name: str) -> Iterator[list[Cell]]:
     """From the first row and column on, so that positions are those that the user sees."""
-    if sheet.start is None:
-        return
-    margin: list[Cell] = [""] * sheet.start[1]
-    for row in sheet.iter_rows(preserve_errors=True):
-        cells = [cell if type(cell) in (float, str) else _plain(cell) for cell in row]
-        yield margin + cells if len(cells) == sheet.width else cells
+    with _blaming(name):
+        sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+        if sheet.start is None:
+            return
+        margin: list[Cell] = [""] * sheet.start[1]
+        for row in sheet.iter_rows(preserve_errors=True):
+            cells = [cell if type(cell) in (float, str) else _plain(cell) for cell in row]
+            yield margin + cells if len(cells) == sheet.width else cells
 
 
 def _plain(cell: Any) -> Cell:

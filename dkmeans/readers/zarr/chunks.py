@@ -5,22 +5,27 @@ from __future__ import annotations
 import math
 import re
 import uuid
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
+from zarr.storage import MemoryStore
 
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.limits import MAX_CHUNK_BYTES
 from dkmeans.readers.boxes import Box, extent, tiles, within
-from dkmeans.readers.zarr.native import Native, chunk_key
+from dkmeans.readers.zarr.zarrs_internals import LocalCodec, chunk_key
 
+MARK = "dkmeans"
+"""The attribute that says what kind of store or array of ours this is."""
 _CHUNK_KEY = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 
 
@@ -43,9 +48,9 @@ class Chunked:
 
     @classmethod
     def of(cls, array: zarr.Array[Any], location: str) -> Chunked:
-        try:
+        if _is_regular(array):
             chunks = tuple(map(int, array.chunks))
-        except NotImplementedError:  # A rectilinear grid: any regular tiling reads it correctly.
+        else:  # A rectilinear grid: any regular tiling reads it correctly.
             chunks = tuple(int(max(sizes)) for sizes in array.read_chunk_sizes)  # type: ignore[attr-defined,unused-ignore]
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
         handle = cls(location, array.path, array.shape, dtype, chunks, array.store, array.metadata.zarr_format)
@@ -76,38 +81,37 @@ class Chunked:
         return out
 
     def _fill(self, box: Box, out: NDArray[Any]) -> None:
-        array, native = _opened(self)
-        if native:
-            try:
-                with storage.blaming(self.name):
-                    native.read(box, out)
+        array, codec = _opened(self)
+        if codec:
+            # zarrs says neither which chunk failed, nor whether it was the storage that did. zarr-python will.
+            with suppress(DataError), storage.blaming(self.name, storage.BAD_BYTES):
+                codec.read(box, out)
                 return
-            except DataError:
-                pass  # zarrs says neither which chunk failed, nor whether it was the storage that did.
         steps = list(self.chunks)
         room = _at_once(self.chunk_bytes)
         for axis in reversed(range(len(steps))):
             count = min(room, -(-self.shape[axis] // steps[axis]))
             steps[axis], room = steps[axis] * count, room // count
         for part in tiles(box, steps):
-            try:
-                with storage.blaming(self.name):
-                    out[within(part, box)] = array[part]
-            except DataError:
-                for tile in tiles(part, self.chunks):
-                    with storage.blaming(f"The chunk {self.name}/{_key(array, tile)} is corrupt or unreadable"):
-                        out[within(tile, box)] = array[tile]
+            with suppress(DataError), storage.blaming(self.name, storage.BAD_BYTES):
+                out[within(part, box)] = array[part]
+                continue
+            for tile in tiles(part, self.chunks):  # One at a time, to name the one that fails.
+                what = f"The chunk {self.name}/{_key(array, tile)} is corrupt or unreadable"
+                with storage.blaming(what, storage.BAD_BYTES):
+                    values = array[tile]
+                out[within(tile, box)] = values
 
     def write(self, box: Box, values: NDArray[Any], *, atomic: bool = True) -> None:
         """Write to an array of ours. Concurrent writes must not share a chunk.
 
         zarrs is quicker, but its death can leave half a chunk, which only a store still in the making can afford.
         """
-        array, native = _opened(self)
+        array, codec = _opened(self)
         values = np.ascontiguousarray(values).reshape(extent(box))
-        if native and not atomic:
+        if codec and not atomic:
             with suppress(RuntimeError):  # zarr-python will meet the same fault, and say what it is.
-                native.write(box, values.astype(self.dtype, copy=False))
+                codec.write(box, values.astype(self.dtype, copy=False))
                 return
         storage.retry(lambda: array.__setitem__(box, values), self.name)
 
@@ -125,7 +129,7 @@ class Chunked:
         absent = expected - sum(1 for key in keys if _CHUNK_KEY.fullmatch(key))
         if absent <= 0:
             return ()
-        if MARK in array.attrs and array.attrs[MARK] == "array":
+        if array.attrs.get(MARK) == "array":
             whole = tuple(slice(0, size) for size in self.shape)
             lost = next(key for tile in tiles(whole, unit) if (key := _key(array, tile)) not in keys)
             raise DataError(f"{self.name} has lost {absent:,} of its {expected:,} chunks; the first is {lost}.")
@@ -136,12 +140,23 @@ class Chunked:
 
 
 def open_array(store: Store, path: str, name: str, zarr_format: Literal[2, 3] = 3) -> zarr.Array[Any]:
-    mode = "r" if store.read_only else "r+"
-    array = storage.fetch(lambda: zarr.open_array(store, path=path, mode=mode, zarr_format=zarr_format), name)
+    open_it = partial(zarr.open_array, store, path=path, mode="r" if store.read_only else "r+", zarr_format=zarr_format)
+    array = storage.fetch(open_it, name, storage.BAD_METADATA)
     return array.with_config({"write_empty_chunks": True})
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without zarr's warnings of stray files, of metadata of both formats, and of what xarray's stores have beyond
+    the specification. None is the user's concern."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Object at .* is not recognized|Both zarr.json")
+        warnings.filterwarnings("ignore", message=".*(onsolidated metadata|does not have a Zarr V3 specification)")
+        yield
+
+
 def _at_once(chunk_bytes: int) -> int:
+    """How many chunks to ask zarr-python for: the ten that it fetches together, if they fit in 32 MiB."""
     return max(1, min(10, (32 << 20) // max(1, chunk_bytes)))
 
 
@@ -156,16 +171,14 @@ def _key(array: zarr.Array[Any], tile: Box) -> str:
     return chunk_key(array, tile) if _is_regular(array) else f"at {tuple(side.start for side in tile)}"
 
 
-def _opened(handle: Chunked) -> tuple[zarr.Array[Any], Native | None]:
+def _opened(handle: Chunked) -> tuple[zarr.Array[Any], LocalCodec | None]:
     # The cache would keep a store in memory alive after its user has dropped it.
-    return (_open if type(handle.store).__name__ == "MemoryStore" else _open_once)(handle)
+    return (_open if isinstance(handle.store, MemoryStore) else _open_once)(handle)
 
 
-def _open(handle: Chunked) -> tuple[zarr.Array[Any], Native | None]:
+def _open(handle: Chunked) -> tuple[zarr.Array[Any], LocalCodec | None]:
     array = open_array(handle.store, handle.path, handle.name, handle.zarr_format)
-    return array, Native.of(array) if array.ndim and _is_regular(array) else None
+    return array, LocalCodec.of(array) if array.ndim and _is_regular(array) else None
 
 
-_open_once = lru_cache(maxsize=256)(_open)
-MARK = "dkmeans"
-"""The attribute that says what kind of store or array of ours this is."""
+_open_once = lru_cache(maxsize=256)(_open)  # More arrays than one job reads; each entry is only metadata.

@@ -2,59 +2,61 @@
 
 from __future__ import annotations
 
+import base64
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import struct
+import zipfile
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
-from warnings import catch_warnings, filterwarnings
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import zarr
-from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers.cubes.layout import Cube, Member, open_cube
+from dkmeans.readers.cubes.layout import ArrayInfo, Cube, open_cube
 from dkmeans.readers.cubes.reader import PACKING, Variable
 from dkmeans.readers.source import Source
-from dkmeans.readers.zarr import imported, zips
-from dkmeans.readers.zarr.chunks import MARK, Chunked
+from dkmeans.readers.zarr import imported
+from dkmeans.readers.zarr.chunks import MARK, Chunked, quietly
+from dkmeans.readers.zarr.zarr_internals import ZipAnywhere, find_files
 
 if TYPE_CHECKING:
     import xarray as xr
 
+T = TypeVar("T")
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
-def open_store(location: str, name: str, options: ReadOptions) -> Source:
-    store = storage.store(location)
-    with storage.blaming(f"{name} cannot be opened as a Zarr store"), _quietly():
-        node = storage.retry(lambda: _open_root(store, location), location)
-    return open_node(node, options, name, location)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Stray files, and metadata of both formats, are no concern of the user's."""
-    with catch_warnings():
-        filterwarnings("ignore", message="Object at .* is not recognized|Both zarr.json")
-        yield
-
-
-def _open_root(store: Any, location: str) -> zarr.Array[Any] | zarr.Group:
-    path = ""
-    if isinstance(store, ZipStore):
+def open_store(locations: Sequence[str], name: str, options: ReadOptions) -> Source:
+    (location,) = locations
+    store, path = storage.store(location), ""
+    if location.lower().endswith(".zip"):
         # A folder that was zipped whole holds the store one level down.
-        roots = [member.filename.rpartition("/") for member in zips.members(location)]
+        roots = [member.filename.rpartition("/") for member in _zipped_files(location)]
         path = min((folder for folder, _, file in roots if file in METADATA_FILES), key=len, default="")
-    try:
-        # A listing cannot be out of date, as consolidated metadata can.
-        return zarr.open_group(store, path=path, mode="r", use_consolidated=None if _is_http(store) else False)
-    except (FileNotFoundError, ValueError):
-        return zarr.open_array(store, path=path, mode="r")
+        store = ZipAnywhere(location)
+
+    def open_root() -> zarr.Array[Any] | zarr.Group:
+        try:
+            # A listing cannot be out of date, as consolidated metadata can.
+            return zarr.open_group(store, path=path, mode="r", use_consolidated=None if _is_http(store) else False)
+        except (FileNotFoundError, ValueError):
+            return zarr.open_array(store, path=path, mode="r")
+
+    return open_node(_read_metadata(open_root, name), options, name, location)
+
+
+def _read_metadata(read: Callable[[], T], name: str) -> T:
+    with storage.blaming(f"{name} cannot be opened as a Zarr store", storage.BAD_METADATA), quietly():
+        return storage.retry(read, name)
+
+
+def _zipped_files(location: str) -> list[zipfile.ZipInfo]:
+    return storage.parse_file(location, lambda file: zipfile.ZipFile(file).infolist())
 
 
 def _is_http(store: Any) -> bool:
@@ -75,8 +77,8 @@ def open_node(
 ) -> Source:
     location = location or _location_of(node.store)
     name = name or storage.display(storage.join(location, node.path) if location else "X")
-    with storage.blaming(f"{name} cannot be opened as a Zarr store"):
-        arrays = {"": node} if isinstance(node, zarr.Array) else storage.retry(lambda: _arrays_in(node), name)
+    nodes = [("", node)] if isinstance(node, zarr.Array) else _read_metadata(lambda: node.members(max_depth=None), name)
+    arrays = {key: array for key, array in sorted(nodes) if isinstance(array, zarr.Array)}
     ours: dict[str, Any] = dict(node.attrs) if node.attrs.get(MARK) == "data" else {}
     warnings: list[str] = []
     used: list[str] = []
@@ -90,12 +92,12 @@ def open_node(
         return chunked
 
     def variable(key: str) -> Variable:
-        packing, sentinel = _packing(arrays[key])
+        packing, sentinel = _packing(arrays[key]), _sentinel(arrays[key])
         if set(packing) == {"_FillValue"} and math.isnan(packing["_FillValue"]):
             packing = {}
         if sentinel is not None and "missing_value" not in packing:
             packing["missing_value" if packing.get("_FillValue", sentinel) != sentinel else "_FillValue"] = sentinel
-        return Variable(key, members[key].dims, handle(key), packing)
+        return Variable(members[key].dims, handle(key), packing)
 
     def gather(keys: Sequence[str]) -> xr.Dataset:
         return _gather({key: arrays[key] for key in keys}, members)
@@ -121,18 +123,12 @@ def _files(store: Any, location: str | None, path: str) -> list[storage.File]:
     if location is None or _is_http(store):
         return []
     if isinstance(store, ZipStore):
-        members = zips.members(location)
+        members = _zipped_files(location)
         return [storage.File(storage.join(location, key.filename), key.file_size, str(key.CRC)) for key in members]
     if isinstance(store, FsspecStore):
-        # Through the store's own filesystem, which may have been given its own endpoint and keys.
-        found = storage.retry(lambda: sync(store.fs._find(storage.join(store.path, path), detail=True)), location)
-        return storage.described(found, lambda key: storage.join(location, key.removeprefix(store.path).lstrip("/")))
+        found = storage.retry(lambda: find_files(store, path), location)
+        return storage.from_listing(found, lambda key: storage.join(location, key.removeprefix(store.path).lstrip("/")))
     return storage.files(storage.join(location, path))
-
-
-def _arrays_in(group: zarr.Group) -> dict[str, zarr.Array[Any]]:
-    with _quietly():
-        return {key: node for key, node in sorted(group.members(max_depth=None)) if isinstance(node, zarr.Array)}
 
 
 def _dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
@@ -140,10 +136,10 @@ def _dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
     return tuple(names) if names and all(names) and len(names) == array.ndim else None
 
 
-def _describe(key: str, array: zarr.Array[Any]) -> Member:
+def _describe(key: str, array: zarr.Array[Any]) -> ArrayInfo:
     names = _dimension_names(array)
     declared = {"_FillValue", "missing_value"} & set(array.attrs) or _sentinel(array) is not None
-    return Member(
+    return ArrayInfo(
         names or tuple(f"dim_{axis + 1}" for axis in range(array.ndim)),
         array.shape,
         np.dtype(array.dtype),
@@ -169,17 +165,17 @@ def _sentinel(array: zarr.Array[Any]) -> Any:
     return fill if array.metadata.zarr_format == 2 and fill != 0 and fill == fill else None
 
 
-def _packing(array: zarr.Array[Any]) -> tuple[dict[str, Any], Any]:
+def _packing(array: zarr.Array[Any]) -> dict[str, Any]:
     packing: dict[str, Any] = {key: array.attrs[key] for key in PACKING if array.attrs.get(key) is not None}
     if isinstance(text := packing.get("_FillValue"), str) and array.dtype.kind == "f":
-        from xarray.backends.zarr import FillValueCoder
-
+        # xarray writes a float's fill value as the base64 of its eight bytes.
         spelled = text.lower().lstrip("-") in ("nan", "inf", "infinity") or not text.endswith("=")
-        packing["_FillValue"] = float(text) if spelled else FillValueCoder.decode(text, array.dtype)
-    return packing, _sentinel(array)
+        with storage.blaming(f"The _FillValue {text!r} is not a number", (ValueError, struct.error)):
+            packing["_FillValue"] = float(text) if spelled else struct.unpack("<d", base64.b64decode(text))[0]
+    return packing
 
 
-def _gather(arrays: dict[str, zarr.Array[Any]], members: dict[str, Member]) -> xr.Dataset:
+def _gather(arrays: dict[str, zarr.Array[Any]], members: dict[str, ArrayInfo]) -> xr.Dataset:
     import dask.array as da
     import xarray as xr
 
@@ -188,7 +184,7 @@ def _gather(arrays: dict[str, zarr.Array[Any]], members: dict[str, Member]) -> x
         attributes = {k: v for k, v in array.attrs.items() if k not in ("_ARRAY_DIMENSIONS", MARK)}
         if attributes.get("bounds") not in [other.rpartition("/")[2] for other in arrays]:
             attributes.pop("bounds", None)
-        large = array.ndim > 1 and array.nbytes > 1 << 24
+        large = array.ndim > 1 and array.nbytes > 1 << 24  # Such as a latitude for each cell: left lazy.
         values = da.from_array(array, chunks=array.chunks, name=False) if large else np.asarray(array[...])
-        coordinates[key.rpartition("/")[2]] = (members[key].dims, values, attributes | _packing(array)[0])
+        coordinates[key.rpartition("/")[2]] = (members[key].dims, values, attributes | _packing(array))
     return xr.Dataset(coords=coordinates)

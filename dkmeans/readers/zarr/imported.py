@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dkmeans.errors import OptionError
-from dkmeans.options.reading import ReadOptions, is_name, names_file
-from dkmeans.readers.arrays.inputs import as_column, select_features
-from dkmeans.readers.names import listing, pick, pick_all
+from dkmeans.options.reading import ReadOptions, names_file
+from dkmeans.readers.names import listing, named_roles, pick, pick_all
+from dkmeans.readers.rows import as_column, select_features
 from dkmeans.readers.source import Records, Source
 from dkmeans.readers.zarr.chunks import Chunked
 
@@ -62,10 +62,8 @@ def _with_roles(source: Source, arrays: Container[str], options: ReadOptions) ->
     names = source.feature_names or ()
     roles = {
         role: pick(value, names, "column", source.name)
-        for role in ("weights", "truth")
-        if is_name(value := getattr(options, role))
-        and getattr(source, role) is None
-        and (value in names or not names_file(str(value)))
+        for role, value in named_roles(options).items()
+        if getattr(source, role) is None and (value in names or not names_file(str(value)))
     }
     for role, name in roles.items():
         # The import took that column out, so its position now belongs to a feature.

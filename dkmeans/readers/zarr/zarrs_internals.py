@@ -1,7 +1,7 @@
-"""Chunks on a local disk, decoded on the caller's thread and straight into the result.
+"""Every use of zarrs' private API: local chunks, decoded on the caller's thread and straight into the result.
 
-zarrs' decoder is called directly: that skips zarr-python's event loop and copies, and leaves its global
-configuration alone.
+Its public pipeline goes through zarr-python's event loop and global configuration. On two threads, that took a
+quarter to a third longer to read unsharded chunks, and a fifth longer to write them.
 """
 
 from __future__ import annotations
@@ -28,7 +28,9 @@ def chunk_key(array: zarr.Array[Any], tile: Box) -> str:
     return array.metadata.encode_chunk_key(tuple(side.start // size for side, size in zip(tile, unit, strict=True)))
 
 
-class Native:
+class LocalCodec:
+    """Reads and writes one local array. Damaged chunks raise one of `storage.BAD_BYTES`."""
+
     def __init__(self, array: zarr.Array[Any], root: Path) -> None:
         metadata: dict[str, Any] = json.loads(json.dumps(array.metadata.to_dict() | {"attributes": {}}))
         self._array, self._folder, self._chunks = array, root / array.path, array.chunks
@@ -49,7 +51,7 @@ class Native:
             self._is_plain_zstd = layout == ("C", None, "zstd")
 
     @classmethod
-    def of(cls, array: zarr.Array[Any]) -> Native | None:
+    def of(cls, array: zarr.Array[Any]) -> LocalCodec | None:
         """None for an array that is left to zarr-python."""
         if type(array.store) is not LocalStore or array.dtype.kind not in "biuf" or not array.dtype.isnative:
             return None

@@ -1,0 +1,28 @@
+"""Every use of zarr-python's private API: two things for which it has no public one."""
+
+import threading
+import zipfile
+from typing import Any
+
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, ZipStore
+
+from dkmeans import storage
+
+
+class ZipAnywhere(ZipStore):
+    """A zipped store at a path or a URL. zarr's own class opens only paths, and its fsspec store lists no archive."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(location, mode="r")
+        self.location = location
+
+    def _sync_open(self) -> None:
+        self._lock = threading.RLock()
+        self._zf = zipfile.ZipFile(storage.open_file(self.location) if storage.is_url(self.location) else self.location)
+        self._is_open = True
+
+
+def find_files(store: FsspecStore, path: str) -> dict[str, dict[str, Any]]:
+    """List through the store's own filesystem, which may have its own endpoint and keys, and lives on zarr's loop."""
+    return dict(sync(store.fs._find(storage.join(store.path, path), detail=True)))

@@ -1,0 +1,71 @@
+"""Damaged input is the input's fault, and a bug is ours."""
+
+import shutil
+
+import numcodecs
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+import dkmeans
+from dkmeans.errors import DataError
+from dkmeans.readers import formats
+from dkmeans.readers.rows import read_rows
+
+FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
+CODECS = {"zstd": numcodecs.Zstd(), "zlib": numcodecs.Zlib(), "lzma": numcodecs.LZMA(), "bz2": numcodecs.BZ2()}
+FILES = ["x.npy", "x.parquet", "x.xlsx", "x.csv.gz", "x.csv.bz2", "x.csv.xz", "x.csv.zip", "x.zip", "zstd.zarr/.zarray"]
+
+
+def save(path):
+    if path.suffix == ".zarr":
+        zarr.create_array(path, data=FRAME.to_numpy(), zarr_format=2, compressors=CODECS[path.stem])
+    elif path.name == "x.zip":
+        shutil.make_archive(path.with_suffix(""), "zip", save(path.with_name("zstd.zarr")))
+    elif path.suffix == ".npy":
+        np.save(path, FRAME.to_numpy())
+    else:
+        {".parquet": FRAME.to_parquet, ".xlsx": FRAME.to_excel}.get(path.suffix, FRAME.to_csv)(path, index=False)
+    return path
+
+
+def read(path):
+    return read_rows(dkmeans.open(path).data, 0, len(FRAME))
+
+
+@pytest.mark.parametrize("is_cut", [True, False])
+@pytest.mark.parametrize("name", FILES + [f"{codec}.zarr/0.0" for codec in CODECS])
+def test_a_truncated_or_corrupt_file_is_named(tmp_path, name, is_cut):
+    path, file = save(tmp_path / name.partition("/")[0]), tmp_path / name
+    np.testing.assert_allclose(read(path), FRAME)
+    content = file.read_bytes()
+    file.write_bytes(content[: len(content) // 2] if is_cut else content[:6] + b"\xff" * (len(content) - 6))
+    with pytest.raises(DataError, match=path.name):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "error"),
+    [
+        ("x.npy", "npy._read_runs", ValueError),
+        ("x.parquet", "arrow.to_numbers", ValueError),
+        ("x.parquet", "parquet.row_groups._stream", TypeError),
+        ("x.xlsx", "tables.workbooks._numbers_in", ValueError),
+        ("x.csv", "tables.text._open", AttributeError),
+        ("zstd.zarr", "zarr.zarrs_internals.chunk_key", IndexError),
+    ],
+)
+def test_a_bug_of_ours_is_not_blamed_on_the_input(tmp_path, monkeypatch, name, function, error):
+    def bug(*_):
+        raise error("a bug")
+
+    path = save(tmp_path / name)
+    monkeypatch.setattr(f"dkmeans.readers.{function}", bug)
+    with pytest.raises(error) as caught:
+        read(path)
+    assert caught.type is error
+
+
+def test_every_format_has_its_opener():
+    assert all(callable(format.load_opener()) for format in (formats.ZARR, *formats.FORMATS))
