@@ -15,15 +15,16 @@ from typing import Any
 import numba
 import numpy as np
 import platformdirs
-from numba.core import event
-from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike, NDArray
 
 from dkmeans.kernels import target
+from dkmeans.kernels.numba_internals import HELPER_OPTIONS, LEAN_OPTIONS, CompileListener, caching_in
 
 Compiled = Callable[..., Any]
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True}
+_OPTIONS = {"error_model": "numpy", **LEAN_OPTIONS}
+_announcements: list[Callable[[], None]] = []
+_gc_thresholds: list[tuple[int, int, int]] = []
 
 
 @cache
@@ -51,74 +52,46 @@ def is_compiled() -> bool:
     return folder is not None and any(folder.glob("*/assign.assign-*.nbc"))
 
 
-def _cached(decorate: Callable[[bool], Any]) -> Any:
-    # Numba reads its global setting when a function is decorated; other libraries keep theirs.
-    with global_compiler_lock:
-        folder, theirs = cache_folder(), numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(folder)
-        try:
-            return decorate(folder is not None)
-        finally:
-            numba.config.CACHE_DIR = theirs
-
-
 def kernel(function: Compiled) -> Compiled:
     """A function that Python calls. Give it one set of argument types: each set is compiled anew."""
-    options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
-    compiled: Compiled = _cached(lambda keep: numba.njit(function, cache=keep, **options))
+    with caching_in(folder := cache_folder()):
+        compiled: Compiled = numba.njit(function, cache=bool(folder), nogil=True, **_OPTIONS)
     return compiled
 
 
 def helper(function: Compiled) -> Compiled:
-    """A function that only kernels call."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-    compiled: Compiled = numba.njit(function, **options)
+    """A function that only kernels call. It is inlined, so each call adds to the time that they take to compile."""
+    compiled: Compiled = numba.njit(function, forceinline=True, **HELPER_OPTIONS, **_OPTIONS)
     return compiled
 
 
 def routine(function: Compiled, signature: Any, variant: str) -> Any:
     """A function that kernels call through its `address`, so that they need no variants of their own."""
     function.__qualname__ = f"{function.__name__}_{variant}"
-    return _cached(lambda keep: numba.cfunc(signature, cache=keep, **_OPTIONS)(function))
+    with caching_in(folder := cache_folder()):
+        return numba.cfunc(signature, cache=bool(folder), **_OPTIONS)(function)
 
 
-class _Compiles(event.Listener):  # type: ignore[misc]
-    """Follows the compiling of our functions, which Numba does on one thread at a time."""
-
-    def __init__(self) -> None:
-        self.waiting: list[Callable[[], None]] = []
-        self._thresholds: list[Any] = []
-
-    def on_start(self, compile_event: Any) -> None:
-        if self._is_ours(compile_event):
-            while self.waiting:
-                self.waiting.pop()()
-            # The compiler makes millions of objects: collecting as often as usual takes a tenth of its time.
-            self._thresholds.append(gc.get_threshold())
-            gc.set_threshold(100_000)
-
-    def on_end(self, compile_event: Any) -> None:
-        if self._is_ours(compile_event):
-            gc.set_threshold(*self._thresholds.pop())
-
-    @staticmethod
-    def _is_ours(compile_event: Any) -> bool:
-        return str(compile_event.data["dispatcher"].py_func.__module__).startswith("dkmeans.")
+def _before_compiling() -> None:
+    while _announcements:
+        _announcements.pop()()
+    # The compiler makes millions of objects: collecting as often as usual takes a tenth of its time.
+    _gc_thresholds.append(gc.get_threshold())
+    gc.set_threshold(100_000)
 
 
-_compiles = _Compiles()
-event.register("numba:compile", _compiles)
+CompileListener("dkmeans", _before_compiling, lambda: gc.set_threshold(*_gc_thresholds.pop()))
 
 
 @contextmanager
 def announcing_compiles(announce: Callable[[], None]) -> Iterator[None]:
     """Call `announce` once, on whichever thread, if a kernel is not in the cache."""
-    _compiles.waiting.append(announce)
+    _announcements.append(announce)
     try:
         yield
     finally:
         with suppress(ValueError):
-            _compiles.waiting.remove(announce)
+            _announcements.remove(announce)
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

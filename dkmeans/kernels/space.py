@@ -1,4 +1,4 @@
-"""Points and centres as kernels hold them: float64 rows, padded with zeros to whole vectors."""
+"""Points and centres as kernels hold them: float64 rows of `width` columns, padded with zeros to `stride`."""
 
 from typing import Any
 
@@ -6,16 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import aligned, helper, padded
-from dkmeans.kernels.simd.operations import load, splat, total
+from dkmeans.kernels.simd.arithmetic import multiply_add, splat
+from dkmeans.kernels.simd.lanes import total
+from dkmeans.kernels.simd.memory import load
 from dkmeans.model import Space
 
 SINGLES = 16
 """Lanes in a float32 vector."""
 DOUBLES = 8
 """Lanes in a float64 vector."""
-# The rows of a frame. `RowView.space` has the first two. The float32 copy of a frame has FILL already staged,
-# and in REST what rounding took from ORIGIN.
-FILL, FACTOR, ORIGIN, STRETCH, REST = range(5)
+FILL, FACTOR = range(2)
+"""The rows of `space_table`: what stands for a missing value, and what a column's differences are multiplied by."""
 
 
 def stride_of(width: int) -> int:
@@ -32,6 +33,11 @@ def space_table(space: Space) -> NDArray[np.float64]:
     table = np.zeros((2, stride_of(len(space.factors))))
     table[:, : len(space.factors)] = space.fill, space.factors
     return table
+
+
+@helper
+def add_square(squares: Any, difference: Any) -> Any:
+    return multiply_add(difference, difference, squares)
 
 
 @helper

@@ -1,11 +1,11 @@
 """What the processor that Numba compiles for can do."""
 
 from llvmlite import binding
-from numba.core import codegen, config
 
-_SPECIFIED = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
-FEATURES = frozenset(name[1:] for name in _SPECIFIED.split(",") if name.startswith("+"))
-NAME = f"{binding.get_process_triple()} {config.CPU_NAME or binding.get_host_cpu_name()} {sorted(FEATURES)}"
+from dkmeans.kernels.numba_internals import CPU_FEATURES, CPU_NAME
+
+FEATURES = frozenset(name[1:] for name in CPU_FEATURES.split(",") if name.startswith("+"))
+NAME = f"{binding.get_process_triple()} {CPU_NAME or binding.get_host_cpu_name()} {sorted(FEATURES)}"
 
 AVX512 = {"avx512f", "avx512bw", "avx512vl"} <= FEATURES
 AVX2 = {"avx2", "fma"} <= FEATURES

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 _FIRST = ("#3b76d9", "#f08a24", "#2aa876", "#d9485f", "#8e62d0", "#22b0cc", "#d4b021", "#e377b8", "#96694a", "#7fae33")
 _GOLDEN = (5**0.5 - 1) / 2
+"""Steps of this share of the colour wheel keep any run of hues well apart."""
 
 
 def _hex(channels: Sequence[float]) -> str:
@@ -26,6 +27,7 @@ BELOW, ABOVE = "#2f6fd6", "#e2562d"
 FULL_DEVIATION = 2.0
 """Standard deviations from the overall mean at which a shade is strongest."""
 _STRONGEST = 170
+"""The opacity of that shade, out of 255."""
 
 
 def colour(number: int) -> str:
@@ -38,10 +40,10 @@ def shade(deviation: float) -> str:
     return f"{ABOVE if deviation > 0 else BELOW}{opacity:02x}"
 
 
-def _png(cells: NDArray[Any], colours: Sequence[str]) -> str:
+def _png(pixels: NDArray[Any], colours: Sequence[str]) -> str:
     from PIL import Image
 
-    image = Image.fromarray(cells.astype(np.uint8))
+    image = Image.fromarray(pixels.astype(np.uint8))
     image.putpalette(bytes.fromhex("".join(entry[1:].ljust(8, "f") for entry in colours)), "RGBA")
     image.save(file := io.BytesIO(), "PNG")
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

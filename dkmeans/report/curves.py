@@ -21,6 +21,7 @@ _CAPTIONS = {
     "davies_bouldin": "How much each cluster resembles its nearest rival. Lower is better.",
 }
 _MOST_DOTS = 60
+"""Beyond this many, the dots on a curve would run together."""
 
 
 def _k_axis(ks: list[int]) -> Axis:

@@ -14,6 +14,7 @@ from dkmeans.scoring.agreement import is_known
 
 HEIGHT = 420
 _MOST_CENTRES, _MOST_CLASSES = 1000, 20
+"""Centres that are drawn, and classes that get a legend."""
 _LAYERS = 4
 """Each colour is drawn in this many turns, so that the last one drawn does not bury the others."""
 
@@ -126,9 +127,9 @@ class Plane:
         known = is_known(subject.truth, subject.truth_names is not None)
         values, classes = np.unique(subject.truth[known], return_inverse=True)
         tints = np.array(subject.ids)[subject.labels[known]] % len(PALETTE)
-        cells, counts = np.unique(np.column_stack([classes, tints]), axis=0, return_counts=True)
+        pairs, counts = np.unique(np.column_stack([classes, tints]), axis=0, return_counts=True)
         matched: dict[int, int] = {}
-        for position, tint in cells[np.argsort(-counts, kind="stable")].tolist():
+        for position, tint in pairs[np.argsort(-counts, kind="stable")].tolist():
             if position not in matched and tint not in matched.values():
                 matched[position] = tint
         spare = [tint for tint in range(len(PALETTE)) if tint not in matched.values()] or list(range(len(PALETTE)))
@@ -151,13 +152,13 @@ class Plane:
         if not len(subject.model.trail):
             chart.caption = "Where the centres ended. The paths of so many or such wide centres are not kept."
         moves = np.array([*map(self.project, subject.model.trail), self.centres]) - self.centres
-        reach = np.abs(moves / [chart.x.high - chart.x.low, chart.y.high - chart.y.low]).max()
+        extent = np.abs(moves / [chart.x.high - chart.x.low, chart.y.high - chart.y.low]).max()
         # After the search on a sample, the centres move by less than a pixel.
         visible = 0.3 / np.sqrt(max(len(self.centres), 9))
-        zoom = float(f"{visible / reach:.1g}") if 1e-9 < reach < visible / 3 else 1
+        zoom = float(f"{visible / extent:.1g}") if 1e-9 < extent < visible / 3 else 1
         if zoom > 1:
             chart.caption += f" They started close to it, so the paths are drawn {zoom:,.0f} times their size."
-        elif reach <= 1e-9 and len(subject.model.trail):
+        elif extent <= 1e-9 and len(subject.model.trail):
             chart.caption = "The centres did not move: the start was already the answer on all rows."
         paths = self.centres + zoom * moves[np.unique(np.linspace(0, len(moves) - 1, 40).round().astype(int))]
         size = "" if len(self.centres) <= CROWD else " crowded"

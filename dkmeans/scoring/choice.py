@@ -8,7 +8,9 @@ from dkmeans.blocks.dense import Floats
 from dkmeans.scoring.structure import Standing
 
 _FINALISTS = 4
+"""Ks that are compared with noise. Few, since each costs several fits."""
 _SHARPEST = 10
+"""The limit of sharpness. Without one, a flat stretch of the curve would outweigh any silhouette."""
 _REACH, _LEAST_REACH = 0.2, 2
 """A K is compared with those within this share of it, or this many if that is more."""
 
@@ -31,10 +33,10 @@ def sharpness(ks: Sequence[int], inertias: Floats, inertia_of_one: float) -> Flo
         before = ((y[first:i] - y[i]) / (x[i] - x[first:i])).min()
         if i + 1 < len(places):
             after = ((y[i] - y[i + 1 : stop]) / (x[i + 1 : stop] - x[i])).max()
-        else:
+        else:  # The last K has no slope after it, and borrows the curve's lower quartile.
             after = np.quantile(-np.diff(y) / np.diff(x), 0.25)
         ratio = before / (max(after, 0) + before / _SHARPEST) if before > 0 else 0
-        # Near the end of the range there is less evidence, so the ratio is drawn towards one.
+        # Near the end of the range there is less evidence, so a power of 0.7 to 1 draws the ratio towards one.
         found[i] = ratio ** min(1, 0.7 + 0.3 * (places[-1] - places[i]) / reach)
     return found[with_one:]
 

@@ -23,11 +23,13 @@ T = TypeVar("T")
 _NEIGHBOURS = 4
 """Other clusters, the nearest by the guess, to which a row's true mean distance is measured."""
 _ROUNDS = 12
+"""Independent repeats, whose spread gives the error bar."""
 _EFFORTS = (1, 2, 6, 24)
-"""The rounds are done again with so many times the partners, until their error is small `_ENOUGH` or their
-number of operations would pass `_MOST_WORK`."""
-_ENOUGH, _MOST_WORK = 0.0007, 2e9
+"""The rounds are done again with so many times the partners, until their standard error is `_SMALL_ERROR` or
+their number of operations would pass `_MOST_WORK`."""
+_SMALL_ERROR, _MOST_WORK = 0.0007, 2e9
 _COVERAGE = 2.58
+"""Standard deviations in half of a normal 99% interval."""
 
 
 class Moments(NamedTuple):
@@ -89,7 +91,7 @@ class _Estimator:
             own, table[homes] = table[homes], np.inf
             return use(own, table)
 
-        step = 32 * max(1, 4096 // len(self.shares))
+        step = 32 * max(1, 4096 // len(self.shares))  # Rows whose table takes about 1 MB.
         return map_directly(visit, np.split(rows, range(step, len(rows), step)), self.threads)
 
     def _coefficients(self, rows: Indices, own: Floats, nearest: Floats) -> Floats:
@@ -162,13 +164,13 @@ class _Estimator:
 
     def run(self) -> Silhouette:
         width = self.points.shape[1]
-        size = int(np.clip(4096 / np.sqrt(width), 32, 128))
+        size = int(np.clip(4096 / np.sqrt(width), 32, 128))  # The work goes as size^2 * width.
         for effort in _EFFORTS:
             count, partners = size * min(effort, 6), effort * np.maximum(16, size * self.shares).astype(np.intp)
             pairs = 2 * _ROUNDS * count * np.sort(partners)[-1 - _NEIGHBOURS :].sum()
             if effort == 1 or (pairs + _ROUNDS * count * len(partners)) * width <= _MOST_WORK:
                 misses = self._misses(count, partners)
-            if np.sqrt(misses.variance) + misses.bias / _COVERAGE <= _ENOUGH:
+            if np.sqrt(misses.variance) + misses.bias / _COVERAGE <= _SMALL_ERROR:
                 break
         weights = self.parts * self.shares[self.labels]
         deviations = self.guesses - np.bincount(self.labels, self.parts * self.guesses)[self.labels]

@@ -16,6 +16,7 @@ from dkmeans.kernels.dense.pairs import distance_sums
 _SLOTS = 2048
 """Clusters, over several labellings, that share one computation of the distances."""
 _QUERIES = 256
+"""Rows scored at once. With _SLOTS, their table of mean distances is 4 MB."""
 
 
 class Silhouette(NamedTuple):
@@ -35,7 +36,7 @@ UNDEFINED = Silhouette(np.nan, np.nan, np.empty(0), np.empty(0, np.int32), np.em
 def coefficients(own: Floats, nearest: Floats, weights: Floats, masses: Floats) -> Floats:
     """From each row's mean distance to all of its cluster, whose weight is `masses`, and to the nearest other."""
     rest = masses - np.minimum(weights, 1)
-    alone = rest <= 1e-12 * masses
+    alone = rest <= 1e-12 * masses  # Zero, but for the rounding of `masses`.
     a = own * (masses / np.where(alone, 1, rest))
     larger = np.maximum(a, nearest)
     return np.divide(nearest - a, larger, out=np.zeros(len(a)), where=~alone & (larger > 0))

@@ -18,11 +18,15 @@ from dkmeans.scoring.statistics import effective_rows
 from dkmeans.threads import map_directly
 
 _TRIALS = 3
+"""Draws of noise, whose scores are averaged."""
 _ROWS, _ROWS_PER_CLUSTER = 2000, 8
+"""The noise has the larger of these. Its silhouette takes all pairs of rows, so they are few."""
 _AXES = 64
 """Variance along further axes only adds a constant to every squared distance."""
 _SHAPE_VALUES = 2**20
+"""About the most values, 8 MB, from which the principal axes are found."""
 _EFFORT = 5e6
+"""The `effort` of the search for centres in the noise."""
 
 
 class Standing(NamedTuple):
@@ -43,6 +47,7 @@ class _Shape(NamedTuple):
 def _shape_of(points: Floats, draw: Draw, origin: Floats | None, seed: int) -> _Shape:
     """`origin` is where the cosine metric has it among the points."""
     weights, most = draw.weights / draw.chances, max(256, min(8192, _SHAPE_VALUES // points.shape[1]))
+    # Thin the sample by weight, but keep a quarter of the rows that it favoured: those of small clusters, and far ones.
     chances = np.minimum(
         1, np.maximum(most * weights / weights.sum(), (draw.chances > 2 * np.median(draw.chances)) / 4)
     )
@@ -69,7 +74,7 @@ def _shape_of(points: Floats, draw: Draw, origin: Floats | None, seed: int) -> _
 
 def _trial(shape: _Shape, rows: int, k: int, seed: list[int]) -> tuple[float, float]:
     random = np.random.default_rng(seed)
-    points = random.uniform(-(3**0.5), 3**0.5, (rows, len(shape.spreads))) * shape.spreads
+    points = random.uniform(-(3**0.5), 3**0.5, (rows, len(shape.spreads))) * shape.spreads  # Variance 1, scaled.
     if shape.centre is not None:
         points += shape.centre
         lengths = (points**2).sum(axis=1, keepdims=True)

@@ -1,8 +1,8 @@
-"""The cheaper screen for many wide centres: score in bytes, then rescore the few candidates in float32.
+"""The screen step for many wide centres: score in bytes, then rescore the few candidates in float32.
 
-Rounding splits a staged row into x = x' + e and a centre into c = c' + h, where x' and c' are whole numbers of steps.
+Quantising splits a row into x = x' + e and a centre into c = c' + h, where x' and c' are whole numbers of steps.
 Their dot product is exact in int32, and x.c - x'.c' = e.c + x'.h, which by Cauchy-Schwarz is at most
-|e||c| + (|x| + |e|)|h|. Both |e| and |h| are measured, and `screen`'s bound covers the float32 arithmetic around them.
+|e||c| + (|x| + |e|)|h|. The residuals |e| and |h| are measured, and `screen` bounds the float32 arithmetic.
 """
 
 from typing import Any, NamedTuple
@@ -10,42 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.centres import (
-    BIAS,
-    BLUR,
-    BYTE_ROUNDER,
-    FAR,
-    GROUP,
-    HALF_SQUARE,
-    LENGTH,
-    STEP,
-    PackedCentres,
-    rounding,
-)
-from dkmeans.kernels.dense.screen import BEST, LEADER, NORM, ROW_BLUR, ROW_STEP, SECOND, TILE, UPPER, upper_end
+from dkmeans.kernels.dense import centres
+from dkmeans.kernels.dense.centres import BYTE_ROUNDER, FAR, GROUP, HALF_SQUARE, LENGTH, PackedCentres, rounding
+from dkmeans.kernels.dense.screen import BEST, LABEL, NORM, ROW_RESIDUAL, ROW_STEP, SECOND, TILE, UPPER, upper_end
 from dkmeans.kernels.jit import aligned, helper
-from dkmeans.kernels.simd.byte_products import BYTE_LEVELS, dot_bytes
-from dkmeans.kernels.simd.operations import (
-    bits,
+from dkmeans.kernels.simd.arithmetic import (
     convert,
-    count_bits,
     fused_multiply_add,
     greater,
     lesser,
-    load,
-    lowest_bit,
     magnitude,
     multiply_add,
-    pointer,
-    prefetch,
-    recast,
     root,
     splat,
-    store,
-    total,
     view,
-    where,
 )
+from dkmeans.kernels.simd.byte_products import BYTE_LEVELS, dot_bytes
+from dkmeans.kernels.simd.lanes import bits, count_bits, lowest_bit, total, where
+from dkmeans.kernels.simd.memory import load, pointer, prefetch, recast, store
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.target import REGISTER, SPAN
 
@@ -61,19 +43,20 @@ class ByteWorkspace(NamedTuple):
 
 
 def byte_workspace(packed: PackedCentres) -> ByteWorkspace:
-    k, stride = packed.octets.shape
+    k, stride = packed.quantised.shape
     return ByteWorkspace(aligned(stride // 4 * TILE * bool(k), np.int32), np.empty(2 * k + 2, np.int64))
 
 
 @helper
 def rescoring_error(width: int) -> Any:
-    return rounding(width // SINGLES + 5)
+    return rounding(width // SINGLES + 5)  # Each lane's chain, then four halvings and the half square.
 
 
 @helper
-def _round_tile(tile: Any, width: int, words: Any, lanes: Any) -> None:
+def _quantise_tile(tile: Any, width: int, words: Any, results: Any) -> None:
+    """Round each row to bytes, in whole numbers of its own ROW_STEP, and bound what that loses in ROW_RESIDUAL."""
     for r in range(0, TILE, SPAN):
-        peak = splat(np.float32(2.0**-60), SPAN)
+        peak = splat(np.float32(2.0**-60), SPAN)  # Not zero, which would be divided by.
         for f in range(width):
             peak = greater(magnitude(load(tile, f * TILE + r, SPAN)), peak)
         steps, lost = BYTE_LEVELS / peak, splat(np.float32(0), SPAN)
@@ -86,33 +69,36 @@ def _round_tile(tile: Any, width: int, words: Any, lanes: Any) -> None:
                 lost = multiply_add(difference, difference, lost)
                 word |= (view(rounded, np.int32) & 255) << 8 * f
             store(words, first // 4 * TILE + r, word)
-        store(lanes, ROW_STEP + r, 1 / steps)
-        store(lanes, ROW_BLUR + r, root(lost) / steps * (1 + rounding(width)))
+        store(results, ROW_STEP + r, 1 / steps)
+        store(results, ROW_RESIDUAL + r, root(lost) / steps * (1 + rounding(width)))
 
 
 @helper
-def _record(top: Any, dots: Any, p: int, j: int, row: Any, out: Any) -> tuple[Any, Any]:
-    step, per_length, per_blur = row
-    facts, slots, keep, scores = out
-    score = multiply_add(per_length, facts[LENGTH * slots + j], facts[HALF_SQUARE * slots + j] * keep)
-    score = multiply_add(per_blur, facts[BLUR * slots + j], score)
-    score = multiply_add(convert(dots, np.float32) * facts[STEP * slots + j], step, score)
+def _record(ranking: Any, dots: Any, p: int, j: int, row: Any, out: Any) -> tuple[Any, Any]:
+    """Store the lower ends for centre `j`, the `p`th listed. `ranking` is the least of them so far, and its `p`."""
+    step, per_length, per_residual = row  # The row's step, and its error for each unit of |c| and of |h|.
+    scalars, slots, keep, scores = out
+    score = multiply_add(per_length, scalars[LENGTH * slots + j], scalars[HALF_SQUARE * slots + j] * keep)
+    score = multiply_add(per_residual, scalars[centres.RESIDUAL * slots + j], score)
+    score = multiply_add(convert(dots, np.float32) * scalars[centres.STEP * slots + j], step, score)
     store(scores, p * TILE, score)
-    return lesser(score, top[0]), where(score < top[0], p, top[1])
+    return lesser(score, ranking[0]), where(score < ranking[0], p, ranking[1])
 
 
 @helper
-def _score(words: Any, width: int, choice: Any, packed: PackedCentres, coming: Any, lanes: Any) -> None:
-    """Keep every score's lower end, and as LEADER the place in the list of the least."""
-    chosen, listed, _, scores = choice
-    pitch, slots, facts = packed.octets.shape[1] // 4, packed.facts.shape[1], pointer(packed.facts, 0)
-    error, centres, biases = rescoring_error(width), recast(packed.octets, np.int32), pointer(facts, BIAS * slots)
-    (lines, wanted), fetched, steps = coming, 0, (width + 3) // 4
+def _score(words: Any, width: int, shortlist: Any, packed: PackedCentres, prefetches: Any, results: Any) -> None:
+    """Keep every score's lower end, and as LABEL the place in the list of the least."""
+    chosen, listed, _, scores = shortlist
+    pitch, slots, scalars = packed.quantised.shape[1] // 4, packed.scalars.shape[1], pointer(packed.scalars, 0)
+    error, quads = rescoring_error(width), recast(packed.quantised, np.int32)
+    biases = pointer(scalars, centres.BIAS * slots)  # Starting from these cancels _OFFSET.
+    (lines, wanted), fetched, steps = prefetches, 0, (width + 3) // 4
     for r in range(0, TILE, SPAN):
-        norm, blur = load(lanes, NORM + r, SPAN), load(lanes, ROW_BLUR + r, SPAN)
-        row = load(lanes, ROW_STEP + r, SPAN), multiply_add(norm, error, blur) * -1, (norm + blur) * -(1 + error)
-        top = splat(np.float32(FAR), SPAN), splat(np.int32(0), SPAN)
-        out = facts, slots, np.float32(1) - error, pointer(scores, r)
+        norm, residual = load(results, NORM + r, SPAN), load(results, ROW_RESIDUAL + r, SPAN)
+        step = load(results, ROW_STEP + r, SPAN)
+        row = step, multiply_add(norm, error, residual) * -1, (norm + residual) * -(1 + error)
+        ranking = splat(np.float32(FAR), SPAN), splat(np.int32(0), SPAN)
+        out = scalars, slots, np.float32(1) - error, pointer(scores, r)
         for p in range(0, listed, GROUP):
             ahead, fetched = pointer(lines, fetched), min(wanted, fetched + steps)
             i, j, k, m = chosen[p], chosen[p + 1], chosen[p + 2], chosen[p + 3]
@@ -121,65 +107,60 @@ def _score(words: Any, width: int, choice: Any, packed: PackedCentres, coming: A
             for f in range(steps):
                 prefetch(ahead[f])
                 x = load(words, f * TILE + r, SPAN)
-                a, b = dot_bytes(x, centres[i * pitch + f], a), dot_bytes(x, centres[j * pitch + f], b)
-                c, d = dot_bytes(x, centres[k * pitch + f], c), dot_bytes(x, centres[m * pitch + f], d)
-            top = _record(_record(top, a, p, i, row, out), b, p + 1, j, row, out)
-            top = _record(_record(top, c, p + 2, k, row, out), d, p + 3, m, row, out)
-        store(lanes, LEADER + r, view(top[1], np.float32))
+                a, b = dot_bytes(x, quads[i * pitch + f], a), dot_bytes(x, quads[j * pitch + f], b)
+                c, d = dot_bytes(x, quads[k * pitch + f], c), dot_bytes(x, quads[m * pitch + f], d)
+            ranking = _record(_record(ranking, a, p, i, row, out), b, p + 1, j, row, out)
+            ranking = _record(_record(ranking, c, p + 2, k, row, out), d, p + 3, m, row, out)
+        store(results, LABEL + r, view(ranking[1], np.float32))
 
 
 @helper
-def _rescore(staged: Any, r: int, j: int, packed: PackedCentres, lanes: Any, error: Any) -> Any:
+def _rescore(rescaled: Any, r: int, j: int, packed: PackedCentres, results: Any, error: Any) -> Any:
     """The lower end of one row's float32 score for one centre."""
-    stride, slots, facts = packed.negated.shape[1], packed.facts.shape[1], pointer(packed.facts, 0)
+    stride, slots, scalars = packed.negated.shape[1], packed.scalars.shape[1], pointer(packed.scalars, 0)
     dots = splat(np.float32(0), SINGLES)
     for f in range(0, stride, SINGLES):
-        dots = multiply_add(load(staged, r * stride + f, SINGLES), load(packed.negated, j * stride + f, SINGLES), dots)
-    half = facts[HALF_SQUARE * slots + j]
-    return total(dots) + (half - error * (half + facts[LENGTH * slots + j] * lanes[NORM + r]))
+        x = load(rescaled, r * stride + f, SINGLES)
+        dots = multiply_add(x, load(packed.negated, j * stride + f, SINGLES), dots)
+    half = scalars[HALF_SQUARE * slots + j]
+    return total(dots) + (half - error * (half + scalars[LENGTH * slots + j] * results[NORM + r]))
 
 
 @helper
 def screen_bytes(
-    staged: Any,
-    tile: Any,
-    width: int,
-    k: int,
-    choice: Any,
-    packed: PackedCentres,
-    scratch: Any,
-    coming: Any,
-    lanes: Any,
+    rows: Any, tile: Any, width: int, k: int, shortlist: Any, packed: Any, scratch: Any, prefetches: Any, results: Any
 ) -> bool:
-    """Fill `lanes` as `screen_floats` does, unless there are so many candidates that it would be quicker."""
-    chosen, listed, _, scores = choice
-    _round_tile(tile, width, pointer(scratch.words, 0), lanes)
-    _score(pointer(scratch.words, 0), width, choice, packed, coming, lanes)
+    """Fill `results` as `screen_floats` does, from rescaled `rows` and their `tile`. Says whether it did."""
+    chosen, listed, _, scores = shortlist
+    _quantise_tile(tile, width, pointer(scratch.words, 0), results)
+    _score(pointer(scratch.words, 0), width, shortlist, packed, prefetches, results)
     candidates, error = pointer(scratch.candidates, 0), rescoring_error(width)
-    leaders, places = pointer(recast(lanes, np.int32), LEADER), pointer(recast(lanes, np.int32), ROW_STEP)
+    # Rescore each row's winner. Any other centre whose lower end is under the winner's upper end is a candidate.
+    winners, places = pointer(recast(results, np.int32), LABEL), pointer(recast(results, np.int32), ROW_STEP)
     for r in range(TILE):
-        places[r], leaders[r] = leaders[r], chosen[leaders[r]]
-        lanes[BEST + r], scores[places[r] * TILE + r] = _rescore(staged, r, leaders[r], packed, lanes, error), FAR
+        places[r], winners[r] = winners[r], chosen[winners[r]]
+        results[BEST + r] = _rescore(rows, r, winners[r], packed, results, error)
+        scores[places[r] * TILE + r] = FAR
     for r in range(0, TILE, REGISTER):
-        store(lanes, UPPER + r, upper_end(lanes, r, k, packed, error))
-    to_beat, rest, found, pairs = load(lanes, UPPER, TILE), splat(np.float32(FAR), TILE), 0, 0
+        store(results, UPPER + r, upper_end(results, r, k, packed, error))
+    to_beat, rest, found, pairs = load(results, UPPER, TILE), splat(np.float32(FAR), TILE), 0, 0
     for p in range(listed):
         score = load(scores, p * TILE, TILE)
         might_win = score <= to_beat
-        rest, rows = where(might_win, rest, lesser(score, rest)), bits(might_win)
-        candidates[found], candidates[found + 1] = p, rows
-        found, pairs = found + 2 * (rows != 0), pairs + count_bits(rows)
-    if pairs > TILE * listed // 8:
+        rest, mask = where(might_win, rest, lesser(score, rest)), bits(might_win)
+        candidates[found], candidates[found + 1] = p, mask
+        found, pairs = found + 2 * (mask != 0), pairs + count_bits(mask)
+    if pairs > TILE * listed // 8:  # Rescoring so many, one at a time, would be slower than `screen_floats`.
         return False
-    store(lanes, SECOND, rest)
+    store(results, SECOND, rest)
     for r in range(TILE):
-        scores[places[r] * TILE + r] = lanes[BEST + r]
+        scores[places[r] * TILE + r] = results[BEST + r]
     at = 0
     for _ in range(pairs):
-        p, rows = candidates[at], candidates[at + 1]
-        r, others = lowest_bit(rows), rows & (rows - 1)
+        p, mask = candidates[at], candidates[at + 1]
+        r, others = lowest_bit(mask), mask & (mask - 1)
         candidates[at + 1], at = others, at + 2 * (others == 0)
-        score, best = _rescore(staged, r, chosen[p], packed, lanes, error), lanes[BEST + r]
-        lanes[BEST + r], lanes[SECOND + r] = min(score, best), min(max(score, best), lanes[SECOND + r])
-        leaders[r] += (chosen[p] - leaders[r]) * (score < best)
+        score, best = _rescore(rows, r, chosen[p], packed, results, error), results[BEST + r]
+        results[BEST + r], results[SECOND + r] = min(score, best), min(max(score, best), results[SECOND + r])
+        winners[r] += (chosen[p] - winners[r]) * (score < best)
     return True

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.centres import SETTLED, PackedCentres
+from dkmeans.kernels.dense.centres import SETTLE_GROUP, PackedCentres
 from dkmeans.kernels.dense.rows import RowView
 from dkmeans.kernels.dense.scans import BATCH, read_batch
-from dkmeans.kernels.jit import aligned, helper, kernel
-from dkmeans.kernels.simd.operations import convert, lane, load, multiply_add, pointer, root, splat, store_first
-from dkmeans.kernels.space import DOUBLES, FACTOR
+from dkmeans.kernels.jit import aligned, kernel
+from dkmeans.kernels.simd.arithmetic import convert, root, splat
+from dkmeans.kernels.simd.lanes import lane
+from dkmeans.kernels.simd.memory import load, pointer, store_first
+from dkmeans.kernels.space import DOUBLES, FACTOR, add_square
 
 
 def distance_table(rows: RowView, packed: PackedCentres, out: NDArray[Any]) -> float:
@@ -20,12 +22,6 @@ def distance_table(rows: RowView, packed: PackedCentres, out: NDArray[Any]) -> f
     return float(_fill(rows, columns, out, np.empty(BATCH, np.int32), aligned((16, rows.stride), np.float64)))
 
 
-@helper
-def _add_square(coordinate: float, centres: Any, squares: Any) -> Any:
-    difference = coordinate - centres
-    return multiply_add(difference, difference, squares)
-
-
 @kernel
 def _fill(rows: RowView, columns: Any, out: Any, which: Any, points: Any) -> float:
     k, stride, checksum = out.shape[1], rows.stride, 0.0
@@ -33,17 +29,16 @@ def _fill(rows: RowView, columns: Any, out: Any, which: Any, points: Any) -> flo
         count = read_batch(rows, first, which, points)
         for f in range(0, rows.width, DOUBLES):
             for at in range(f, count * stride, stride):
-                store_first(
-                    points, at, DOUBLES, load(points, at, DOUBLES) * load(rows.space, FACTOR * stride + f, DOUBLES)
-                )
-        for j in range(0, k, SETTLED):
-            for r in range(0, count, 4):
+                scaled = load(points, at, DOUBLES) * load(rows.space, FACTOR * stride + f, DOUBLES)
+                store_first(points, at, DOUBLES, scaled)
+        for j in range(0, k, SETTLE_GROUP):
+            for r in range(0, count, 4):  # Four rows share each load of the centres.
                 x = pointer(points, r * stride)
-                a = b = c = d = splat(0.0, SETTLED)
+                a = b = c = d = splat(0.0, SETTLE_GROUP)
                 for f in range(rows.width):
-                    centres = load(columns, j * rows.width + f * SETTLED, SETTLED)
-                    a, b = _add_square(x[f], centres, a), _add_square(x[stride + f], centres, b)
-                    c, d = _add_square(x[2 * stride + f], centres, c), _add_square(x[3 * stride + f], centres, d)
+                    centres = load(columns, j * rows.width + f * SETTLE_GROUP, SETTLE_GROUP)
+                    a, b = add_square(a, x[f] - centres), add_square(b, x[stride + f] - centres)
+                    c, d = add_square(c, x[2 * stride + f] - centres), add_square(d, x[3 * stride + f] - centres)
                 for i in range(min(4, count - r)):
                     distances, a, b, c = root(a), b, c, d
                     store_first(out, (first + r + i) * k + j, k - j, convert(distances, out.dtype))

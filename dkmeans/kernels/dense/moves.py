@@ -1,10 +1,11 @@
-"""Moving rows between clusters' exact sums."""
+"""Moving rows between clusters' exact sums, once their labels are settled."""
 
 from typing import Any
 
 from dkmeans.kernels.dense.rows import RowView, read_points
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.operations import load, pointer, splat
+from dkmeans.kernels.simd.arithmetic import splat
+from dkmeans.kernels.simd.memory import load, pointer
 from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sums.limbs import Sums, product_error, transfer
 
@@ -12,12 +13,8 @@ from dkmeans.kernels.sums.limbs import Sums, product_error, transfer
 @helper
 def move_rows(rows: RowView, weights: Any, which: Any, new: Any, old: Any, count: int, sums: Sums, points: Any) -> None:
     """Move rows from their `old` cluster, or from none if that is -1, to their `new` one."""
-    limbs, counts, units, depth = (
-        pointer(sums.limbs, 0),
-        pointer(sums.counts, 0),
-        pointer(sums.units, 0),
-        len(sums.units),
-    )
+    limbs, counts, units = pointer(sums.limbs, 0), pointer(sums.counts, 0), pointer(sums.units, 0)
+    depth = len(sums.units)
     pitch = sums.limbs.shape[1] * depth * DOUBLES
     for first in range(0, count, len(points)):
         last = min(count, first + len(points))
@@ -29,7 +26,7 @@ def move_rows(rows: RowView, weights: Any, which: Any, new: Any, old: Any, count
                     transfer(load(point, f, DOUBLES), limbs, units, depth, to + f * depth, away + f * depth)
             for f in range(0, pitch // depth if sums.weighted else 0, DOUBLES):
                 x, weight = load(point, f, DOUBLES) if f < rows.width else splat(1.0, DOUBLES), weights[which[r]]
-                for part in range(2):
+                for part in range(2):  # The rounded product, then what rounding lost.
                     term = product_error(x, weight) if part else x * weight
                     transfer(term, limbs, units, depth, to + f * depth, away + f * depth)
             counts[new[r]] += 1
@@ -39,7 +36,7 @@ def move_rows(rows: RowView, weights: Any, which: Any, new: Any, old: Any, count
 
 @kernel
 def add_rows(rows: RowView, weights: Any, which: Any, labels: Any, old: Any, sums: Sums, points: Any) -> None:
-    """Add the chosen rows to the sums of `labels`, and take them from those of `old` where that is not -1."""
+    """`move_rows` for Python. `which`, `labels` and `old` are int32, of one length; `points` is a `points_buffer`."""
     move_rows(
         rows, pointer(weights, 0), pointer(which, 0), pointer(labels, 0), pointer(old, 0), len(which), sums, points
     )

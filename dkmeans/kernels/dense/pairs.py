@@ -7,23 +7,20 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels import target
 from dkmeans.kernels.jit import aligned, helper, kernel, padded
-from dkmeans.kernels.simd.operations import load, load_first, multiply_add, pointer, root, splat, store, total
+from dkmeans.kernels.simd.arithmetic import root, splat
+from dkmeans.kernels.simd.lanes import total
+from dkmeans.kernels.simd.memory import load, load_first, pointer, store
+from dkmeans.kernels.space import DOUBLES, add_square
 
-_TILE = target.SPAN // 2
+_BATCH = target.SPAN // 2
 """Points measured at once, one in each float64 lane."""
-_LANES = 8
 
 
 @helper
-def _add_square(squares: Any, difference: Any) -> Any:
-    return multiply_add(difference, difference, squares)
-
-
-@helper
-def _deposit(weighted: Any, slots: Any, count: int, sums: Any, pitch: int) -> None:
+def _add_to_slots(weighted: Any, slots: Any, count: int, sums: Any, pitch: int) -> None:
     for s in range(count):
         at = slots[s] * pitch
-        store(sums, at, load(sums, at, _TILE) + weighted)
+        store(sums, at, load(sums, at, _BATCH) + weighted)
 
 
 @kernel
@@ -32,21 +29,21 @@ def _distance_sums(
 ) -> None:
     (size, width), count, pitch = others.shape, slots.shape[1], sums.shape[1]
     lanes = pointer(tile, 0)
-    for first in range(0, len(which), _TILE):
-        for lane in range(min(_TILE, len(which) - first)):
+    for first in range(0, len(which), _BATCH):
+        for lane in range(min(_BATCH, len(which) - first)):
             point = pointer(points, which[first + lane] * width)
             for f in range(width):
-                lanes[f * _TILE + lane] = point[f]
+                lanes[f * _BATCH + lane] = point[f]
         out = pointer(sums, first)
         for j in range(0, size, 2):
             k = min(j + 1, size - 1)
             one, two = pointer(others, j * width), pointer(others, k * width)
-            a, b = splat(floors[j], _TILE), splat(floors[k], _TILE)
+            a, b = splat(floors[j], _BATCH), splat(floors[k], _BATCH)
             for f in range(width):
-                x = load(tile, f * _TILE, _TILE)
-                a, b = _add_square(a, x - one[f]), _add_square(b, x - two[f])
-            _deposit(root(a) * weights[j], pointer(slots, j * count), count, out, pitch)
-            _deposit(root(b) * weights[k], pointer(slots, k * count), count * (k - j), out, pitch)
+                x = load(tile, f * _BATCH, _BATCH)
+                a, b = add_square(a, x - one[f]), add_square(b, x - two[f])
+            _add_to_slots(root(a) * weights[j], pointer(slots, j * count), count, out, pitch)
+            _add_to_slots(root(b) * weights[k], pointer(slots, k * count), count * (k - j), out, pitch)
 
 
 def distance_sums(
@@ -63,8 +60,8 @@ def distance_sums(
     `floors[j]` is added to each squared distance to `others[j]`, whose distances count in every slot of `slots[j]`.
     """
     # An odd number of cache lines between slots spreads them over the cache's sets.
-    sums = aligned((size, padded(len(which), max(_TILE, 16)) + _LANES), np.float64)
-    _distance_sums(points, which, others, floors, weights, slots, aligned(points.shape[1] * _TILE, np.float64), sums)
+    sums = aligned((size, padded(len(which), max(_BATCH, 16)) + DOUBLES), np.float64)
+    _distance_sums(points, which, others, floors, weights, slots, aligned(points.shape[1] * _BATCH, np.float64), sums)
     return sums[:, : len(which)]
 
 
@@ -83,16 +80,16 @@ def distance_moments(points: Any, which: Any, begins: Any, ends: Any, others: An
     A point's distance to itself is left out. `out` is 3 by `len(which)`.
     """
     width = points.shape[1]
-    whole = (width - 1) // _LANES * _LANES
+    whole = (width - 1) // DOUBLES * DOUBLES
     for i in range(len(which)):
         x = pointer(points, which[i] * width)
         mass = first = second = 0.0
         for j in range(begins[i], ends[i]):
             y = pointer(points, others[j] * width)
-            rest = load_first(x, whole, width - whole, _LANES) - load_first(y, whole, width - whole, _LANES)
+            rest = load_first(x, whole, width - whole, DOUBLES) - load_first(y, whole, width - whole, DOUBLES)
             squares = rest * rest
-            for f in range(0, whole, _LANES):
-                squares = _add_square(squares, load(x, f, _LANES) - load(y, f, _LANES))
+            for f in range(0, whole, DOUBLES):
+                squares = add_square(squares, load(x, f, DOUBLES) - load(y, f, DOUBLES))
             squared, weight = total(squares), weights[j] * (others[j] != which[i])
             mass += weight
             first += weight * np.sqrt(squared)

@@ -1,13 +1,16 @@
-"""Kernels that choose where centres go. They use no contraction, so every processor makes the same choice."""
+"""Seeding and merging centres. No multiply-add is fused here, so every processor places them alike."""
 
 import math
 from typing import Any
 
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.operations import lesser, load, pointer, splat, store, total
+from dkmeans.kernels.simd.arithmetic import lesser, splat
+from dkmeans.kernels.simd.lanes import total
+from dkmeans.kernels.simd.memory import load, pointer, store
 from dkmeans.kernels.space import squared_distance
 
 LANES = 16
+"""Rows in a group."""
 
 
 @helper
@@ -34,12 +37,8 @@ def greedy_plus_plus(columns: Any, weights: Any, fractions: Any, chosen: Any, wo
     each row's squared distance to the nearest chosen; `work` has two more rows, and one for each trial.
     """
     groups, width, size = len(columns), columns.shape[1], work.shape[1]
-    nearest, shares, errors, tried = (
-        pointer(work, 0),
-        pointer(work, size),
-        pointer(work, 2 * size),
-        pointer(work, 3 * size),
-    )
+    nearest, shares = pointer(work, 0), pointer(work, size)
+    errors, tried = pointer(work, 2 * size), pointer(work, 3 * size)
     rows, drawn = pointer(columns, 0), pointer(trials, 0)
     for j in range(len(chosen)):
         running, count = 0.0, len(trials) if j else 1
@@ -75,9 +74,8 @@ def cheapest_merges(centres: Any, factors: Any, width: int, masses: Any, costs: 
     mass, cost, partner = pointer(masses, 0), pointer(costs, 0), pointer(partners, 0)
     for a in range(k):
         for b in range(a):
-            square = squared_distance(
-                pointer(centres, a * stride), pointer(centres, b * stride), pointer(factors, 0), width
-            )
+            one, other = pointer(centres, a * stride), pointer(centres, b * stride)
+            square = squared_distance(one, other, pointer(factors, 0), width)
             both = mass[a] + mass[b]
             if square * mass[a] * mass[b] <= max(cost[a], cost[b]) * both or both == 0:
                 rise = square * (mass[a] * mass[b] / both) if both else 0.0

@@ -1,4 +1,8 @@
-"""Stored rows, read into the two forms that kernels work on. Only this module knows the stored type."""
+"""Reading stored rows, in the two forms that kernels work on. Only this module knows the stored type.
+
+A point is a row in float64, with missing values filled and, under the cosine metric, of unit length. A rescaled row is
+`(point - origin) * stretch` in float32: what the pack step starts from. `which` lists rows by their int32 indices.
+"""
 
 import threading
 from functools import cache
@@ -10,35 +14,17 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels import target
 from dkmeans.kernels.jit import aligned, helper, routine
-from dkmeans.kernels.simd.operations import (
-    call_routine,
-    convert,
-    lane_numbers,
-    load,
-    load_first,
-    multiply_add,
-    pointer,
-    prefetch,
-    splat,
-    store,
-    total,
-    where,
-)
+from dkmeans.kernels.simd.arithmetic import convert, multiply_add, splat
+from dkmeans.kernels.simd.lanes import lane_numbers, total, where
+from dkmeans.kernels.simd.memory import call_routine, load, load_first, pointer, prefetch, store
 from dkmeans.kernels.simd.vector import half
-from dkmeans.kernels.space import (
-    DOUBLES,
-    FILL,
-    ORIGIN,
-    REST,
-    SINGLES,
-    STRETCH,
-    space_table,
-    stride_of,
-)
+from dkmeans.kernels.space import DOUBLES, FILL, SINGLES, space_table, stride_of
 from dkmeans.model import Space
 
 LOOKAHEAD = 64
-"""Staging prefetches the rows of up to this many entries of `which` past the last; they may hold anything."""
+"""Rescaling prefetches the rows of up to this many entries of `which` past the last; they may hold anything."""
+ORIGIN, STRETCH, REST = range(1, 4)
+"""The rows of a rescaling, after FILL. In float32, FILL is rescaled, and REST makes up for the rounding of ORIGIN."""
 _compiling = threading.Lock()
 _INDICES, _FLOATS, _DOUBLES = (types.CPointer(kind) for kind in (types.int32, types.float32, types.float64))
 
@@ -53,7 +39,7 @@ class RowView(NamedTuple):
     stride: int
     """The length of a row of points or centres: zeros pad it to whole vectors."""
     read_points: int
-    read_staged: int
+    read_rescaled: int  # These two are the addresses of the readers compiled for the stored type.
     cosine: bool
     space: NDArray[np.float64]
 
@@ -68,30 +54,29 @@ def view_rows(values: NDArray[Any], space: Space) -> RowView:
     assert values.flags.c_contiguous and values.dtype.isnative and values.shape[1] == len(space.factors)
     size, width = values.shape
     with _compiling:
-        readers = _readers(values.dtype, space.cosine)
+        points, rescaled = _readers(values.dtype, space.cosine)
     layout = size, width, width * values.itemsize, stride_of(width)
-    return RowView(
-        values.ctypes.data, *layout, readers[0].address, readers[1].address, space.cosine, space_table(space)
-    )
+    return RowView(values.ctypes.data, *layout, points.address, rescaled.address, space.cosine, space_table(space))
 
 
 @helper
 def read_points(rows: RowView, which: Any, count: int, out: Any) -> None:
-    """The points of the chosen rows, in float64."""
+    """Write the points of the first `count` rows of `which` to `out`, `rows.stride` apart."""
     layout = rows.address, rows.size * rows.width, rows.width, which, count, rows.stride
     call_routine(rows.read_points, layout + (pointer(rows.space, 0), out))  # noqa: RUF005
 
 
 @helper
-def read_staged(rows: RowView, which: Any, count: int, frame: Any, rough_frame: Any, out: Any) -> None:
-    """`(point - origin) * stretch` for the chosen rows, in float32."""
+def read_rescaled(rows: RowView, which: Any, count: int, rescaling: Any, rescaling32: Any, out: Any) -> None:
+    """As `read_points`, for rescaled rows."""
     layout = rows.address, rows.size * rows.width, rows.width, which, count, rows.stride
-    call_routine(rows.read_staged, layout + (frame, rough_frame, out))  # noqa: RUF005
+    call_routine(rows.read_rescaled, layout + (rescaling, rescaling32, out))  # noqa: RUF005
 
 
 def _loader(lanes: int, result: Any) -> Any:
     @helper
     def read(values: Any, end: int, at: int, left: int) -> Any:
+        """The vector at `at`, with zeros past the `left` values that remain of its row. The block stops at `end`."""
         if left >= lanes:
             return convert(load(values, at, lanes), result)
         # Only AVX-512 has quick masked loads of every type. Elsewhere, read on into the next row if there is one.
@@ -123,19 +108,21 @@ def _normaliser(values: Any, end: int, at: int, width: int, fill: Any) -> Any:
 
 
 @helper
-def _frame_columns(frame: Any, stride: int, f: int) -> tuple[Any, Any, Any, Any]:
-    fill, origin = load(frame, FILL * stride + f, SINGLES), load(frame, ORIGIN * stride + f, SINGLES)
-    return fill, origin, load(frame, STRETCH * stride + f, SINGLES), load(frame, REST * stride + f, SINGLES)
+def _rescaling_columns(rescaling: Any, stride: int, f: int) -> tuple[Any, Any, Any, Any]:
+    fill, origin = load(rescaling, FILL * stride + f, SINGLES), load(rescaling, ORIGIN * stride + f, SINGLES)
+    return fill, origin, load(rescaling, STRETCH * stride + f, SINGLES), load(rescaling, REST * stride + f, SINGLES)
 
 
 @helper
-def _stage(x: Any, columns: Any) -> Any:
+def _rescale(x: Any, columns: Any) -> Any:
     fill, origin, stretch, rest = columns
     return where(x == x, multiply_add(x - origin, stretch, rest), fill)
 
 
 @cache
 def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
+    """The routines behind `read_points` and `read_rescaled`. Types that float32 holds are rescaled in float32."""
+
     def points(values: Any, end: int, width: int, which: Any, count: int, stride: int, fill: Any, out: Any) -> None:
         if width <= DOUBLES and not cosine:
             means = load(fill, 0, DOUBLES)
@@ -148,45 +135,44 @@ def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
             for f in range(0, width, DOUBLES):
                 store(out, r * stride + f, _filled(values, end, at + f, width - f, load(fill, f, DOUBLES)) * unit)
 
-    def staged(
-        values: Any, end: int, width: int, which: Any, count: int, stride: int, frame: Any, _: Any, out: Any
+    def rescaled(
+        values: Any, end: int, width: int, which: Any, count: int, stride: int, rescaling: Any, _: Any, out: Any
     ) -> None:
-        ahead_by = min(LOOKAHEAD, 3 + 512 // width)
+        ahead_by = min(LOOKAHEAD, 3 + 512 // width)  # Rows: some 512 values ahead, and at least three rows.
         for r in range(count):
             at, ahead = which[r] * width, which[r + ahead_by] * width
-            unit = _normaliser(values, end, at, width, frame) if cosine else 1.0
+            unit = _normaliser(values, end, at, width, rescaling) if cosine else 1.0
             for f in range(0, width, DOUBLES):
                 prefetch(pointer(values, ahead + f))
-                x = _filled(values, end, at + f, width - f, load(frame, FILL * stride + f, DOUBLES)) * unit
-                x = (x - load(frame, ORIGIN * stride + f, DOUBLES)) * load(frame, STRETCH * stride + f, DOUBLES)
+                x = _filled(values, end, at + f, width - f, load(rescaling, FILL * stride + f, DOUBLES)) * unit
+                x = (x - load(rescaling, ORIGIN * stride + f, DOUBLES)) * load(rescaling, STRETCH * stride + f, DOUBLES)
                 store(out, r * stride + f, convert(x, np.float32))
 
-    def staged_in_float32(
-        values: Any, end: int, width: int, which: Any, count: int, stride: int, _: Any, frame: Any, out: Any
+    def rescaled_in_float32(
+        values: Any, end: int, width: int, which: Any, count: int, stride: int, _: Any, rescaling: Any, out: Any
     ) -> None:
         if width <= SINGLES:
-            columns = _frame_columns(frame, stride, 0)
+            columns = _rescaling_columns(rescaling, stride, 0)
             for r in range(count):
                 prefetch(pointer(values, which[r + LOOKAHEAD] * width))
-                store(out, r * SINGLES, _stage(_read_singles(values, end, which[r] * width, width), columns))
+                store(out, r * SINGLES, _rescale(_read_singles(values, end, which[r] * width, width), columns))
             return
-        ahead_by = min(LOOKAHEAD, 3 + 512 // width)
+        ahead_by = min(LOOKAHEAD, 3 + 512 // width)  # Rows: some 512 values ahead, and at least three rows.
         for r in range(count):
             at, ahead = which[r] * width, which[r + ahead_by] * width
             for f in range(0, width, SINGLES):
                 prefetch(pointer(values, ahead + f))
                 x = _read_singles(values, end, at + f, width - f)
-                store(out, r * stride + f, _stage(x, _frame_columns(frame, stride, f)))
+                store(out, r * stride + f, _rescale(x, _rescaling_columns(rescaling, stride, f)))
 
     stored = half if dtype == np.float16 else types.uint8 if dtype.kind == "b" else from_dtype(dtype)
     shared = types.CPointer(stored), types.int64, types.int64, _INDICES, types.int64, types.int64, _DOUBLES
-    stage = staged_in_float32 if np.can_cast(dtype, np.float32) and not cosine else staged
+    rescale = rescaled_in_float32 if np.can_cast(dtype, np.float32) and not cosine else rescaled
     variant = f"{dtype.name}_{cosine}"
-    return routine(points, types.void(*shared, _DOUBLES), variant), routine(
-        stage, types.void(*shared, _FLOATS, _FLOATS), variant
-    )
+    point_reader = routine(points, types.void(*shared, _DOUBLES), variant)
+    return point_reader, routine(rescale, types.void(*shared, _FLOATS, _FLOATS), variant)
 
 
 def points_buffer(rows: RowView) -> NDArray[np.float64]:
-    """Room for as many points as stay in the first-level cache, or for a few wide ones in the second."""
+    """Room for as many points as stay in the first-level cache (16 kB), or for 8 wide ones in the second (256 kB)."""
     return aligned((max(1, min(64, max(2048 // rows.stride, min(8, 2**15 // rows.stride)))), rows.stride), np.float64)

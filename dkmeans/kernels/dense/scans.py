@@ -1,4 +1,7 @@
-"""Kernels that visit every row of a block once."""
+"""Kernels that visit every row of a block once, outside the assignment step.
+
+They read a batch at a time into `points`, a `points_buffer`, through `which`, room for BATCH int32 indices.
+"""
 
 import math
 from typing import Any
@@ -7,30 +10,21 @@ import numpy as np
 
 from dkmeans.kernels.dense.rows import RowView, read_points
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.operations import (
-    bits,
-    greater,
-    lesser,
-    load,
-    magnitude,
-    pointer,
-    prefetch,
-    splat,
-    store,
-    view,
-    where,
-)
+from dkmeans.kernels.simd.arithmetic import greater, lesser, magnitude, splat, view
+from dkmeans.kernels.simd.lanes import bits, where
+from dkmeans.kernels.simd.memory import load, pointer, prefetch, store
 from dkmeans.kernels.space import DOUBLES, FACTOR, squared_distance
 from dkmeans.kernels.sums.limbs import Sums, add_with_error, product_error, transfer
 
 BATCH = 64
-"""The most rows in `points` scratch."""
+"""The most rows that a `points_buffer` holds."""
 # The rows of `survey`'s table. SUM and SQUARES are about PIVOT; FINEST is at most the lowest bit set in any value.
 PIVOT, SUM, SQUARES, MINIMUM, MAXIMUM, FINEST = range(6)
 
 
 @helper
 def read_batch(rows: RowView, first: int, which: Any, points: Any) -> int:
+    """Fill `points` from row `first` on, and return how many were read."""
     count, indices = min(len(points), rows.size - first), pointer(which, 0)
     for r in range(count):
         indices[r] = first + r
@@ -50,7 +44,7 @@ def _is_finite(points: Any, first: int, last: int, rows: RowView) -> bool:
 
 @kernel
 def survey(rows: RowView, table: Any, which: Any, points: Any) -> int:
-    """Fill in the columns' statistics over the rows whose points are finite, and count those rows."""
+    """Count the finite points, and fill `table`, 6 by stride. Its sums start at 0, and its extremes infinite."""
     stride, usable, step = rows.stride, 0, -(-rows.row_bytes // -(-rows.width // DOUBLES))
     for first in range(0, rows.size, len(points)):
         count = read_batch(rows, first, which, points)
@@ -71,12 +65,8 @@ def survey(rows: RowView, table: Any, which: Any, points: Any) -> int:
                 prefetch(ahead)
                 x, ahead = load(points, r * stride + f, DOUBLES), ahead + step
                 offset, pattern = x - pivot, view(magnitude(x), np.int64)
-                plain, squares, least, most = (
-                    plain + offset,
-                    squares + offset * offset,
-                    lesser(x, least),
-                    greater(x, most),
-                )
+                plain, squares = plain + offset, squares + offset * offset
+                least, most = lesser(x, least), greater(x, most)
                 # Clearing the lowest bit takes that bit off, or from a power of two at least half of it.
                 lowest = magnitude(x) - view(pattern & (pattern - 1), np.float64)
                 finest = where(x != 0, lesser(lowest, finest), finest)
@@ -98,7 +88,7 @@ def _add(value: Any, sums: Sums, f: int) -> None:
 
 @kernel
 def add_moments(rows: RowView, weights: Any, plain: Sums, squares: Sums, which: Any, points: Any) -> None:
-    """Sum w x and w x^2 over the finite points, with what the products' rounding lost."""
+    """Sum w x and w x^2 over the finite points, with what rounding lost, each in the `Sums` of one cluster."""
     for first in range(0, rows.size, len(points)):
         for r in range(read_batch(rows, first, which, points)):
             if not _is_finite(points, r, r + 1, rows):
@@ -125,21 +115,20 @@ def measure(
 ) -> tuple[float, float]:
     """Write each row's squared distance to the centre of its label, and add it, weighted, to that label's error.
 
-    Returns the weighted total as two parts, which together are good to about 100 bits.
+    A label of -1 gets NaN, and empty `weights` are all 1. Returns the total in two parts, good to about 100 bits.
     """
     stride, factors, out = rows.stride, pointer(rows.space, FACTOR * rows.stride), pointer(squared, 0)
     high = low = 0.0
     for first in range(0, rows.size, len(points)):
         for r in range(read_batch(rows, first, which, points)):
             label = pointer(labels, first)[r]
-            for offset in range(0, min(rows.row_bytes - 48, 1024), 64):
+            for offset in range(0, min(rows.row_bytes - 48, 1024), 64):  # Two batches ahead, up to 1 kB a row.
                 prefetch(rows.address + (first + r + 2 * len(points)) * rows.row_bytes + offset)
             if label < 0:
                 out[first + r] = math.nan
                 continue
-            square = squared_distance(
-                pointer(points, r * stride), pointer(centres, label * stride), factors, rows.width
-            )
+            point, centre = pointer(points, r * stride), pointer(centres, label * stride)
+            square = squared_distance(point, centre, factors, rows.width)
             out[first + r] = square
             error = square * pointer(weights, first)[r] if len(weights) else square
             pointer(errors, 0)[label] += error
@@ -150,5 +139,6 @@ def measure(
 
 @kernel
 def copy_points(rows: RowView, which: Any, out: Any) -> None:
+    """Write the points of the rows `which` to `out`, `len(which)` by stride."""
     for first in range(0, len(which), BATCH):
         read_points(rows, pointer(which, first), min(BATCH, len(which) - first), pointer(out, first * rows.stride))

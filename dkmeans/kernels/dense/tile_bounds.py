@@ -1,8 +1,8 @@
-"""Cells: with many centres, most are nowhere near a given tile, if the tile's rows are near each other.
+"""The skip step for centres: with many of them, most are nowhere near a given tile, if its rows are near each other.
 
-Once rows have labels they are put in order of label, and each run of TILE rows is a cell. A cell keeps a gap for each
-centre: how much farther that centre is than the nearest, at least, from any of its rows. Gaps shrink with drift as
-margins do, and the cell is screened only against the centres whose gap is used up.
+Once rows have labels they are put in order of label, and cut into tiles. A tile keeps an Elkan-style lower bound for
+each centre: how much farther that centre is than the nearest, at least, from any of its rows. Bounds shrink with drift
+as margins do, and the tile is screened only against the centres whose bound has expired.
 """
 
 import math
@@ -12,34 +12,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.dense.centres import GROUP
-from dkmeans.kernels.dense.margins import DRIFT, Margins
+from dkmeans.kernels.dense.margins import DOWN, DRIFT, LAST_K, UP, Margins
 from dkmeans.kernels.dense.rows import LOOKAHEAD
-from dkmeans.kernels.dense.screen import RADIUS, SQUARE, TILE, UPPER
+from dkmeans.kernels.dense.screen import DISTANCE, LARGEST_SQUARE, SQUARE, TILE, UPPER
 from dkmeans.kernels.jit import aligned, helper
-from dkmeans.kernels.simd.operations import (
-    bits,
-    compress,
-    count_bits,
-    lane_numbers,
-    least,
-    lesser,
-    load,
-    pointer,
-    splat,
-    store,
-    where,
-)
+from dkmeans.kernels.simd.arithmetic import lesser, splat
+from dkmeans.kernels.simd.lanes import bits, compress, count_bits, lane_numbers, least, where
+from dkmeans.kernels.simd.memory import load, pointer, store
 from dkmeans.kernels.space import SINGLES
 
 
 def tile_bound_bytes(k: int, width: int) -> float:
-    """For each row; 0 where cells would not pay."""
+    """For each row: its place in the order, and its share of a tile's padded bounds. 0 where they would not pay."""
+    # They cost a sort and scattered reads, so screening a row against every centre must be dear.
     return 4 + 4 * (k + 32) / TILE if k >= 128 and k * (width + 8) >= 6000 else 0
 
 
-def _along_a_curve(centres: NDArray[np.float64]) -> NDArray[np.intp]:
+def _kd_tree_places(centres: NDArray[np.float64]) -> NDArray[np.intp]:
     """Each centre's place in an order that keeps neighbours together: that of the leaves of a k-d tree."""
-    k, columns = len(centres), np.argsort(-np.ptp(centres, axis=0))[:16]
+    k, columns = len(centres), np.argsort(-np.ptp(centres, axis=0))[:16]  # One for each level, widest first.
     columns, places = columns[: max(1, np.count_nonzero(np.ptp(centres[:, columns], axis=0)))], np.zeros(k, np.intp)
     for level in range(k.bit_length() - 1):
         places[np.lexsort((centres[:, columns[level % len(columns)]], (places << level) // k))] = np.arange(k)
@@ -47,63 +38,58 @@ def _along_a_curve(centres: NDArray[np.float64]) -> NDArray[np.intp]:
 
 
 def with_tile_bounds(margins: Margins, labels: NDArray[np.int32]) -> Margins:
-    k, skipped = int(margins.last[0]), np.count_nonzero(labels < 0)
-    # Where a cell holds several clusters, they should be neighbours. Skipped rows come first, and are left out.
-    places = _along_a_curve(margins.centres[:k]) if len(labels) < 2 * TILE * k else np.arange(k)
+    k, skipped = int(margins.last[LAST_K]), np.count_nonzero(labels < 0)
+    # Where a tile holds several clusters, they should be neighbours. Skipped rows come first, and are left out.
+    places = _kd_tree_places(margins.centres[:k]) if len(labels) < 2 * TILE * k else np.arange(k)
     keys = np.append(places + 1, 0).astype(np.min_scalar_type(k))[labels]
     order = np.zeros(len(labels) + LOOKAHEAD, np.int32)[: len(labels) - skipped]
     order[:] = np.argsort(keys, kind="stable")[skipped:]
-    return margins._replace(order=order, gaps=aligned((-(-len(order) // TILE), margins.ledger.shape[1]), np.float32))
+    bounds = aligned((-(-len(order) // TILE), margins.ledger.shape[1]), np.float32)
+    return margins._replace(order=order, tile_bounds=bounds)
 
 
 @helper
-def choose_centres(margins: Margins, cell: int, k: int, ratio: Any, overhead: int, chosen: Any) -> tuple[int, Any]:
-    """Charge the cell's gaps, and list the centres to screen it against. Returns how many, and the others' least gap.
+def shortlist_centres(margins: Margins, tile: int, k: int, ratio: Any, overhead: int, chosen: Any) -> tuple[int, Any]:
+    """Shrink the tile's bounds, and list the centres to screen. Returns how many, and the least of the rest.
 
-    None are listed if screening its due rows against every centre is cheaper; a row's `overhead` is counted in centres.
+    None are listed if screening its expired rows against every centre is cheaper. `overhead` is a row's, in centres.
     """
-    slots = margins.gaps.shape[1]
-    gaps, drifts, rows = (
-        pointer(margins.gaps, cell * slots),
-        pointer(margins.ledger, DRIFT * slots),
-        pointer(margins.order, cell * TILE),
-    )
-    own, due = np.float32(0), 0
-    for r in range(min(TILE, len(margins.order) - cell * TILE)):
+    slots = margins.tile_bounds.shape[1]
+    bounds, drifts = pointer(margins.tile_bounds, tile * slots), pointer(margins.ledger, DRIFT * slots)
+    rows = pointer(margins.order, tile * TILE)
+    own, expired_rows = np.float32(0), 0
+    for r in range(min(TILE, len(margins.order) - tile * TILE)):
         own = max(own, drifts[pointer(margins.labels, 0)[rows[r]]])
-        due += pointer(margins.values, 0)[rows[r]] <= 0
-    # Rescreening centres that will soon be due leaves the rows a margin that lasts, if they are few.
-    soon, used_up, nearly = own * np.float32(8), 0, 0
+        expired_rows += pointer(margins.values, 0)[rows[r]] <= 0
+    # Also screening the centres that would expire within 8 such steps, if they are few, leaves margins that last.
+    soon, expired, nearly = own * np.float32(8), 0, 0
     for j in range(0, k, SINGLES):
-        gap = load(gaps, j, SINGLES) * ratio - (load(drifts, j, SINGLES) + own) * (1 + 2.0**-20)
-        store(gaps, j, gap)
+        bound = load(bounds, j, SINGLES) * ratio - (load(drifts, j, SINGLES) + own) * UP
+        store(bounds, j, bound)
         is_centre = lane_numbers(SINGLES) < k - j
-        used_up, nearly = (
-            used_up + count_bits(bits(is_centre & (gap <= 0))),
-            nearly + count_bits(bits(is_centre & (gap <= soon))),
-        )
-    if due * (overhead + k) <= TILE * (overhead + min(used_up, k // 4)):
+        expired += count_bits(bits(is_centre & (bound <= 0)))
+        nearly += count_bits(bits(is_centre & (bound <= soon)))
+    # The cost of the tile is counted as at most a quarter of the centres, since screening it also renews its bounds.
+    if expired_rows * (overhead + k) <= TILE * (overhead + min(expired, k // 4)):
         return 0, own
-    threshold, listed, rest = (
-        soon if nearly <= used_up + overhead // 3 else np.float32(0),
-        0,
-        splat(np.float32(math.inf), SINGLES),
-    )
+    threshold = soon if nearly <= expired + overhead // 3 else np.float32(0)
+    listed, rest = 0, splat(np.float32(math.inf), SINGLES)
     for j in range(0, k, SINGLES):
-        gap = where(lane_numbers(SINGLES) < k - j, load(gaps, j, SINGLES), math.nan)
-        store(chosen, listed, compress(lane_numbers(SINGLES) + j, gap <= threshold))
-        listed, rest = listed + count_bits(bits(gap <= threshold)), where(gap > threshold, lesser(gap, rest), rest)
+        bound = where(lane_numbers(SINGLES) < k - j, load(bounds, j, SINGLES), math.nan)
+        store(chosen, listed, compress(lane_numbers(SINGLES) + j, bound <= threshold))
+        listed += count_bits(bits(bound <= threshold))
+        rest = where(bound > threshold, lesser(bound, rest), rest)
     store(chosen, listed, splat(np.int32(k), GROUP))
     return listed, least(rest)
 
 
 @helper
-def renew_gaps(margins: Margins, cell: int, chosen: Any, listed: int, scores: Any, lanes: Any) -> None:
-    """From certified scores. A lead in score is worth least to the row that is farthest from its centre."""
-    gaps, upper = pointer(margins.gaps, cell * margins.gaps.shape[1]), load(lanes, UPPER, TILE)
-    is_sound = bits(load(lanes, SQUARE, TILE) < 2.0**60) == -1
-    radius = -least(load(lanes, RADIUS, TILE) * -1)
+def renew_tile_bounds(margins: Margins, tile: int, chosen: Any, listed: int, scores: Any, results: Any) -> None:
+    """From the scores just certified. A lead in score is worth least to the row that is farthest from its centre."""
+    bounds, upper = pointer(margins.tile_bounds, tile * margins.tile_bounds.shape[1]), load(results, UPPER, TILE)
+    is_sound = bits(load(results, SQUARE, TILE) < LARGEST_SQUARE) == -1
+    radius = -least(load(results, DISTANCE, TILE) * -1)
     for p in range(listed):
         lead = max(least(load(scores, p * TILE, TILE) - upper), np.float32(0))
-        gap = np.sqrt(radius * radius + lead + lead) * np.float32(1 - 2.0**-20) - radius
-        gaps[chosen[p]] = gap if is_sound and gap > 0 else np.float32(0)
+        bound = np.sqrt(radius * radius + lead + lead) * np.float32(DOWN) - radius
+        bounds[chosen[p]] = bound if is_sound and bound > 0 else np.float32(0)

@@ -1,1 +1,1 @@
-"""A vector type for Numba, and its operations."""
+"""A vector type for Numba (`vector`), and its operations (`memory`, `arithmetic`, `lanes`, `byte_products`)."""

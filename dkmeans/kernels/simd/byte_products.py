@@ -18,17 +18,16 @@ def dot_bytes(builder: Any, result: Vector, unsigned: Operand, signed: Operand, 
     if not target.AVX2:
         return sums.value
     lanes, width = target.REGISTER, 32 * target.REGISTER
-    words, halves, octets = (ir.VectorType(ir.IntType(size), width // size) for size in (32, 16, 8))
+    int32s, int16s, int8s = (ir.VectorType(ir.IntType(size), width // size) for size in (32, 16, 8))
 
     def register(x: Any, y: Any, z: Any) -> Any:
         if target.VNNI:
-            x, y = (builder.bitcast(value, octets if LLVM_VERSION >= 22 else words) for value in (x, y))
-            return call_llvm(builder, f"x86.avx512.vpdpbusd.{width}", words, z, x, y)
-        first, second = (
-            ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if target.AVX512 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
-        )
-        pairs = call_llvm(builder, f"x86.{first}", halves, builder.bitcast(x, octets), builder.bitcast(y, octets))
-        return builder.add(z, call_llvm(builder, f"x86.{second}", words, pairs, halves([1] * (2 * lanes))))
+            x, y = (builder.bitcast(value, int8s if LLVM_VERSION >= 22 else int32s) for value in (x, y))
+            return call_llvm(builder, f"x86.avx512.vpdpbusd.{width}", int32s, z, x, y)
+        first = "avx512.pmaddubs.w.512" if target.AVX512 else "avx2.pmadd.ub.sw"
+        second = "avx512.pmaddw.d.512" if target.AVX512 else "avx2.pmadd.wd"
+        pairs = call_llvm(builder, f"x86.{first}", int16s, builder.bitcast(x, int8s), builder.bitcast(y, int8s))
+        return builder.add(z, call_llvm(builder, f"x86.{second}", int32s, pairs, int16s([1] * (2 * lanes))))
 
     parts = zip(*(split(builder, operand.like(result), lanes) for operand in (unsigned, signed, sums)), strict=True)
     return join(builder, [register(*part) for part in parts])

@@ -6,7 +6,6 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dkmeans.kernels.jit import Compiled
@@ -30,10 +29,9 @@ class Operand:
         return self.context.cast(self.builder, self.value, self.kind, types.int64)
 
     def at(self, index: Any) -> Any:
-        is_array = isinstance(self.kind, types.Array)
-        start = (
-            self.context.make_array(self.kind)(self.context, self.builder, self.value).data if is_array else self.value
-        )
+        start = self.value
+        if isinstance(self.kind, types.Array):
+            start = self.context.make_array(self.kind)(self.context, self.builder, start).data
         return self.builder.gep(start, [index])
 
     def load(self, index: Any, lanes: int) -> Any:
@@ -68,7 +66,7 @@ def operation(result_type: Callable[..., Any]) -> Callable[[Callable[..., Any]],
 
 def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), values)
+    return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", fnty=kind), values)
 
 
 def no_result(*_: Any) -> Any:

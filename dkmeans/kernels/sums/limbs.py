@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import aligned, helper
-from dkmeans.kernels.simd.operations import fused_multiply_add, load, pointer, splat, store, view
+from dkmeans.kernels.simd.arithmetic import fused_multiply_add, splat, view
+from dkmeans.kernels.simd.memory import load, pointer, store
 from dkmeans.kernels.space import DOUBLES
 
 _ROUNDER = 1.5 * 2.0**52
@@ -44,8 +45,8 @@ def add_sums(parts: Sequence[Sums]) -> Sums:
 
 def grid(largest: float, finest: float, rows: int) -> NDArray[np.float64]:
     """The limbs' units for `rows` multiples of the power of two `finest`, none above `largest`."""
-    width = min(50, 62 - rows.bit_length())
-    top = math.frexp(largest)[1]
+    width = min(50, 62 - rows.bit_length())  # Bits in a limb: _ROUNDER can cut it, and `rows` of them fit int64.
+    top = math.frexp(largest)[1]  # Exponents; -1074 is that of the least float64.
     bottom = max(math.frexp(finest)[1] - 1, -1074) if 0 < finest < math.inf else -1074 if largest else top - 1
     count = max(1, -((bottom - top) // width))
     return np.ldexp(1.0, np.maximum(top - width * np.arange(1, count + 1), -1074))
@@ -74,16 +75,11 @@ def product_error(a: Any, b: Any) -> Any:
 
 
 @helper
-def _cut(value: Any, unit: float) -> tuple[Any, Any]:
-    """The nearest whole number of units, and what is left."""
+def _transfer_limb(value: Any, limbs: Any, unit: float, to: int, away: int) -> Any:
+    """Transfer the nearest whole number of units, and return what is left of `value`."""
     rounder = splat(_ROUNDER * unit, DOUBLES)
     rounded = value + rounder
-    return view(rounded, np.int64) - view(rounder, np.int64), value - (rounded - rounder)
-
-
-@helper
-def _transfer_limb(value: Any, limbs: Any, unit: float, to: int, away: int) -> Any:
-    whole, rest = _cut(value, unit)
+    whole, rest = view(rounded, np.int64) - view(rounder, np.int64), value - (rounded - rounder)
     store(limbs, to, load(limbs, to, DOUBLES) + whole)
     if away >= 0:
         store(limbs, away, load(limbs, away, DOUBLES) - whole)

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.operations import convert, fused_multiply_add, lane, load, pointer, splat, store, total
+from dkmeans.kernels.simd.arithmetic import convert, fused_multiply_add, splat
+from dkmeans.kernels.simd.lanes import lane, total
+from dkmeans.kernels.simd.memory import load, pointer, store
 from dkmeans.kernels.space import DOUBLES, FACTOR, squared_distance
 from dkmeans.kernels.sums.limbs import Sums, add_with_error
 
@@ -14,6 +16,7 @@ from dkmeans.kernels.sums.limbs import Sums, add_with_error
 def _value(sums: Sums, at: int) -> tuple[Any, Any]:
     """The sum in two parts, which together are good to about 100 bits."""
     high = low = splat(0.0, DOUBLES)
+    # Smallest first, and each limb in two parts that float64 holds exactly: its low 10 bits, and the other 53.
     for half in range(2 * len(sums.units) - 1, -1, -1):
         limb = load(sums.limbs, at + (half >> 1) * DOUBLES, DOUBLES)
         term = convert(limb & (1023 if half & 1 else -1024), np.float64) * pointer(sums.units, 0)[half >> 1]
@@ -26,7 +29,10 @@ def _value(sums: Sums, at: int) -> tuple[Any, Any]:
 def move_centres(
     sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any
 ) -> tuple[float, int]:
-    """Write each cluster's mean and weight, and return the summed squared shift and how many, being empty, stay."""
+    """Write `means`, k by stride like `centres`, and each cluster's weight in `masses`.
+
+    Returns the summed squared shift, and the number of empty clusters, which keep their centres.
+    """
     stride, depth = centres.shape[1], len(sums.units)
     pitch, shift, empty = sums.limbs.shape[1] * depth * DOUBLES, 0.0, 0
     for j in range(len(centres)):

@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.operations import lane_numbers, pointer, splat, where
+from dkmeans.kernels.simd.arithmetic import splat
+from dkmeans.kernels.simd.lanes import lane_numbers, where
+from dkmeans.kernels.simd.memory import pointer
 from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sums.limbs import transfer
 
 
 @helper
-def _admit(keys: Any, picks: Any, size: int, key: float, pick: int) -> None:
-    """Replace the least key of a heap."""
+def _replace_least(keys: Any, picks: Any, size: int, key: float, pick: int) -> None:
+    """In a min-heap of `keys`, each with its row in `picks`."""
     at, child = 0, 1
     while child < size:
         if keys[min(child + 1, size - 1)] < keys[child]:
@@ -40,7 +42,7 @@ def tally(
     """Add w, w r and w r^2 to the first lanes of each cluster's `limbs`, and count the rows that have weight.
 
     `scales` bring w and r^2 to at most one. `keys` and `picks` are two heaps for each cluster, which keep the rows
-    with the largest w / u and w r^2 / u, where u is the row's draw.
+    with the largest w / u and w r^2 / u, where u is the row's draw. A label of -1 is left out.
     """
     size, depth, lanes = keys.shape[1], len(units), lane_numbers(DOUBLES)
     weight_scale, square_scale = scales[0], scales[1]
@@ -53,6 +55,7 @@ def tally(
         transfer(terms, pointer(limbs, 0), pointer(units, 0), depth, label * depth * DOUBLES, -1)
         pointer(counts, 0)[label] += 1
         for heap in range(2):
-            at, claim = (2 * label + heap) * size, weight * square if heap else weight
-            if claim >= pointer(keys, 0)[at] * draw * 0.999 and claim / draw > pointer(keys, 0)[at]:
-                _admit(pointer(keys, at), pointer(picks, at), size, claim / draw, i)
+            at, priority = (2 * label + heap) * size, weight * square if heap else weight
+            # The first test, slack by more than any rounding, spares most rows the division.
+            if priority >= pointer(keys, 0)[at] * draw * 0.999 and priority / draw > pointer(keys, 0)[at]:
+                _replace_least(pointer(keys, at), pointer(picks, at), size, priority / draw, i)
