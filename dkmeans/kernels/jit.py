@@ -18,7 +18,7 @@ import platformdirs
 from numpy.typing import DTypeLike, NDArray
 
 from dkmeans.kernels import target
-from dkmeans.kernels.numba_internals import HELPER_OPTIONS, LEAN_OPTIONS, CompileListener, caching_in
+from dkmeans.kernels.numba_internals import LEAN_OPTIONS, NO_C_ENTRY, NO_PYTHON_ENTRY, CompileListener, caching_in
 
 Compiled = Callable[..., Any]
 
@@ -55,13 +55,13 @@ def is_compiled() -> bool:
 def kernel(function: Compiled) -> Compiled:
     """A function that Python calls. Give it one set of argument types: each set is compiled anew."""
     with caching_in(folder := cache_folder()):
-        compiled: Compiled = numba.njit(function, cache=bool(folder), nogil=True, **_OPTIONS)
+        compiled: Compiled = numba.njit(function, cache=bool(folder), nogil=True, **NO_C_ENTRY, **_OPTIONS)
     return compiled
 
 
 def helper(function: Compiled) -> Compiled:
     """A function that only kernels call. It is inlined, so each call adds to the time that they take to compile."""
-    compiled: Compiled = numba.njit(function, forceinline=True, **HELPER_OPTIONS, **_OPTIONS)
+    compiled: Compiled = numba.njit(function, forceinline=True, **NO_C_ENTRY, **NO_PYTHON_ENTRY, **_OPTIONS)
     return compiled
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from numba.core import codegen, config, event
 from numba.core.compiler_lock import global_compiler_lock
 
-# No reference counts on arrays, no passes that rewrite whole-array expressions, and no entry points that nobody calls.
-LEAN_OPTIONS = {"_nrt": False, "no_rewrites": True, "no_cfunc_wrapper": True}
-HELPER_OPTIONS = {"no_cpython_wrapper": True}
+LEAN_OPTIONS = {"_nrt": False, "no_rewrites": True}
+"""No reference counts on arrays, and none of the passes that rewrite whole-array expressions."""
+NO_C_ENTRY, NO_PYTHON_ENTRY = {"no_cfunc_wrapper": True}, {"no_cpython_wrapper": True}
+"""Options that spare compiling an entry point which nobody would call."""
 CPU_NAME: str | None = config.CPU_NAME
 CPU_FEATURES: str = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
 

@@ -16,7 +16,7 @@ def first(values):
 def test_lean_options_leave_out_allocation_and_wrappers():
     with pytest.raises(Exception, match="NRT"):
         numba.njit(lambda: np.zeros(3).sum(), **numba_internals.LEAN_OPTIONS)()
-    options = {**numba_internals.LEAN_OPTIONS, **numba_internals.HELPER_OPTIONS}
+    options = {**numba_internals.NO_C_ENTRY, **numba_internals.NO_PYTHON_ENTRY}
     compiled = numba.njit("float64(float64[::1])", **options)(first)
     code = compiled.inspect_llvm(compiled.signatures[0])
     assert "cpython" not in code and "@cfunc" not in code
