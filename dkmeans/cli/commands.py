@@ -11,10 +11,10 @@ import click
 from dkmeans import __version__
 from dkmeans.cli import printing, progress
 from dkmeans.cli.exits import plain, tell
-from dkmeans.jobs.job import COUNT, Job, options, spell
+from dkmeans.jobs.job import OPTIONS, Job
+from dkmeans.options.declaration import COUNT, spell
 
 _HEADINGS = {"place": "Options", "model": "The model", "reading": "Reading the input", "running": "Running"}
-_OPTIONS = {name: (option, default) for name, option, default in options()}
 
 
 class _Command(click.Command):
@@ -24,7 +24,7 @@ class _Command(click.Command):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                role = _OPTIONS[parameter.name][0].role if parameter.name in _OPTIONS else "place"
+                role = OPTIONS[parameter.name].role if parameter.name in OPTIONS else "place"
                 text = re.sub(r"  \[\S*x[<>]\S*\]", "", record[1])  # Click's note of the range, such as [x>=1].
                 sections.setdefault(_HEADINGS[role], []).append((record[0], text))
         for heading, records in sections.items():
@@ -33,17 +33,19 @@ class _Command(click.Command):
 
 
 def _option(name: str, can_undo: bool) -> click.Option:
-    """Its value is None unless it is given, so that it overrides a config file only then."""
-    option, default = _OPTIONS[name]
-    spellings = dict.fromkeys(filter(None, (option.short, spell(name))))
-    if option.type is click.BOOL:
-        switch = f"{spell(name)}/--no-{spell(name)[2:]}" if default or can_undo else spell(name)
+    """Click's form of an option. Its value is None unless it is given, so that it overrides a job file only then."""
+    option = OPTIONS[name]
+    if option.parse is click.BOOL:
+        switch = f"{spell(name)}/--no-{spell(name)[2:]}" if option.default or can_undo else spell(name)
         return click.Option([switch, name], is_flag=True, default=None, help=option.help)
-    shown = f"  [default: {default}]" if default not in (None, "") else ""
-    return click.Option([*spellings, name], type=option.type, metavar=option.metavar, help=option.help + shown)
+    shown = f"  [default: {option.default}]" if option.default not in (None, "") else ""
+    spellings = filter(None, (option.short, spell(name), name))
+    return click.Option([*spellings], type=option.parse, metavar=option.metavar, help=option.help + shown)
 
 
 def _command(name: str, *arguments: str, takes: Iterable[str] = ()) -> Callable[[Callable[..., None]], click.Command]:
+    """Register a command with these arguments, which `takes` these of a job's options."""
+
     def register(function: Callable[..., None]) -> click.Command:
         parameters: list[click.Parameter] = [click.Argument([argument]) for argument in arguments]
         parameters += (_option(each, can_undo=name == "run") for each in takes if each not in arguments)
@@ -53,7 +55,7 @@ def _command(name: str, *arguments: str, takes: Iterable[str] = ()) -> Callable[
 
 
 def _job_command(name: str, *arguments: str) -> Callable[[Callable[..., None]], click.Command]:
-    return _command(name, *arguments, takes=(each for each, option, _ in options() if name in option.commands))
+    return _command(name, *arguments, takes=(each for each, option in OPTIONS.items() if name in option.commands))
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
@@ -97,7 +99,7 @@ def predict(**values: Any) -> None:
     _execute(Job("predict", **_given(values)))
 
 
-@_command("run", "config", takes=_OPTIONS)
+@_command("run", "config", takes=OPTIONS)
 def run(config: str, **values: Any) -> None:
     """Run the fit, sweep or prediction in a TOML file.
 
@@ -108,7 +110,7 @@ def run(config: str, **values: Any) -> None:
     _execute(load_job(Path(config), _given(values)))
 
 
-_READING = [name for name, option, _ in options() if option.role == "reading"]
+_READING = [name for name, option in OPTIONS.items() if option.role == "reading"]
 _STORE = click.option("-o", "--output", "store", required=True, metavar="STORE.zarr", help="The store to write.")
 _REPLACE = click.option("--overwrite", "replace", is_flag=True, help="Replace a store that dkmeans wrote there.")
 

@@ -1,4 +1,4 @@
-"""A job from a TOML file, checked by the same converters as the command line."""
+"""A job from a TOML file, checked by the same parsers as the command line."""
 
 import difflib
 import os
@@ -11,12 +11,12 @@ from typing import Any
 import click
 
 from dkmeans.errors import OptionError
-from dkmeans.jobs.job import COMMANDS, Job, Option, options, parse_ks, parse_names
-from dkmeans.options.fitting import INITS
-from dkmeans.options.reading import names_file
+from dkmeans.jobs.job import OPTIONS, Job
+from dkmeans.options.declaration import COMMANDS, Option
+from dkmeans.options.jobs import parse_ks
+from dkmeans.options.reading import parse_names
 
-_OPTIONS = {name: option for name, option, _ in options()}
-_COMMAND = Option("", click.Choice(COMMANDS), None, "place")
+_KEYS = {"command": Option("place", None, "", "", click.Choice(COMMANDS)), **OPTIONS}
 
 
 def load_job(path: Path, overrides: Mapping[str, Any]) -> Job:
@@ -34,14 +34,13 @@ def load_job(path: Path, overrides: Mapping[str, Any]) -> Job:
     values: dict[str, Any] = {}
     for key, value in entries.items():
         name = key.replace("-", "_")
-        option = _COMMAND if name == "command" else _OPTIONS.get(name)
-        if option is None:
+        if name not in _KEYS:
             raise OptionError(f"{path} has the unknown key {key!r}{_hint(name, value)}")
         if name in values:
             raise OptionError(f"{path} sets {key!r} twice.")
         if name not in replaced:
             try:
-                values[name] = _place(name, option, _convert(option, value), path.absolute().parent)
+                values[name] = _resolve(name, _convert(_KEYS[name], value), path.absolute().parent)
             except (click.BadParameter, ValueError) as error:
                 raise OptionError(f"{path} has a bad value for {key!r}: {error}") from error
     values |= overrides
@@ -51,18 +50,17 @@ def load_job(path: Path, overrides: Mapping[str, Any]) -> Job:
 def _hint(name: str, value: Any) -> str:
     if isinstance(value, dict):
         return "; keys stand at the top of the file, in no section."
-    known = ["command", *_OPTIONS]
-    close = ["k"] if name in ("n_clusters", "clusters", "ks") else difflib.get_close_matches(name.lower(), known, 1)
+    close = ["k"] if name in ("n_clusters", "clusters", "ks") else difflib.get_close_matches(name.lower(), _KEYS, 1)
     return f"; did you mean {close[0]!r}?" if close else "; `dkmeans run --help` lists the keys."
 
 
 def _convert(option: Option, value: Any) -> Any:
     """Values go through their text, so that `n_init = 2.5` or `true` is refused rather than rounded."""
-    if isinstance(value, list) and option.type is parse_names:
+    if isinstance(value, list) and option.parse is parse_names:
         return parse_names([_text(item) for item in value])
-    if isinstance(value, list) and option.type is parse_ks:
+    if isinstance(value, list) and option.parse is parse_ks:
         value = ",".join(map(_text, value))
-    return option.type(_text(value))
+    return option.parse(_text(value))
 
 
 def _text(value: Any) -> str:
@@ -71,17 +69,11 @@ def _text(value: Any) -> str:
     return str(value)
 
 
-def _place(name: str, option: Option, value: Any, base: Path) -> Any:
+def _resolve(name: str, value: Any, base: Path) -> Any:
     """Fill in environment variables, and make paths relative to the file."""
     if name == "scheduler":
         return _expand(value)
-    if (
-        option.is_path
-        or (name == "init" and value not in INITS)
-        or (name in ("weights", "truth") and names_file(value))
-    ):
-        return _relative(_expand(value), base)
-    return value
+    return _relative(_expand(value), base) if _KEYS[name].is_path(value) else value
 
 
 def _expand(text: str) -> str:

@@ -5,7 +5,7 @@ import io
 import json
 import re
 import uuid
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -22,6 +22,7 @@ from dkmeans.fit.renumbering import Previous, centers_for
 from dkmeans.jobs.job import Job
 from dkmeans.jobs.listener import Listener
 from dkmeans.model import Model
+from dkmeans.options.declaration import options_of
 from dkmeans.options.fitting import INITS, Settings
 from dkmeans.options.reading import names_file
 from dkmeans.readers import finding
@@ -40,11 +41,11 @@ class InputChangedError(RetryableError):
 class Inputs:
     def __init__(self, job: Job, listener: Listener) -> None:
         self._job, self._listener = job, listener
-        self._settings = {each.name: getattr(job, each.name) for each in fields(Settings) if each.name != "init"}
+        self._settings = {name: getattr(job, name) for name in options_of(Settings) if name != "init"}
         Settings(**self._settings)  # Refuses bad options before anything is touched.
         self._output = open_folder(storage.resolve_output(job.output)).location
         self.data = [job.input, *(value for value in (job.weights, job.truth) if value and _is_stored(value))]
-        self._starts = {"init": job.init if job.init not in INITS else "", "previous": job.previous}
+        self._starts = {"init": str(job.init) if job.init not in INITS else "", "previous": job.previous}
         self._check_apart()
         self._at_start = self._fingerprint()
         self._own: dict[str, tuple[Any, dict[str, Any]]] = {}
@@ -99,7 +100,7 @@ class Inputs:
         start, _ = (self._loaded | self._own).get("init", (named, {}))
         if isinstance(start, Model):
             start = replace(start, centers=centers_for(source, start, "--init"), feature_names=source.feature_names)
-        return Settings(start, **self._settings)
+        return Settings(init=start, **self._settings)
 
     def previous(self, source: Source) -> Previous | None:
         if earlier := (self._loaded | self._own).get("previous"):

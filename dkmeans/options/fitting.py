@@ -1,64 +1,97 @@
-"""The options that decide a model, checked once."""
+"""The options that decide a model."""
+# ruff: noqa: RUF009 (the helpers return dataclass fields)
+
+from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numpy.typing import ArrayLike
+import click
 
 from dkmeans.errors import OptionError
-from dkmeans.model import Model
+from dkmeans.options.declaration import COMMANDS, COUNT, FITTING, apply_checks, option, options_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from dkmeans.model import Model
 
 INITS = ("auto", "k-means++", "random")
-METRICS = ("euclidean", "cosine")
-SCALES = ("standard", "minmax")
-MISSING = ("auto", "error", "skip", "mean")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
+def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if int(value) < least:
         raise OptionError(f"{name} must be at least {least}, not {value}.")
+    return int(value)  # NumPy's small integers would overflow.
 
 
-def _check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
+def _check_choice(choices: tuple[str | None, ...], name: str, value: Any) -> Any:
     if value not in choices:
         raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def _check_tolerance(name: str, value: Any) -> Any:
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not 0 <= float(value) < math.inf:
+        raise OptionError(f"{name} must be finite and at least 0, not {value}.")
+    return value
+
+
+_model = partial(option, "model", commands=FITTING)
+
+
+def _choice(choices: tuple[str | None, ...], help: str, **more: Any) -> Any:
+    """An option whose default is the first of its choices."""
+    return _model(choices[0], "NAME", help, check=partial(_check_choice, choices), **more)
 
 
 @dataclass(frozen=True)
-class Settings:
-    init: str | ArrayLike | Model = "auto"
-    n_init: int = 1
-    max_iter: int = 300
-    tol: float = 1e-4
-    seed: int = 0
-    metric: str = "euclidean"
-    scale: str | None = None
-    missing: str = "auto"
+class FitOptions:
+    """The declarations, which `Settings` and a job share. A job's `init` may still be a path."""
+
+    init: str | ArrayLike | Model = _model(
+        "auto",
+        "START",
+        "auto, k-means++, random, a .npy file, a model or a result.",
+        check=lambda name, value: _check_choice(INITS, name, value) if isinstance(value, str) else value,
+        is_path=lambda value: value not in INITS,
+    )
+    n_init: int = _model(1, "N", "Restarts; the best is kept.", COUNT, check_count)
+    max_iter: int = _model(300, "N", "The most iterations on all rows.", COUNT, check_count)
+    tol: float = _model(
+        1e-4, "X", "Stop when the centres move less than this, relative to the variance.", click.FLOAT, _check_tolerance
+    )
+    seed: int = _model(
+        0, "N", "The same seed gives the same model.", click.IntRange(0), lambda _, n: check_count("The seed", n, 0)
+    )
+    metric: str = _choice(("euclidean", "cosine"), "euclidean or cosine.")
+    scale: str | None = _choice((None, "standard", "minmax"), "Scale each column: standard or minmax.")
+    missing: str = _choice(
+        ("auto", "error", "skip", "mean"), "error, skip or mean; auto skips only declared nodata.", commands=COMMANDS
+    )
+
+
+@dataclass(frozen=True)
+class Settings(FitOptions):
+    """The checked options of one fit."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.init, str):
-            _check_choice("init", self.init, INITS)
-        _check_choice("metric", self.metric, METRICS)
-        _check_choice("scale", self.scale, (None, *SCALES))
-        _check_choice("missing", self.missing, MISSING)
-        check_count("n_init", self.n_init)
-        check_count("max_iter", self.max_iter)
-        check_count("The seed", self.seed, least=0)
-        for name in "n_init", "max_iter", "seed":  # NumPy's small integers would overflow.
-            object.__setattr__(self, name, int(getattr(self, name)))
-        if not isinstance(self.tol, Real):
-            raise TypeError(f"tol must be a number, not {self.tol!r}.")
-        if not 0 <= self.tol < math.inf:
-            raise OptionError(f"tol must be finite and at least 0, not {self.tol}.")
+        apply_checks(self)
         if self.metric == "cosine" and self.scale:
             raise OptionError("scale cannot be combined with the cosine metric, which normalises whole rows.")
 
     @property
     def starts_as_given(self) -> bool:
+        """Whether `init` is an array of centres."""
+        from dkmeans.model import Model
+
         return not isinstance(self.init, str | Model)
 
     @property
@@ -67,13 +100,5 @@ class Settings:
 
     def describe(self) -> dict[str, Any]:
         """The settings as JSON values."""
-        return {
-            "init": self.init if isinstance(self.init, str) else "given",
-            "n_init": self.n_init,
-            "max_iter": self.max_iter,
-            "tol": float(self.tol),
-            "seed": self.seed,
-            "metric": self.metric,
-            "scale": self.scale,
-            "missing": self.missing,
-        }
+        values = {name: getattr(self, name) for name in options_of(Settings)}
+        return values | {"init": self.init if isinstance(self.init, str) else "given", "tol": float(self.tol)}

@@ -1,65 +1,27 @@
 """The options that say how an input is read."""
+# ruff: noqa: RUF009 (the helpers return dataclass fields)
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import click
+
 from dkmeans.errors import OptionError
+from dkmeans.options.declaration import COUNT, apply_checks, option, options_of, spell
+from dkmeans.options.sizes import parse_size
 from dkmeans.threads import streaming_threads
 
 if TYPE_CHECKING:
     from dkmeans.model import Model
     from dkmeans.storage import PathLike
+
 Names: TypeAlias = "str | int | Sequence[str | int] | None"
-TEXT_OPTIONS = ("delimiter", "decimal", "encoding")
-TABLE_OPTIONS = ("columns", "id", "sheet", "header", *TEXT_OPTIONS)
-CUBE_OPTIONS = ("array", "variables", "feature_dims")
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    columns: Names = None
-    id: Names = None
-    weights: Any = None
-    truth: Any = None
-    sheet: str | int | None = None
-    header: str | int | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    array: str | None = None
-    variables: Names = None
-    feature_dims: Names = None
-    nodata: float | None = None
-    like: Model | None = None
-    scratch: PathLike | None = None
-    memory: int | None = None
-    threads: int | None = None
-    is_read_once: bool = False
-
-    def refuse(self, names: Sequence[str], what: str) -> None:
-        for name in names:
-            if getattr(self, name) is not None:
-                raise OptionError(f"--{name.replace('_', '-')} does not apply to {what}.")
-
-    def learned(self, name: str) -> Any:
-        """What the model that the input must be like was read with."""
-        return self.like.reading.get(name) if self.like else None
-
-    @property
-    def allowance(self) -> int:
-        """The most bytes of rows that should have to be decoded at once."""
-        return max(8 << 20, self.memory // 16) if self.memory else 256 << 20
-
-    @property
-    def parallelism(self) -> int:
-        """How many threads may parse or copy at once, at about 64 MB each beside the runtime."""
-        most = self.threads or streaming_threads()
-        return min(most, max(1, (self.memory >> 26) - 4)) if self.memory else most
 
 
 def is_name(value: Any) -> bool:
@@ -69,3 +31,88 @@ def is_name(value: Any) -> bool:
 def names_file(value: str) -> bool:
     """Whether `--weights` or `--truth` names an array stored apart from the input, rather than a part of it."""
     return re.search(r"://|\.(npy|zarr|zip|csv|txt|parquet)(/|$)", value) is not None
+
+
+def parse_names(value: str | Sequence[str]) -> Names:
+    """Text is split at its commas later, once the input's own names are known. A job file can give a list."""
+    return value if isinstance(value, str) else tuple(value)
+
+
+def _parse_header(text: str) -> int | str:
+    return "none" if text == "none" else int(COUNT(text))
+
+
+_reading, _running, _python = (partial(option, role, None) for role in ("reading", "running", "python"))
+_table, _text, _cube = (partial(_reading, only_for=kind) for kind in ("table", "text", "cube"))
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """The declarations that `ReadOptions` and a job share."""
+
+    columns: Names = _table("A,B", "The feature columns of a table.", parse_names)
+    id: Names = _table("COL", "The columns that identify a row.", parse_names)
+    weights: Any = _reading("COL", "The column or array of row weights.", is_path=names_file)
+    truth: Any = _reading("COL", "The column or array of known classes, to score against.", is_path=names_file)
+    sheet: str | int | None = _table("NAME", "The sheet of a workbook.")
+    header: str | int | None = _table("ROW", "The header's row, counted from 1, or none.", _parse_header)
+    delimiter: str | None = _text("CHAR", "What separates the columns of a text table.")
+    decimal: str | None = _text("CHAR", "The decimal mark of a text table.")
+    encoding: str | None = _text("NAME", "The encoding of a text table.")
+    array: str | None = _cube("PATH", "The array, within a Zarr group.")
+    variables: Names = _cube("A,B", "The variables of a cube that make up a row.", parse_names)
+    feature_dims: Names = _cube("DIM", "The dimensions of a cube that make up a row.", parse_names)
+    nodata: float | None = _reading(
+        "VALUE", "The value that marks no data.", click.FLOAT, lambda _, value: None if value is None else float(value)
+    )
+    memory: int | None = _running(
+        "SIZE", "Cap on peak memory, such as 2GB.", parse_size, python_help="The bytes within which to open and cut it."
+    )
+    threads: int | None = _running(
+        "N",
+        "Threads here, or in each of --workers; by default every core is used.",
+        COUNT,
+        python_help="How many may parse at once; by default one for each core.",
+    )
+
+
+def _only_for(*kinds: str) -> tuple[str, ...]:
+    return tuple(name for name, each in options_of(InputOptions).items() if each.only_for in kinds)
+
+
+TEXT_OPTIONS, TABLE_OPTIONS, CUBE_OPTIONS = _only_for("text"), _only_for("table", "text"), _only_for("cube")
+
+
+@dataclass(frozen=True)
+class ReadOptions(InputOptions):
+    """All that a reader is told. Its options are the keywords of `dkmeans.open`."""
+
+    like: Model | None = _python("", "A model whose features to find in this input.")
+    scratch: PathLike | None = _python(
+        "", "Where large text is parsed to, which workers must see; by default the temporary folder."
+    )
+    is_read_once: bool = False
+
+    def __post_init__(self) -> None:
+        apply_checks(self)
+
+    def refuse(self, names: Sequence[str], what: str) -> None:
+        """Raise if one of these options is given, since `what` kind of input has no use for it."""
+        for name in names:
+            if getattr(self, name) is not None:
+                raise OptionError(f"{spell(name)} does not apply to {what}.")
+
+    def learned(self, name: str) -> Any:
+        """The value of an option when the model `like` was fitted."""
+        return self.like.reading.get(name) if self.like else None
+
+    @property
+    def allowance(self) -> int:
+        """The most bytes of rows to decode at once: a small share of the budget, since several threads do so."""
+        return max(8 << 20, self.memory // 16) if self.memory else 256 << 20
+
+    @property
+    def parallelism(self) -> int:
+        """How many threads may parse or copy at once, at about 64 MB each beside 256 MB for the runtime."""
+        most = self.threads or streaming_threads()
+        return min(most, max(1, (self.memory >> 26) - 4)) if self.memory else most

@@ -2,12 +2,12 @@
 
 from numbers import Real
 
-from dask.utils import parse_bytes
-
 from dkmeans.errors import OptionError
 
 
 def parse_size(size: str | float) -> int:
+    from dask.utils import parse_bytes
+
     if isinstance(size, bool) or not isinstance(size, str | Real):
         raise TypeError(f"memory must be a number of bytes or a size such as '2GB', not {size!r}.")
     try:

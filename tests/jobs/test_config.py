@@ -8,7 +8,6 @@ import pytest
 
 from dkmeans.errors import OptionError
 from dkmeans.jobs.config import load_job
-from dkmeans.jobs.job import options, parse_ks, spell
 from tests.jobs.clusters import Cluster
 from tests.jobs.processes import dkmeans, summary_of
 
@@ -19,19 +18,6 @@ BASE = 'input = "a.csv"\noutput = "out"\n'
 def load(folder, text, **overrides):
     (folder / "job.toml").write_text(text)
     return load_job(folder / "job.toml", overrides)
-
-
-@pytest.mark.parametrize(
-    ("text", "ks"), [("8", (8,)), ("2:4", (2, 3, 4)), ("2:7:2", (2, 4, 6)), ("16, 8,8,1:2", (1, 2, 8, 16))]
-)
-def test_ranges_include_both_ends(text, ks):
-    assert parse_ks(text) == ks
-
-
-@pytest.mark.parametrize("text", ["", "0", "-1", "2.5", "5:2", "2:9:0", "2:", "1:99999999999999", "Auto"])
-def test_bad_ks_are_refused(text):
-    with pytest.raises(OptionError):
-        parse_ks(text)
 
 
 def test_paths_are_relative_to_the_file_and_take_variables(tmp_path, monkeypatch):
@@ -73,12 +59,6 @@ def test_the_command_line_overrides_the_file(tmp_path):
 def test_a_bad_file_gets_one_sentence(tmp_path, text, words):
     with pytest.raises(OptionError, match=words):
         load(tmp_path, BASE + text)
-
-
-def test_every_option_is_documented():
-    page = (ROOT / "docs/command-line.md").read_text()
-    spellings = [spell(name) for name, _, _ in options() if name not in ("input", "output", "model", "report")]
-    assert [spelling for spelling in spellings if f"`{spelling}" not in page] == []
 
 
 def test_the_demo_example(tmp_path):

@@ -1,0 +1,62 @@
+"""The options that only a job has: what it is to do, and how it runs."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import click
+
+from dkmeans.errors import OptionError
+from dkmeans.limits import MAX_CLUSTERS
+from dkmeans.options.declaration import COUNT, FITTING, option
+
+
+def parse_ks(text: str) -> tuple[int, ...] | Literal["auto"]:
+    """Read `auto`, `8`, `2:20` (both ends included), `2:64:2`, or several of those numbers and ranges with commas."""
+    if text == "auto":
+        return "auto"
+    ks: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)(?::(\d+)(?::([1-9]\d*))?)?\s*", part)
+        if not match:
+            raise OptionError(f"{text!r} is not a number, a range such as 2:20 or 2:64:2, a list, or auto.")
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        if not 1 <= first <= last <= MAX_CLUSTERS:
+            raise OptionError(f"K must be from 1 to {MAX_CLUSTERS:,}, and a range must rise; {part!r} does not fit.")
+        ks.update(range(first, last + 1, step))
+    return tuple(sorted(ks))
+
+
+_path = partial(option, "place", "", is_path=lambda value: True)
+_running = partial(option, "running")
+_flag = partial(_running, False, "", parse=click.BOOL)
+_SECONDS = click.IntRange(1, 10**6)  # Eleven days is ample, and a timer overflows on a huge number.
+
+
+@dataclass(frozen=True)
+class TaskOptions:
+    command: str
+    model: str = _path("MODEL", "A saved model or a result folder.", commands=("predict",))
+    input: str = _path("INPUT", "A store, table, folder or glob; a path or URL.")
+    output: str = _path("RESULT", "The result folder; a path or URL.", short="-o")
+    previous: str = _path("RESULT", "Keep that result's cluster numbers.", commands=FITTING)
+    k: tuple[int, ...] | Literal["auto"] | None = option(
+        "model", None, "K", "Clusters: 8 or auto; for a sweep 2:20, 2:64:2 or 8,16,32.", parse_ks, commands=FITTING
+    )
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    report: bool = option("model", True, "", "Write report.html.", click.BOOL)
+    workers: int | None = _running(None, "N", "Run on a local cluster of N processes.", COUNT)
+    scheduler: str | None = _running(None, "ADDRESS", "Run on a running Dask cluster, tcp:// or tls://.")
+    cluster_timeout: int = _running(60, "SECONDS", "How long a cluster may be silent or empty.", _SECONDS)
+    lease: int = _running(30, "SECONDS", "How long a dead run keeps a result folder on S3.", _SECONDS)
+    checkpoint_every: int | None = _running(
+        None, "SECONDS", "By default, as often as costs 2% of the time.", click.IntRange(0, _SECONDS.max)
+    )
+    overwrite: bool = _flag("Replace another job's result, once the new one is complete.")
+    dry_run: bool = _flag("Print the plan and write nothing.")
+    quiet: bool = _flag("Print only warnings and errors.")
+    json: bool = _flag("Print the summary as JSON, and nothing else, on standard output.")
