@@ -10,9 +10,9 @@ import click
 
 from dkmeans import __version__
 from dkmeans.cli import printing, progress
-from dkmeans.cli.exits import plain, tell
-from dkmeans.jobs.job import OPTIONS, Job
+from dkmeans.cli.exits import printable, tell
 from dkmeans.options.declaration import COUNT, spell
+from dkmeans.options.job import OPTIONS, Job
 
 _HEADINGS = {"place": "Options", "model": "The model", "reading": "Reading the input", "running": "Running"}
 
@@ -54,10 +54,6 @@ def _command(name: str, *arguments: str, takes: Iterable[str] = ()) -> Callable[
     return register
 
 
-def _job_command(name: str, *arguments: str) -> Callable[[Callable[..., None]], click.Command]:
-    return _command(name, *arguments, takes=(each for each, option in OPTIONS.items() if name in option.commands))
-
-
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
@@ -72,31 +68,30 @@ def dkmeans() -> None:
     """
 
 
-@_job_command("fit", "input")
-def fit(**values: Any) -> None:
-    """Cluster the rows of INPUT.
-
-    For example: dkmeans fit data.zarr -k 8 -o result. With -k auto, a sweep chooses K first.
-    """
-    _execute(Job("fit", **_given(values)))
+def _job_command(name: str, arguments: list[str], purpose: str, example: str) -> None:
+    takes = (each for each, option in OPTIONS.items() if name in option.commands)
+    command = _command(name, *arguments, takes=takes)(lambda **values: _execute(Job(name, **_given(values))))
+    command.help = f"{purpose}\n\n{example}"
 
 
-@_job_command("sweep", "input")
-def sweep(**values: Any) -> None:
-    """Fit many Ks, score them and keep the best.
-
-    For example: dkmeans sweep customers.csv -k 2:20 -o result
-    """
-    _execute(Job("sweep", **_given(values)))
-
-
-@_job_command("predict", "model", "input")
-def predict(**values: Any) -> None:
-    """Label the rows of INPUT by a saved model.
-
-    MODEL is a saved model or a result folder. For example: dkmeans predict result today.csv -o labelled
-    """
-    _execute(Job("predict", **_given(values)))
+_job_command(
+    "fit",
+    ["input"],
+    "Cluster the rows of INPUT.",
+    "For example: dkmeans fit data.zarr -k 8 -o result. With -k auto, a sweep chooses K first.",
+)
+_job_command(
+    "sweep",
+    ["input"],
+    "Fit many Ks, score them and keep the best.",
+    "For example: dkmeans sweep customers.csv -k 2:20 -o result",
+)
+_job_command(
+    "predict",
+    ["model", "input"],
+    "Label the rows of INPUT by a saved model.",
+    "MODEL is a saved model or a result folder. For example: dkmeans predict result today.csv -o labelled",
+)
 
 
 @_command("run", "config", takes=OPTIONS)
@@ -152,17 +147,12 @@ def _execute(job: Job) -> None:
     with progress.listener(job.quiet) as listener:
         from dkmeans.jobs import running
 
-        if job.dry_run:
-            facts = running.plan(job, listener)
-            lines = printing.describe_plan(facts)
-        else:
-            outcome = running.run(job, listener)
-            facts, lines = outcome.summary, printing.describe_result(outcome.summary, outcome.location)
+        facts, location = running.run(job, listener)
     _warn(facts.get("warnings", ()))
     if job.json:
         click.echo(json.dumps(facts, indent=2))
     elif job.dry_run or not job.quiet:
-        _print(lines)
+        _print(printing.describe_plan(facts) if job.dry_run else printing.describe_result(facts, location))
 
 
 def _warn(warnings: Iterable[str]) -> None:
@@ -171,4 +161,4 @@ def _warn(warnings: Iterable[str]) -> None:
 
 
 def _print(lines: Iterable[str]) -> None:
-    click.echo("\n".join(map(plain, lines)))
+    click.echo("\n".join(map(printable, lines)))

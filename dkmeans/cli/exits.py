@@ -16,8 +16,16 @@ import click
 from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
 
 BUG, BAD_OPTIONS, BAD_DATA, FOLDER_TAKEN, RETRY = 1, 2, 3, 4, 5
-_GRACE = 10.0  # Seconds from a signal to the exit, however long a running task would take.
-_LINGER = 0.5  # Seconds that a failed run waits for its threads.
+_FAILURES = {  # The first kind that fits gives the exit code and the message.
+    OptionError: (BAD_OPTIONS, "{}"),
+    DataError: (BAD_DATA, "{}"),
+    ResultError: (FOLDER_TAKEN, "{}"),
+    RetryableError: (RETRY, "{}"),
+    OSError: (RETRY, "Storage failed, and the same command will resume once it works: {}"),
+    MemoryError: (RETRY, "The machine ran out of memory; give a lower --memory, and the run will resume."),
+}
+_GRACE = 10.0  # Seconds from a signal to the exit, however long a task would take: schedulers soon send SIGKILL.
+_LINGER = 0.5  # Seconds that a failed run waits for its threads, one of which may hang on dead storage.
 
 _signals: list[int] = []
 
@@ -32,20 +40,21 @@ def raise_if_stopped() -> None:
         raise Stopped
 
 
-def plain(text: str) -> str:
-    """Names from the data must not steer the terminal, or forge a log line."""
+def printable(text: str) -> str:
+    """The text with control characters escaped: names from the data must not steer a terminal or forge a log line."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)
 
 
 def tell(text: str) -> None:
     """One line on standard error. A full disk or a closed pipe there must not change how the job ends."""
     try:
-        click.echo(plain(text), err=True)
+        click.echo(printable(text), err=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def run_to_exit(command: Callable[[], object]) -> NoReturn:
+    """Run a command, explain any failure, and exit with its code."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     # Imports make a million objects that never die; looking through them again and again costs a tenth of a small run.
@@ -91,32 +100,22 @@ def _explain(error: BaseException) -> int:
     if isinstance(error, click.ClickException):
         _say(f"error: {error.format_message()}")
         return BAD_OPTIONS
-    for kind, code in ((OptionError, BAD_OPTIONS), (DataError, BAD_DATA), (ResultError, FOLDER_TAKEN)):
+    for kind, (code, words) in _FAILURES.items():
         if isinstance(error, kind):
-            _say(f"error: {error}")
+            _say(f"error: {words.format(error)}")
             return code
-    if isinstance(error, RetryableError):
-        _say(f"error: {error}")
-    elif isinstance(error, OSError):
-        _say(f"error: Storage failed, and the same command will resume once it works: {error}")
-    elif isinstance(error, MemoryError):
-        _say("error: The machine ran out of memory; give a lower --memory, and the run will resume.")
-    else:
-        _trace(error)
-        _say("error: This is a bug in dkmeans; please report it with the lines above.")
-        return BUG
-    return RETRY
+    _trace(error)
+    _say("error: This is a bug in dkmeans; please report it with the lines above.")
+    return BUG
 
 
 def _trace(error: BaseException) -> None:
-    """People paste a traceback into a public report, and a library's message may hold a signed URL."""
-    from dkmeans import storage
-
     for line in "".join(traceback.format_exception(error)).splitlines():
-        tell(storage.display(line))
+        _say(line, prefix="")
 
 
-def _say(text: str) -> None:
+def _say(text: str, prefix: str = "dkmeans: ") -> None:
+    """Tell without credentials: people paste errors into public reports, and a library's may hold a signed URL."""
     from dkmeans import storage
 
-    tell(f"dkmeans: {storage.display(text)}")
+    tell(prefix + storage.display(text))

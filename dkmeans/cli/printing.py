@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-_MOST_LISTED = 20
+_MOST_LISTED = 20  # Cluster sizes; more would not fit a line or two.
 _SWEEP_COLUMNS = {
     "k": ("K", "d"),
     "inertia": ("inertia", ".7g"),

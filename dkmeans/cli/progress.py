@@ -8,17 +8,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from dkmeans.cli.exits import plain, raise_if_stopped, tell
+from dkmeans.cli.exits import printable, raise_if_stopped, tell
 
 if TYPE_CHECKING:
     import rich.progress
 
     from dkmeans.engine.context import Progress
 
-_LOG_EVERY = 2.0  # Seconds between log lines within one stage.
+_LOG_EVERY = 2.0  # Seconds between log lines within one stage, so that a log shows life and stays short.
 
 
 class Silent:
+    """The listener of `--quiet`."""
+
     def note(self, text: str) -> None:
         pass
 
@@ -26,19 +28,21 @@ class Silent:
         raise_if_stopped()
 
 
-class _Display:
-    """Puts progress into words. Its subclasses show them."""
+class Log(Silent):
+    """Puts progress into words, as log lines."""
 
     def __init__(self) -> None:
         self._last: Progress | None = None
-        self._seen_at = self._pass_began = time.monotonic()
+        self._seen_at = self._pass_began = self._logged_at = time.monotonic()
         self._has_compiled = False
 
     def note(self, text: str) -> None:
-        raise NotImplementedError
+        tell(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
 
     def show(self, progress: Progress, words: str, is_new_stage: bool) -> None:
-        raise NotImplementedError
+        if progress.stage != "compile" and (is_new_stage or time.monotonic() - self._logged_at >= _LOG_EVERY):
+            self._logged_at = time.monotonic()
+            self.note(f"{progress.stage}: {words}" if words else progress.stage)
 
     def observe(self, progress: Progress) -> None:
         raise_if_stopped()
@@ -67,25 +71,15 @@ class _Display:
             yield f"{rate / 1e6:,.1f}M rows/s" if rate >= 1e6 else f"{rate:,.0f} rows/s"
 
 
-class Log(_Display):
-    _logged_at = 0.0
+class Live(Log):
+    """Shows the same words beside a bar."""
 
-    def note(self, text: str) -> None:
-        tell(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
-
-    def show(self, progress: Progress, words: str, is_new_stage: bool) -> None:
-        if progress.stage != "compile" and (is_new_stage or time.monotonic() - self._logged_at >= _LOG_EVERY):
-            self._logged_at = time.monotonic()
-            self.note(f"{progress.stage}: {words}" if words else progress.stage)
-
-
-class Live(_Display):
     def __init__(self, bar: rich.progress.Progress) -> None:
         super().__init__()
         self._bar, self._task = bar, bar.add_task("start", total=None, words="")
 
     def note(self, text: str) -> None:
-        self._bar.console.print(plain(text), markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._bar.console.print(printable(text), markup=False, emoji=False, highlight=False, soft_wrap=True)
 
     def show(self, progress: Progress, words: str, is_new_stage: bool) -> None:
         if is_new_stage:
@@ -95,7 +89,7 @@ class Live(_Display):
 
 
 @contextmanager
-def listener(quiet: bool) -> Iterator[Silent | Log | Live]:
+def listener(quiet: bool) -> Iterator[Silent]:
     if quiet or not sys.stderr.isatty():
         yield Silent() if quiet else Log()
         return

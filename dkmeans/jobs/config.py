@@ -11,9 +11,8 @@ from typing import Any
 import click
 
 from dkmeans.errors import OptionError
-from dkmeans.jobs.job import OPTIONS, Job
 from dkmeans.options.declaration import COMMANDS, Option
-from dkmeans.options.jobs import parse_ks
+from dkmeans.options.job import OPTIONS, Job, parse_ks
 from dkmeans.options.reading import parse_names
 
 _KEYS = {"command": Option("place", None, "", "", click.Choice(COMMANDS)), **OPTIONS}
@@ -71,9 +70,10 @@ def _text(value: Any) -> str:
 
 def _resolve(name: str, value: Any, base: Path) -> Any:
     """Fill in environment variables, and make paths relative to the file."""
-    if name == "scheduler":
-        return _expand(value)
-    return _relative(_expand(value), base) if _KEYS[name].is_path(value) else value
+    if _KEYS[name].is_path(value):
+        location = _expand(value)
+        return location if not location or "://" in location else str(base / Path(location).expanduser())
+    return _expand(value) if name == "scheduler" else value
 
 
 def _expand(text: str) -> str:
@@ -83,7 +83,3 @@ def _expand(text: str) -> str:
         raise OptionError(f"the environment variable {error.args[0]} is not set.") from error
     except ValueError as error:
         raise OptionError("write a variable as $NAME or ${NAME}, and a plain dollar sign as $$.") from error
-
-
-def _relative(location: str, base: Path) -> str:
-    return location if not location or "://" in location else str(base / Path(location).expanduser())

@@ -17,43 +17,47 @@ from numpy.typing import NDArray
 
 from dkmeans import __version__, storage
 from dkmeans.api import opening
+from dkmeans.engine.context import Progress
 from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
 from dkmeans.fit.renumbering import Previous, centers_for
-from dkmeans.jobs.job import Job
 from dkmeans.jobs.listener import Listener
+from dkmeans.jobs.work import OutputFolder
 from dkmeans.model import Model
 from dkmeans.options.declaration import options_of
 from dkmeans.options.fitting import INITS, Settings
-from dkmeans.options.reading import names_file
+from dkmeans.options.job import Job
+from dkmeans.options.reading import InputOptions, names_file
 from dkmeans.readers import finding
 from dkmeans.readers.source import Source
 from dkmeans.results.models import load_model
 from dkmeans.results.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolder
 from dkmeans.storage.folders import open_folder
 
-_OWN_RESULT = "the result that this job replaces"
+_OWN_RESULT = "the result that this job replaces"  # Stands for it in the key.
 
 
 class InputChangedError(RetryableError):
-    pass
+    """The input was written to while the job read it."""
 
 
 class Inputs:
+    """A job's data, and the models or centres that `model`, `init` and `previous` name."""
+
     def __init__(self, job: Job, listener: Listener) -> None:
         self._job, self._listener = job, listener
         self._settings = {name: getattr(job, name) for name in options_of(Settings) if name != "init"}
         Settings(**self._settings)  # Refuses bad options before anything is touched.
         self._output = open_folder(storage.resolve_output(job.output)).location
         self.data = [job.input, *(value for value in (job.weights, job.truth) if value and _is_stored(value))]
-        self._starts = {"init": str(job.init) if job.init not in INITS else "", "previous": job.previous}
-        self._check_apart()
-        self._at_start = self._fingerprint()
-        self._own: dict[str, tuple[Any, dict[str, Any]]] = {}
-        self._loaded = {
-            name: self._load(name, location)
-            for name, location in {**self._starts, "model": job.model}.items()
-            if location and not self._is_output(location)
+        named = {"init": "" if job.init in INITS else str(job.init), "previous": job.previous}
+        self._followed = [name for name, at in named.items() if at and open_folder(at).location == self._output]
+        elsewhere = {
+            name: at for name, at in (named | {"model": job.model}).items() if at and name not in self._followed
         }
+        self._check_no_overlap([*self.data, *elsewhere.values()])
+        self._fingerprint = finding.fingerprint(self.data)
+        self._loaded = {name: self._load(name, location) for name, location in elsewhere.items()}
+        self._from_output: dict[str, tuple[Any, dict[str, Any]]] = {}
 
     @cached_property
     def key(self) -> str:
@@ -62,14 +66,9 @@ class Inputs:
         A job that follows on from its own folder must still be known when it has replaced what it read there.
         """
         job = self._job
-        followed = {name: _OWN_RESULT for name, location in self._starts.items() if location} | self._loaded
-        facts: list[Any] = [
-            __version__,
-            job.command,
-            job.given("model") | followed,
-            job.given("reading"),
-            self._at_start,
-        ]
+        earlier = dict.fromkeys(self._followed, _OWN_RESULT) | self._loaded
+        options = job.given("model") | earlier, job.given("reading")
+        facts: list[Any] = [__version__, job.command, *options, self._fingerprint]
         facts += (location for location in self.data if storage.is_url(location))  # Its query may choose the data.
         if hidden := next(filter(finding.hides_changes, self.data), None):
             self._listener.note(f"{storage.display(hidden)} does not tell when it changes, so every run is a new job.")
@@ -79,17 +78,21 @@ class Inputs:
 
     def follow(self, result: ResultFolder) -> None:
         """Read what the job wants from its own result folder, which on the first night is empty."""
-        for name, location in self._starts.items():
-            if location and self._is_output(location):
-                if summary := result.summary():
-                    self._own[name] = load_model(location), summary
-                else:
-                    self._listener.note(f"{result.name} holds no result yet, so --{name} has nothing to follow.")
+        for name in self._followed:
+            if summary := result.summary():
+                self._from_output[name] = load_model(getattr(self._job, name)), summary
+            else:
+                self._listener.note(f"{result.name} holds no result yet, so --{name} has nothing to follow.")
 
     def open(self, scratch: str) -> Source:
         job = self._job
-        means: dict[str, Any] = {"scratch": scratch, "memory": job.memory, "threads": job.threads}
-        return opening.open(job.input, like=self.model, **job.given("reading") | means)
+        self._listener.observe(Progress("open"))
+        reading = {name: getattr(job, name) for name in options_of(InputOptions)}
+        source = opening.open(job.input, like=self.model, scratch=scratch, **reading)
+        size = f"{source.name}: {source.rows:,} rows, {source.features:,} feature{'s' * (source.features != 1)}."
+        for note in (size, *source.notes):
+            self._listener.note(note)
+        return source
 
     @property
     def model(self) -> Model | None:
@@ -97,38 +100,31 @@ class Inputs:
 
     def settings(self, source: Source) -> Settings:
         named = self._job.init if self._job.init in INITS else "auto"
-        start, _ = (self._loaded | self._own).get("init", (named, {}))
+        start, _ = (self._loaded | self._from_output).get("init", (named, {}))
         if isinstance(start, Model):
             start = replace(start, centers=centers_for(source, start, "--init"), feature_names=source.feature_names)
         return Settings(init=start, **self._settings)
 
     def previous(self, source: Source) -> Previous | None:
-        if earlier := (self._loaded | self._own).get("previous"):
+        if earlier := (self._loaded | self._from_output).get("previous"):
             return Previous.of(earlier[0], earlier[1].get("next_cluster_id", 0), source)
         return None
 
     def check_unchanged(self) -> None:
-        if self._fingerprint() != self._at_start:
+        if finding.fingerprint(self.data) != self._fingerprint:
             name = storage.display(self._job.input)
             raise InputChangedError(f"{name} changed during the run; run again when nothing is writing to it.")
 
-    def _fingerprint(self) -> str:
-        return finding.fingerprint(self.data)
-
-    def _is_output(self, location: str) -> bool:
-        return open_folder(location).location == self._output
-
-    def _check_apart(self) -> None:
+    def _check_no_overlap(self, read: list[str]) -> None:
         """Nothing that the job reads may lie within, around or (as a glob) across what it writes."""
         written = [f"{self._output}/{name}" for name in (SUMMARY, *PARTS, WORK)]
-        starts = [location for location in self._starts.values() if location and not self._is_output(location)]
-        for location in filter(None, (*self.data, self._job.model, *starts)):
+        for location in read:
             place, name = open_folder(location).location, storage.display(location)
             try:
                 covers = re.compile(f"{re.escape(place)}$|{glob_translate(place)}").match
             except ValueError as error:
                 raise OptionError(f"{name} is not a valid glob: {storage.reason(error)}.") from None
-            if any(each in _lineage(place) or any(map(covers, _lineage(each))) for each in written):
+            if any(each in _with_parents(place) or any(map(covers, _with_parents(each))) for each in written):
                 raise ResultError(f"The result would overlap {name}, which this job reads; use another folder.")
 
     def _load(self, name: str, location: str) -> tuple[Any, dict[str, Any]]:
@@ -138,7 +134,7 @@ class Inputs:
         result = ResultFolder(location)
         if name == "init" and not result.folder.children():
             raise OptionError(f"--init takes {', '.join(INITS)}, a .npy file or a model, and {result.name} is none.")
-        home = ResultFolder(result.folder.location.removesuffix(f"/{MODEL}"))
+        home = OutputFolder(result.folder.location.removesuffix(f"/{MODEL}"))
         if home.is_moving():
             with home.locked(self._job.lease, self._listener.note):
                 pass  # Taking the lock finishes the move.
@@ -156,7 +152,7 @@ def _is_stored(value: str) -> bool:
     return names_file(value) or any(Path(value, name).is_file() for name in ("", "zarr.json", ".zarray"))
 
 
-def _lineage(location: str) -> list[str]:
+def _with_parents(location: str) -> list[str]:
     """The location, and every folder that holds it."""
     return list(accumulate(location.split("/"), "{}/{}".format))
 

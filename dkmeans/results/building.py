@@ -1,7 +1,5 @@
 """A store that appears whole, or not at all."""
 
-from __future__ import annotations
-
 import json
 import os
 import uuid
@@ -12,10 +10,11 @@ from pathlib import Path
 from dkmeans import storage
 from dkmeans.errors import ResultError, RetryableError
 from dkmeans.readers.zarr.chunks import MARK
+from dkmeans.results.publication import put_in_place
 from dkmeans.results.stores import _attributes, consolidate, create_group
-from dkmeans.threads import for_each
+from dkmeans.storage.folders import Folder, open_folder
 
-_COPIES_AT_ONCE = 32
+_ROOT = "zarr.json"
 
 
 def _top_level(location: str) -> set[str]:
@@ -51,13 +50,14 @@ def building(location: storage.PathLike, kind: str, *, replace: bool) -> Iterato
         storage.remove(draft)
         raise
     try:
-        _copy_into_place(draft, location, kind, present)
+        _copy_into_place(open_folder(draft), open_folder(location), kind, present)
     except OSError as error:  # The old store may be gone, so the draft stays.
         raise RetryableError(f"{storage.reason(error)}. The new store stands whole at {draft}.") from None
     storage.remove(draft)
 
 
 def _rename_into_place(draft: str, location: str) -> None:
+    """On a disk a store, unlike a result, has its folder to itself, so all its files can move in one step."""
     old = Path(f"{draft}.old")
     if Path(location).exists():
         Path(location).rename(old)
@@ -70,19 +70,9 @@ def _rename_into_place(draft: str, location: str) -> None:
     storage.remove(old)
 
 
-def _copy_into_place(draft: str, location: str, kind: str, old: set[str]) -> None:
+def _copy_into_place(draft: Folder, target: Folder, kind: str, old: set[str]) -> None:
     """An object store cannot rename. Until the copy is whole its root does not open, but marks the place as ours."""
-    fs, target = storage.filesystem(location)
-    origin = storage.filesystem(draft)[1]
-    keys = [file.location[len(draft) + 1 :] for file in storage.files(draft)]
-    members = sorted(old | {key.partition("/")[0] for key in keys})
-    root = {"zarr_format": 3, "node_type": "unfinished", "attributes": {MARK: kind, "members": members}}
-    storage.retry(lambda: fs.pipe_file(f"{target}/zarr.json", json.dumps(root).encode()), location)
-    for member in old - {"zarr.json"}:
-        storage.remove(storage.join(location, member))
-
-    def copy(key: str) -> None:
-        storage.retry(lambda: fs.cp_file(f"{origin}/{key}", f"{target}/{key}"), location)
-
-    for_each(copy, (key for key in keys if key != "zarr.json"), _COPIES_AT_ONCE)
-    copy("zarr.json")
+    new = set(draft.files())
+    members = sorted(old | {name.partition("/")[0] for name in new})
+    root = json.dumps({"zarr_format": 3, "node_type": "unfinished", "attributes": {MARK: kind, "members": members}})
+    put_in_place(draft, target, _ROOT, new - {_ROOT}, stale_folders=old - {_ROOT}, placeholder=root)

@@ -1,7 +1,5 @@
 """A store of Gaussian clusters, of any size, made in parallel in little memory."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -37,7 +35,7 @@ def generate(
     ):
         if not 1 <= count <= most:
             raise OptionError(f"--{name} must be from 1 to {most:,}, not {count:,}.")
-    if clusters * features > 1 << 28:
+    if clusters * features > 1 << 28:  # The centres are held in memory: 1 GiB of float32.
         raise OptionError(f"--clusters times --features must be at most {1 << 28:,}.")
     if seed < 0 or not 0 <= spread < np.inf or np.dtype(dtype).kind != "f":
         raise OptionError("The seed and the spread must be at least 0, and the type must be a float.")
@@ -72,7 +70,7 @@ def _centers(random: np.random.Generator, clusters: int, features: int) -> np.nd
     """Uniform in a box with room for all. While they are few, each is the best placed of 20 draws."""
     reach = max(10.0, 6 * clusters ** (1 / features))
     centers = random.uniform(-reach, reach, (clusters, features))
-    for index in range(1, clusters if clusters**2 * features <= 1 << 22 else 0):
+    for index in range(1, clusters if clusters**2 * features <= 1 << 22 else 0):  # The cost is quadratic.
         draws = random.uniform(-reach, reach, (20, 1, features))
         centers[index] = draws[((draws - centers[:index]) ** 2).sum(axis=2).min(axis=1).argmax(), 0]
     return centers.astype(np.float32)

@@ -1,7 +1,5 @@
 """A model as a Zarr group: arrays and JSON attributes, and no pickle."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -11,11 +9,16 @@ from numpy.typing import NDArray
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.model import Model, Space
+from dkmeans.readers.zarr.chunks import Chunked
 from dkmeans.results import stores
 from dkmeans.results.building import building
+from dkmeans.results.publication import MODEL, SUMMARY, WORK
 
 FORMAT_VERSION = 1
+_CHUNK_BYTES = 64 << 20  # A model is read whole, so nearly every array can be one file.
 
+# The fields of a model that are stored as attributes, with their JSON types, and as arrays, with their dimensions.
+_ATTRIBUTES = {"options": dict, "inertia": float, "n_iter": int, "converged": bool, "tolerance": float, "reading": dict}
 _DIMS = {
     "centers": ("cluster", "feature"),
     "factors": ("feature",),
@@ -30,38 +33,25 @@ _DIMS = {
 
 def save_model(model: Model, location: storage.PathLike) -> None:
     """Write a model whole. It may replace an earlier model, and nothing else."""
-    arrays: dict[str, NDArray[Any] | None] = {
-        "centers": model.centers,
-        "factors": model.space.factors,
-        "fill": model.space.fill,
-        "sizes": model.sizes,
-        "ids": model.ids,
-        "shifts": model.shifts,
-        "trail": model.trail.reshape(-1, *model.centers.shape),
-        "others": np.concatenate(list(model.others.values())) if model.others else None,
-    }
+    values = vars(model) | vars(model.space)
+    values["trail"] = model.trail.reshape(-1, *model.centers.shape)
+    values["others"] = np.concatenate(list(model.others.values())) if model.others else None
+    arrays = {name: values[name] for name in _DIMS if values[name] is not None}
     attributes = {
         "format_version": FORMAT_VERSION,
-        "options": dict(model.options),
+        **{name: kind(values[name]) for name, kind in _ATTRIBUTES.items()},
         "cosine": bool(model.space.cosine),
-        "inertia": float(model.inertia),
-        "n_iter": int(model.n_iter),
-        "converged": bool(model.converged),
-        "tolerance": float(model.tolerance),
         "feature_names": model.feature_names and list(model.feature_names),
-        "reading": dict(model.reading),
         "other_ks": {str(k): len(centers) for k, centers in model.others.items()},
-        "arrays": [name for name, values in arrays.items() if values is not None],
+        "arrays": list(arrays),
     }
 
     def write(draft: str) -> None:
         storage.remove(draft)
         group = stores.create_group(draft, "model", attributes)
-        for name, values in arrays.items():
-            if values is not None:
-                rows = min(len(values), (64 << 20) // max(1, values[:1].nbytes))
-                chunks = (rows, *values.shape[1:])
-                stores.create_array(group, name, values.shape, values.dtype, chunks, _DIMS[name])[...] = values
+        for name, array in arrays.items():
+            chunks = (min(len(array), _CHUNK_BYTES // max(1, array[:1].nbytes)), *array.shape[1:])
+            stores.create_array(group, name, array.shape, array.dtype, chunks, _DIMS[name])[...] = array
 
     with building(location, "model", replace=True) as draft:
         storage.retry(lambda: write(draft), location)
@@ -71,14 +61,12 @@ def load_model(location: storage.PathLike) -> Model:
     """Open a saved model, or the model in a result folder."""
     name, location = storage.display(location), storage.resolve(location)
     if stores.kind_of(location) != "model":
-        if stores.kind_of(storage.join(location, "model.zarr")) != "model":
+        if stores.kind_of(storage.join(location, MODEL)) != "model":
             problem = "is neither a saved model nor a result folder" if storage.exists(location) else "does not exist"
             raise DataError(f"{name} {problem}.")
-        if storage.exists(storage.join(location, "work")) and not storage.exists(
-            storage.join(location, "summary.json")
-        ):
+        if storage.exists(storage.join(location, WORK)) and not storage.exists(storage.join(location, SUMMARY)):
             raise DataError(f"{name} is being published, or its publication was cut short; run its command again.")
-        location = storage.join(location, "model.zarr")
+        location = storage.join(location, MODEL)
     with storage.blaming(f"The model in {name} is damaged"):
         group = storage.retry(lambda: zarr.open_group(storage.store(location), mode="r", zarr_format=3), location)
         attributes: dict[str, Any] = dict(group.attrs)
@@ -91,8 +79,6 @@ def load_model(location: storage.PathLike) -> Model:
 
 
 def _read_arrays(group: zarr.Group, location: str, names: list[str]) -> dict[str, NDArray[Any]]:
-    from dkmeans.readers.zarr.chunks import Chunked
-
     listed = storage.files(location)
     arrays = {}
     for name in names:
@@ -121,5 +107,5 @@ def _assemble(attributes: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mo
         ids=arrays.get("ids"),
         others=dict(zip(map(int, counts), others, strict=True)),
         feature_names=attributes["feature_names"] and tuple(attributes["feature_names"]),
-        **{key: attributes[key] for key in ("options", "inertia", "n_iter", "converged", "tolerance", "reading")},
+        **{key: attributes[key] for key in _ATTRIBUTES},
     )

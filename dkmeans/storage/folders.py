@@ -1,55 +1,48 @@
-"""The few things that a job does to files, with one meaning on a local disk and on an object store."""
+"""The few things that jobs and publication do to files, with one meaning on a local disk and on an object store."""
 
 from __future__ import annotations
 
 import io
 import os
 import shutil
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from dkmeans import storage
 from dkmeans.threads import for_each
 
 _AT_ONCE = 16  # Requests overlap, and a file system commits syncs that arrive together as one.
+_COPIES_AT_ONCE = 32  # The server does the copying, so more can overlap.
 
 
-class Folder(ABC):
-    """Names are relative to the folder, with forward slashes."""
+class Folder(Protocol):
+    """A folder, which need not exist yet. Names are relative to it, with forward slashes."""
 
     location: str
     """The path or URL that gives this folder to any reader or writer."""
 
-    @abstractmethod
     def __truediv__(self, name: str) -> Folder: ...
 
-    @abstractmethod
     def children(self) -> list[str]:
         """What stands directly in the folder; nothing if it does not exist."""
 
-    @abstractmethod
     def files(self, name: str = "") -> list[str]:
         """Every file at or below `name`. A link counts as a file, and is not followed."""
 
-    @abstractmethod
     def read(self, name: str) -> bytes | None: ...
 
-    @abstractmethod
     def create(self, name: str) -> AbstractContextManager[IO[bytes]]:
         """A stream to a file that appears whole and durable, or not at all."""
 
-    @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
         """Delete those of the files that exist."""
 
-    @abstractmethod
     def take(self, origin: Folder, names: Sequence[str]) -> None:
         """Put files of `origin` here for good, each in one step. They may or may not remain in `origin`."""
 
-    @abstractmethod
     def sync(self) -> None:
         """Make everything below the folder survive a loss of power."""
 
@@ -69,7 +62,7 @@ def open_folder(location: str) -> Folder:
 class LocalFolder(Folder):
     def __init__(self, path: Path) -> None:
         self.path, self.location = path, str(path)
-        self._synced: set[tuple[Path, int, int]] = set()
+        self._synced: set[tuple[Path, int, int]] = set()  # Path, inode and time, so that none is synced twice.
 
     def __truediv__(self, name: str) -> LocalFolder:
         return LocalFolder(self.path / name)
@@ -100,15 +93,15 @@ class LocalFolder(Folder):
     @contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
         self.path.mkdir(parents=True, exist_ok=True)
-        partial = self.path / f"{name}.partial"
+        unfinished = self.path / f"{name}.partial"
         try:
-            with partial.open("wb") as stream:
+            with unfinished.open("wb") as stream:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            partial.replace(self.path / name)
+            unfinished.replace(self.path / name)
         finally:
-            partial.unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
         _sync([self.path])
 
     def delete(self, names: Iterable[str]) -> None:
@@ -171,43 +164,40 @@ class RemoteFolder(Folder):
 
     def children(self) -> list[str]:
         try:
-            return self._relative(self._do(self.filesystem.ls, self.path, False))
+            return self._relative(self._retry(self.filesystem.ls, self.path, False))
         except FileNotFoundError:
             return []
 
     def files(self, name: str = "") -> list[str]:
-        return self._relative(self._do(self.filesystem.find, f"{self.path}/{name}".rstrip("/")))
+        return self._relative(self._retry(self.filesystem.find, f"{self.path}/{name}".rstrip("/")))
 
     def read(self, name: str) -> bytes | None:
         try:
-            return bytes(self._do(self.filesystem.cat_file, f"{self.path}/{name}"))
+            return bytes(self._retry(self.filesystem.cat_file, f"{self.path}/{name}"))
         except FileNotFoundError:
             return None
 
     @contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
         yield (stream := io.BytesIO())
-        self._do(self.filesystem.pipe_file, f"{self.path}/{name}", stream.getvalue())
+        self._retry(self.filesystem.pipe_file, f"{self.path}/{name}", stream.getvalue())
 
     def delete(self, names: Iterable[str]) -> None:
         def delete(name: str) -> None:
             with suppress(FileNotFoundError):
-                self._do(self.filesystem.rm_file, f"{self.path}/{name}")
+                self._retry(self.filesystem.rm_file, f"{self.path}/{name}")
 
         for_each(delete, names, _AT_ONCE)
 
     def take(self, origin: Folder, names: Sequence[str]) -> None:
         assert isinstance(origin, RemoteFolder)
-
-        def copy(name: str) -> None:
-            self._do(self.filesystem.cp_file, f"{origin.path}/{name}", f"{self.path}/{name}")
-
-        for_each(copy, names, _AT_ONCE)
+        copy = partial(self._retry, self.filesystem.cp_file)
+        for_each(lambda name: copy(f"{origin.path}/{name}", f"{self.path}/{name}"), names, _COPIES_AT_ONCE)
 
     def sync(self) -> None:
         """An object store has made a write durable before it acknowledges it."""
 
-    def _do(self, method: Callable[..., Any], *args: Any) -> Any:
+    def _retry(self, method: Callable[..., Any], *args: Any) -> Any:
         return storage.retry(lambda: method(*args), self.location)
 
     def _relative(self, paths: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ import zarr
 
 from dkmeans import storage
 from dkmeans.jobs.locks import LOCK
-from dkmeans.results.publication import ResultFolder
+from dkmeans.jobs.work import OutputFolder
 from tests.jobs.processes import Run, contents_of, die, dkmeans, names_in, on_progress
 
 JOBS = ("fit", "table", "sweep", "predict")
@@ -130,7 +130,7 @@ class Trial:
         else:
             # On a copy, so that the re-run meets the move unfinished too.
             _copy(self.result, self._spare)
-            with ResultFolder(self._spare).locked(1, lambda note: None):
+            with OutputFolder(self._spare).locked(1, lambda note: None):
                 assert contents_of(self._spare) == self.after, (stage, seed)
             state = "moving"
         dkmeans(*self.arguments, "--threads", int(random.integers(1, 3)))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dkmeans.errors import ResultError
-from dkmeans.results.publication import ResultFolder
+from dkmeans.jobs.work import OutputFolder
 from dkmeans.storage.folders import LocalFolder, open_folder
 from tests.jobs.killing import make_rows, write_store, write_table
 from tests.jobs.processes import Gate, Run, array_of, contents_of, die, dkmeans, names_in, summary_of
@@ -117,15 +117,15 @@ def test_a_run_that_has_lost_its_lease_cannot_publish(job, small, s3, tmp_path):
 
 
 def test_a_lease_survives_a_lost_answer_but_not_a_rival(s3):
-    result = ResultFolder(s3 + "/r")
+    result = OutputFolder(s3 + "/r")
     with result.locked(1000, print):
-        known = result.hold._version
-        result.hold.confirm()
-        result.hold._version = known  # As if that renewal's answer had never come.
-        result.hold.confirm()
+        known = result.lock._version
+        result.lock.confirm()
+        result.lock._version = known  # As if that renewal's answer had never come.
+        result.lock.confirm()
         (result.folder / "work").write("dkmeans.lock", rival := '{"owner": "rival", "beat": 1}')
         with pytest.raises(ResultError, match="taken over"):
-            result.hold.confirm()
+            result.lock.confirm()
     assert result.folder.read("work/dkmeans.lock") == rival.encode()
 
 
@@ -143,13 +143,13 @@ def test_taking_a_model_from_a_folder_finishes_its_move(small, tmp_path, model):
 
 
 def test_a_move_touches_only_the_parts_of_the_result(tmp_path):
-    work_folder = ResultFolder(str(tmp_path / "r")).work_folder("0" * 32)
-    work_folder.result.write("summary.json", "{}")
+    work_folder = OutputFolder(str(tmp_path / "r")).work_folder("0" * 32)
+    work_folder.draft.write("summary.json", "{}")
     work_folder.folder.write("move.json", json.dumps({"new": [], "stale": ["../precious", "notes.txt"]}))
     kept = [tmp_path / "precious", tmp_path / "r/notes.txt"]
     for path in kept:
         path.touch()
-    with ResultFolder(str(tmp_path / "r")).locked(1, print):
+    with OutputFolder(str(tmp_path / "r")).locked(1, print):
         assert all(map(Path.exists, kept)) and (tmp_path / "r/summary.json").exists()
 
 

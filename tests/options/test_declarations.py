@@ -6,10 +6,9 @@ import pytest
 
 import dkmeans
 from dkmeans.errors import OptionError
-from dkmeans.jobs.job import OPTIONS
 from dkmeans.options.declaration import options_of, spell
 from dkmeans.options.fitting import Settings
-from dkmeans.options.jobs import parse_ks
+from dkmeans.options.job import OPTIONS, parse_ks
 from dkmeans.options.reading import ReadOptions
 
 ROOT = Path(__file__).parents[2]

@@ -1,15 +1,17 @@
-"""The options that only a job has: what it is to do, and how it runs."""
+"""A job: a command with all its options."""
 
 import re
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import click
 
 from dkmeans.errors import OptionError
 from dkmeans.limits import MAX_CLUSTERS
-from dkmeans.options.declaration import COUNT, FITTING, option
+from dkmeans.options.declaration import COUNT, FITTING, option, options_of, spell
+from dkmeans.options.fitting import FitOptions
+from dkmeans.options.reading import InputOptions
 
 
 def parse_ks(text: str) -> tuple[int, ...] | Literal["auto"]:
@@ -35,7 +37,9 @@ _SECONDS = click.IntRange(1, 10**6)  # Eleven days is ample, and a timer overflo
 
 
 @dataclass(frozen=True)
-class TaskOptions:
+class _Task:
+    """What a job is to do. A class of its own, so that these come before the inherited options."""
+
     command: str
     model: str = _path("MODEL", "A saved model or a result folder.", commands=("predict",))
     input: str = _path("INPUT", "A store, table, folder or glob; a path or URL.")
@@ -47,7 +51,9 @@ class TaskOptions:
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class Job(InputOptions, FitOptions, _Task):
+    """One fit, sweep or prediction. Beside what it inherits, it has the options that say how it runs."""
+
     report: bool = option("model", True, "", "Write report.html.", click.BOOL)
     workers: int | None = _running(None, "N", "Run on a local cluster of N processes.", COUNT)
     scheduler: str | None = _running(None, "ADDRESS", "Run on a running Dask cluster, tcp:// or tls://.")
@@ -60,3 +66,31 @@ class RunOptions:
     dry_run: bool = _flag("Print the plan and write nothing.")
     quiet: bool = _flag("Print only warnings and errors.")
     json: bool = _flag("Print the summary as JSON, and nothing else, on standard output.")
+
+    def __post_init__(self) -> None:
+        for name in ("input", "output", "model" if self.command == "predict" else "k"):
+            if not getattr(self, name):
+                raise OptionError(f"A {self.command} job needs {spell(name)}.")
+        for name, each in OPTIONS.items():
+            if self.command not in each.commands and getattr(self, name) != each.default:
+                raise OptionError(f"A {self.command} job does not take {spell(name)}.")
+        if self.command == "fit" and isinstance(self.k, tuple) and len(self.k) > 1:
+            raise OptionError("A fit takes one K, or auto; to compare several, use sweep.")
+        if self.workers and self.scheduler:
+            raise OptionError("Give --workers or --scheduler, not both.")
+
+    @property
+    def sweeps(self) -> bool:
+        return self.command == "sweep" or self.k == "auto"
+
+    def given(self, role: str) -> dict[str, Any]:
+        """The options of one role that differ from their defaults."""
+        return {
+            name: getattr(self, name)
+            for name, each in OPTIONS.items()
+            if each.role == role and getattr(self, name) != each.default
+        }
+
+
+# In the order of the help, where these two close their section.
+OPTIONS = dict(sorted(options_of(Job).items(), key=lambda item: item[0] in ("seed", "report")))
