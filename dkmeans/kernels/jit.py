@@ -18,11 +18,11 @@ import platformdirs
 from numpy.typing import DTypeLike, NDArray
 
 from dkmeans.kernels import target
-from dkmeans.kernels.numba_internals import LEAN_OPTIONS, NO_C_ENTRY, NO_PYTHON_ENTRY, CompileListener, caching_in
+from dkmeans.kernels.numba_internals import NO_C_ENTRY, NO_PYTHON_ENTRY, NO_RUNTIME, CompileListener, caching_in
 
 Compiled = Callable[..., Any]
 
-_OPTIONS = {"error_model": "numpy", **LEAN_OPTIONS}
+_OPTIONS = {"error_model": "numpy", **NO_RUNTIME}
 _announcements: list[Callable[[], None]] = []
 _gc_thresholds: list[tuple[int, int, int]] = []
 

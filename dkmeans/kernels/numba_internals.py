@@ -8,8 +8,8 @@ from typing import Any
 from numba.core import codegen, config, event
 from numba.core.compiler_lock import global_compiler_lock
 
-LEAN_OPTIONS = {"_nrt": False, "no_rewrites": True}
-"""No reference counts on arrays, and none of the passes that rewrite whole-array expressions."""
+NO_RUNTIME = {"_nrt": False}
+"""Compile with no allocation, and so no reference counts on arrays, which slow fits of narrow rows by over a tenth."""
 NO_C_ENTRY, NO_PYTHON_ENTRY = {"no_cfunc_wrapper": True}, {"no_cpython_wrapper": True}
 """Options that spare compiling an entry point which nobody would call."""
 CPU_NAME: str | None = config.CPU_NAME

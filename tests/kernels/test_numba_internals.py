@@ -13,9 +13,9 @@ def first(values):
     return values[0]
 
 
-def test_lean_options_leave_out_allocation_and_wrappers():
+def test_the_options_leave_out_allocation_and_entry_points():
     with pytest.raises(Exception, match="NRT"):
-        numba.njit(lambda: np.zeros(3).sum(), **numba_internals.LEAN_OPTIONS)()
+        numba.njit(lambda: np.zeros(3).sum(), **numba_internals.NO_RUNTIME)()
     options = {**numba_internals.NO_C_ENTRY, **numba_internals.NO_PYTHON_ENTRY}
     compiled = numba.njit("float64(float64[::1])", **options)(first)
     code = compiled.inspect_llvm(compiled.signatures[0])

@@ -39,7 +39,7 @@ def _kd_tree_places(centres: NDArray[np.float64]) -> NDArray[np.intp]:
 
 def with_tile_bounds(margins: Margins, labels: NDArray[np.int32]) -> Margins:
     k, skipped = int(margins.last[LAST_K]), np.count_nonzero(labels < 0)
-    # Where a tile holds several clusters, they should be neighbours. Skipped rows come first, and are left out.
+    # Where a tile holds several clusters, they should be neighbours. Rows with no label sort first: drop them.
     places = _kd_tree_places(margins.centres[:k]) if len(labels) < 2 * TILE * k else np.arange(k)
     keys = np.append(places + 1, 0).astype(np.min_scalar_type(k))[labels]
     order = np.zeros(len(labels) + LOOKAHEAD, np.int32)[: len(labels) - skipped]
