@@ -1,11 +1,12 @@
-"""Between a run of rows and the boxes of a grid that hold them, in C order."""
+"""Boxes: one slice along each dimension of a grid. Rows are the grid's cells in C order."""
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 Box: TypeAlias = tuple[slice, ...]
 
@@ -29,6 +30,13 @@ def boxes(start: int, stop: int, shape: Sequence[int]) -> Iterator[Box]:
                 yield (*before, slice(index, index + steps), *(slice(0, size) for size in shape[axis + 1 :]))
                 start += steps * stride
                 break
+
+
+def boxes_of(rows: NDArray[Any], start: int, shape: Sequence[int]) -> Iterator[tuple[Box, NDArray[Any]]]:
+    """The boxes of the `rows` that begin at cell `start`, each with a view of its rows in its own shape."""
+    for box in boxes(start, start + len(rows), shape):
+        own, rows = np.split(rows, [math.prod(extent(box))])
+        yield box, own.reshape(*extent(box), *rows.shape[1:])
 
 
 def tiles(box: Box, chunks: Sequence[int]) -> Iterator[Box]:

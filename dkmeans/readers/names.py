@@ -1,7 +1,5 @@
 """How a column, sheet, array or dimension is named in an option, and listed in a message."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Sequence
 from typing import Any

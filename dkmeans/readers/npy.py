@@ -1,12 +1,9 @@
 """Rows in .npy files and memory maps. They are read, not mapped: mapped pages count as resident memory."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from tokenize import TokenError
@@ -80,37 +77,21 @@ def spans(edges: Sequence[int], start: int, out: NDArray[Any]) -> Iterator[tuple
             yield index, max(0, start - edges[index]), share
 
 
-@dataclass(frozen=True)
 class NpyReader:
-    """The rows of one or more files, one file after another."""
+    """The rows of one or more files, one file after another. It keeps their scratch folder, the `owner`, alive."""
 
-    files: tuple[ArrayFile, ...]
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    owner: object = None
-    """A scratch folder that must live as long as this reader."""
-    reserve: int = 0
-
-    @classmethod
-    def of(
-        cls, files: Sequence[ArrayFile], row_shape: tuple[int, ...] | None = None, owner: object = None
-    ) -> NpyReader:
-        dtype = np.result_type(*{array.dtype.newbyteorder("=") for array in files})
-        rows = sum(array.shape[0] for array in files)
-        return cls(tuple(files), (rows, *(files[0].shape[1:] if row_shape is None else row_shape)), dtype, owner)
-
-    @cached_property
-    def starts(self) -> list[int]:
-        return [0, *accumulate(array.shape[0] for array in self.files)]
+    def __init__(self, files: Sequence[ArrayFile], row_shape: tuple[int, ...] | None = None, owner: object = None):
+        self.files, self.owner = tuple(files), owner
+        self.starts = [0, *accumulate(file.shape[0] for file in files)]
+        self.shape = (self.starts[-1], *(files[0].shape[1:] if row_shape is None else row_shape))
+        self.dtype = np.result_type(*{file.dtype.newbyteorder("=") for file in files})
+        is_direct = all(f.dtype == self.dtype and not f.by_column and not storage.is_url(f.location) for f in files)
+        self.overhead = 1.0 if is_direct else 3.0  # As downloaded, as stored and as returned.
+        self.reserve = 0
 
     @property
     def edges(self) -> Sequence[int]:
         return even_edges(self.shape, self.dtype)
-
-    @property
-    def overhead(self) -> float:
-        direct = all(s.dtype == self.dtype and not s.by_column and not storage.is_url(s.location) for s in self.files)
-        return 1.0 if direct else 3.0  # As downloaded, as stored and as returned.
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         out = np.empty((stop - start, math.prod(self.shape[1:])), self.dtype)

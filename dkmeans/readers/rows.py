@@ -1,7 +1,5 @@
 """What every reader does with `Rows`, be they an array, a Dask array or a `Reader`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from dataclasses import replace

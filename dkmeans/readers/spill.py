@@ -15,55 +15,43 @@ IN_MEMORY_BYTES = 16 << 20
 
 
 class RowBuffer:
-    """Collects rows: in memory while they are few, then in scratch files."""
+    """Collects rows: in memory while they are few, then in scratch files.
 
-    def __init__(self, scratch: ScratchFolder) -> None:
-        self._scratch = scratch
+    If it `may_grow`, it first keeps all that fit the spare memory in one array.
+    """
+
+    def __init__(self, scratch: ScratchFolder, *, may_grow: bool = False) -> None:
+        self._scratch, self._may_grow = scratch, may_grow
         self._held: list[NDArray[Any]] = []
-        self._bytes = 0
         self._files: list[npy.ArrayFile] = []
+        self._array: NDArray[Any] | None = None
+        self._held_bytes = self._array_rows = 0
 
     def add(self, values: NDArray[Any]) -> None:
+        if self._array is not None:
+            if (end := self._array_rows + len(values)) <= len(self._array):
+                self._array[self._array_rows : end], self._array_rows = values, end
+                return
+            filled, self._array = self._array[: self._array_rows], None
+            self.add(filled)
         self._held.append(values)
-        self._bytes += values.nbytes
-        if self._bytes > IN_MEMORY_BYTES:
-            self.files()
+        self._held_bytes += values.nbytes
+        if self._held_bytes > IN_MEMORY_BYTES:
+            self._move_held()
 
-    def files(self) -> list[npy.ArrayFile]:
-        """Write what is held, and list all that has been written."""
-        if self._held:
-            self._files.append(npy.save(self._scratch.new(".npy"), *self._held))
-            self._held, self._bytes = [], 0
-        return self._files
-
-    def rows(self) -> Rows:
-        return npy.NpyReader.of(self.files(), owner=self._scratch) if self._files else np.concatenate(self._held)
-
-
-class GrowingRowBuffer(RowBuffer):
-    """A buffer that, with no budget given, keeps all that fits the spare memory in one array."""
-
-    def __init__(self, scratch: ScratchFolder, memory: int | None) -> None:
-        super().__init__(scratch)
-        self._may_grow = memory is None
-        self._store: NDArray[Any] | None = None
-        self._count = 0
-
-    def add(self, values: NDArray[Any]) -> None:
-        if self._may_grow and self._bytes + values.nbytes > IN_MEMORY_BYTES:
+    def _move_held(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        if self._may_grow:
             # Only the pages that are written to take memory.
-            self._store = np.empty((spare_memory() // values[0].nbytes, *values.shape[1:]), values.dtype)
-            earlier, self._held, self._bytes, self._may_grow = self._held, [], 0, False
-            for run in earlier:
+            row, self._may_grow = held[-1][0], False
+            self._array = np.empty((spare_memory() // row.nbytes, *row.shape), row.dtype)
+            for run in held:
                 self.add(run)
-        if self._store is not None and self._count + len(values) <= len(self._store):
-            self._store[self._count : self._count + len(values)] = values
-            self._count += len(values)
-            return
-        if self._store is not None:
-            super().add(self._store[: self._count])
-            self._store = None
-        super().add(values)
+        elif held:
+            self._files.append(npy.save(self._scratch.new(".npy"), *held))
 
     def rows(self) -> Rows:
-        return super().rows() if self._store is None else self._store[: self._count]
+        if not self._files:
+            return np.concatenate(self._held) if self._array is None else self._array[: self._array_rows]
+        self._move_held()
+        return npy.NpyReader(self._files, owner=self._scratch)

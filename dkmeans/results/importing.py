@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -26,6 +27,7 @@ from dkmeans.threads import for_each, in_order
 
 _UNKNOWN_ROWS = 1 << 40
 """The length of an array until its text has been parsed: more rows than any input has."""
+_Runs = dict[str, NDArray[Any]]
 _Write = tuple[Chunked, Any, list[NDArray[Any]]]
 """An array, the box of one of its chunks, and the runs of rows that fill it."""
 
@@ -40,18 +42,17 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
     with building(output, "data", replace=overwrite) as draft:
         beside = None if storage.is_url(draft) else f"{draft}/scratch"
         options = replace(ReadOptions(**reading), scratch=reading.get("scratch") or beside, is_read_once=True)
-        group = stores.create_group(draft, "data")
         found = finding.find(paths) if paths else None
         if found and found.format.is_parsed:
             try:
-                source = _import_text(found, options, group, draft, ids_as_text=False)
+                source = _import_text(found, options, draft, ids_as_text=False)
             except _NotWholeError:
                 storage.remove(draft)
-                source = _import_text(found, options, stores.create_group(draft, "data"), draft, ids_as_text=True)
+                source = _import_text(found, options, draft, ids_as_text=True)
         else:
             source = opening.open_with(inputs, options)
             before = source.fingerprint and source.fingerprint()
-            _import_source(source, options, group, draft)
+            _import_source(source, options, draft)
             if source.fingerprint and source.fingerprint() != before:
                 raise finding.changed(source.name)
         if beside:
@@ -75,7 +76,7 @@ class _Appender:
     """Gathers runs of rows into whole chunks of one array."""
 
     def __init__(
-        self, group: zarr.Group, draft: str, name: str, dims: Sequence[str], grid: Sequence[int], attributes: Any = None
+        self, group: zarr.Group, draft: str, dims: Sequence[str], grid: Sequence[int], attributes: Any, name: str
     ) -> None:
         self.group, self.draft, self.name, self.dims, self.grid = group, draft, name, dims, tuple(grid)
         self.attributes = attributes
@@ -120,11 +121,14 @@ class _Appender:
         self._create((self.start,), self.like, self.array.chunks)
 
 
-def _write(appenders: dict[str, _Appender], stream: Iterator[dict[str, NDArray[Any]]], threads: int) -> None:
+def _write(stream: Iterator[_Runs], create: Callable[[str], _Appender], threads: int) -> Iterable[_Appender]:
+    """Append each run of rows to the array of its name, compressing chunks on several threads."""
+    appenders: dict[str, _Appender] = {}
+
     def writes() -> Iterator[_Write]:
         for runs in stream:
             for name, rows in runs.items():
-                yield from appenders[name].add(rows)
+                yield from appenders.setdefault(name, create(name)).add(rows)
         for appender in appenders.values():
             yield from appender.flush()
 
@@ -133,6 +137,7 @@ def _write(appenders: dict[str, _Appender], stream: Iterator[dict[str, NDArray[A
         array.write(box, parts[0] if len(parts) == 1 else np.concatenate(parts), atomic=False)
 
     for_each(write, writes(), threads)
+    return appenders.values()
 
 
 def _id_values(column: Any, name: str) -> NDArray[Any]:
@@ -165,16 +170,12 @@ def _as_whole(column: Any) -> Any:
     return whole if whole.cast(pa.string()).equals(column) else None
 
 
-def _import_text(
-    found: finding.InputFiles, options: ReadOptions, group: zarr.Group, draft: str, ids_as_text: bool
-) -> Source:
+def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str, ids_as_text: bool) -> Source:
     """Text goes straight from the parser to the store, so its length is known only at the end."""
     from dkmeans.readers.tables.parsing import TableParser
-    from dkmeans.readers.tables.sheets import Classes
 
-    parse, classes = TableParser(found.format.load_opener(), found.locations, found.name, options), Classes()
-    roles = parse.roles
-
+    group = stores.create_group(draft, "data")
+    parser = TableParser(found.format.load_opener(), found.locations, found.name, options)
     are_whole: dict[int, bool] = {}
 
     def ids(at: int, column: Any) -> NDArray[Any]:
@@ -182,40 +183,36 @@ def _import_text(
         whole = _as_whole(column) if are_whole.get(at, not ids_as_text) else None
         if are_whole.setdefault(at, whole is not None) and whole is None:
             raise _NotWholeError
-        return _id_values(column if whole is None else whole, roles.ids[at])
+        return _id_values(column if whole is None else whole, parser.roles.ids[at])
 
-    def stream() -> Iterator[dict[str, NDArray[Any]]]:
-        for batch in parse.batches():
-            runs = {"data": batch.values if options.nodata is None else mask_nodata(batch.values, options.nodata)}
-            runs |= {} if batch.weights is None else {"weights": batch.weights}
-            runs |= {} if batch.truth is None else {"truth": classes.encode(batch.truth)}
-            yield runs | {f"id_{at}": ids(at, column) for at, column in enumerate(batch.ids)}
+    def stream() -> Iterator[_Runs]:
+        for runs, id_columns in parser.batches():
+            if options.nodata is not None:
+                runs["data"] = mask_nodata(runs["data"], options.nodata)
+            yield runs | {f"id_{at}": ids(at, column) for at, column in enumerate(id_columns)}
 
-    names = ["data", *(role for role in ("weights", "truth") if getattr(roles, role))]
-    names += [f"id_{at}" for at in range(len(roles.ids))]
-    appenders = {name: _Appender(group, draft, name, ["row"], [_UNKNOWN_ROWS]) for name in names}
-    _write(appenders, stream(), options.parallelism)
+    appenders = _write(stream(), partial(_Appender, group, draft, ["row"], [_UNKNOWN_ROWS], None), options.parallelism)
     found.check_unchanged()
-    for appender in appenders.values():
+    for appender in appenders:
         appender.trim()
-    return with_nodata(parse.describe(np.empty((0, 0)), classes, Records(tuple(roles.ids))), options.nodata)
+    return with_nodata(parser.describe(Records(tuple(parser.roles.ids)), np.empty((0, 0))), options.nodata)
 
 
-def _import_source(source: Source, options: ReadOptions, group: zarr.Group, draft: str) -> None:
+def _import_source(source: Source, options: ReadOptions, draft: str) -> None:
+    group = stores.create_group(draft, "data")
     if not source.rows:
         raise DataError(f"{source.name} has no rows of data.")
     grid = source.grid if source.grid and len(source.grid.dims) > 1 else None
     dims, shape = (grid.dims, grid.shape) if grid else (("row",), (source.rows,))
     attributes = stores.write_coordinates(grid, draft) if grid else None
+    create = partial(_Appender, group, draft, dims, shape)
     for name, rows in (("data", source.data), ("weights", source.weights), ("truth", source.truth)):
         if rows is not None:
-            appender = _Appender(group, draft, name, dims, shape, attributes)
-            _write({name: appender}, ({name: run} for run in _runs(rows, options)), options.parallelism)
+            _write(({name: run} for run in _runs(rows, options)), partial(create, attributes), options.parallelism)
     if source.records and (ids := source.records.ids):
-        appenders = {f"id_{at}": _Appender(group, draft, f"id_{at}", dims, shape) for at in range(len(ids))}
         tables = source.records.batches()
         stream = ({f"id_{at}": _id_values(table.column(at), name) for at, name in enumerate(ids)} for table in tables)
-        _write(appenders, stream, options.parallelism)
+        _write(stream, partial(create, None), options.parallelism)
 
 
 def _runs(rows: Rows, options: ReadOptions) -> Iterator[NDArray[Any]]:

@@ -1,7 +1,5 @@
 """A table's labels beside its ids, as CSV or Parquet."""
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Callable, Iterator
@@ -30,9 +28,8 @@ _NEEDS_QUOTES = r'[",;\t\r\n]|^ '
 
 def write_label_tables(source: Source, labels: Labels, folder: str) -> list[str]:
     """Where CSV cannot hold an id exactly and safely, Parquet is written as well."""
-    assert source.records
     written = []
-    if not source.records.parquet:
+    if not (source.records and source.records.parquet):
         location = storage.join(folder, "labels.csv")
         written.append("labels.csv")
         if storage.retry(lambda: _write_csv(source, labels, location), location):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.readers import npy
-from dkmeans.readers.boxes import boxes, extent, run_edges, run_shape
+from dkmeans.readers.boxes import boxes, boxes_of, run_edges, run_shape
 from dkmeans.readers.source import Source
 from dkmeans.readers.zarr.chunks import Chunked, open_array
 from dkmeans.results import stores
@@ -88,12 +88,9 @@ class LabelWriter:
             Path(npy.save(f"{location}.{uuid.uuid4().hex}.partial", rows).location).replace(location)
 
     def _put(self, start: int, *columns: NDArray[Any]) -> None:
-        at = 0
-        for box in boxes(start, start + len(columns[0]), self._shape):
-            count = math.prod(extent(box))
-            for array, values in zip(self._arrays, columns, strict=True):
-                array.write(box, values[at : at + count])
-            at += count
+        for array, column in zip(self._arrays, columns, strict=True):
+            for box, values in boxes_of(column, start, self._shape):
+                array.write(box, values)
 
     def _get(self, start: int, stop: int) -> list[NDArray[Any]]:
         parts = list(boxes(start, stop, self._shape))
@@ -143,7 +140,10 @@ class LabelWriter:
 
 
 def _chunk_shape(shape: Sequence[int], edges: Sequence[int]) -> tuple[int, ...]:
-    """One that divides every block, if there is a sensible one; otherwise one that leaves little over."""
+    """One that divides every block, if there is a sensible one; otherwise one that leaves little over.
+
+    The lower bounds keep the files few. At a quarter of a block, most chunks lie wholly within one.
+    """
     typical = max(1, int(edges[-1]) // max(1, len(edges) - 1))
     common = math.gcd(*map(int, edges[:-1])) or typical
     while common > _LARGEST_CHUNK and common % 2 == 0:
@@ -179,6 +179,7 @@ def label_map(source: Source, folder: storage.PathLike, longest: int = 600) -> N
         )
         return np.concatenate([rows.reshape(-1, width)[::step, ::step].copy() for rows in bands])
 
+    # Enough planes to get past an empty start, yet no more cells than a moment's reading.
     planes = min(math.prod(leading), max(1, min(16, (1 << 24) // (height * width))))
     picture = max(map(plane, range(planes)), key=lambda cells: int((cells >= 0).sum()))
     vertical = source.grid.coordinates().indexes.get(source.grid.dims[-2])

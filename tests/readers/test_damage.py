@@ -12,6 +12,7 @@ import dkmeans
 from dkmeans.errors import DataError
 from dkmeans.readers import formats
 from dkmeans.readers.rows import read_rows
+from dkmeans.results.importing import import_store
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
 CODECS = {"zstd": numcodecs.Zstd(), "zlib": numcodecs.Zlib(), "lzma": numcodecs.LZMA(), "bz2": numcodecs.BZ2()}
@@ -69,3 +70,11 @@ def test_a_bug_of_ours_is_not_blamed_on_the_input(tmp_path, monkeypatch, name, f
 
 def test_every_format_has_its_opener():
     assert all(callable(format.load_opener()) for format in (formats.ZARR, *formats.FORMATS))
+
+
+def test_an_imported_store_that_lost_its_ids_is_refused(tmp_path):
+    FRAME.assign(id=range(60)).to_csv(tmp_path / "x.csv", index=False)
+    import_store(tmp_path / "x.csv", tmp_path / "x.zarr")
+    (tmp_path / "x.zarr/id_0/zarr.json").unlink()
+    with pytest.raises(DataError, match="lost its array 'id_0'"):
+        dkmeans.open(tmp_path / "x.zarr")

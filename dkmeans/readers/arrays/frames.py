@@ -1,9 +1,7 @@
 """pandas and Dask frames as rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,19 +60,15 @@ def open_frame(frame: Any, options: ReadOptions) -> Source:
     return replace(source, truth=codes, truth_names=[str(name) for name in distinct])
 
 
-@dataclass(frozen=True)
 class FrameReader:
     """Columns of a pandas frame, converted as they are read."""
 
-    columns: dict[Any, Any]
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    overhead: float = 2.0  # The rows come column by column, and are then transposed.
-    reserve: int = 0
+    overhead = 2.0  # The rows come column by column, and are then transposed.
+    reserve = 0
 
-    @classmethod
-    def of(cls, frame: pd.DataFrame, labels: Sequence[Any], dtype: np.dtype[Any]) -> FrameReader:
-        return cls({label: frame[label].array for label in labels}, (len(frame), len(labels)), dtype)
+    def __init__(self, frame: pd.DataFrame, labels: Sequence[Any], dtype: np.dtype[Any]) -> None:
+        self.columns = {label: frame[label].array for label in labels}
+        self.shape, self.dtype = (len(frame), len(labels)), dtype
 
     @property
     def edges(self) -> Sequence[int]:
@@ -122,7 +116,7 @@ def _numbers(frame: Any, labels: list[Any], options: ReadOptions) -> Any:
         len(frame) * len(labels) * dtype.itemsize, options
     )
     if is_large and not (is_whole and _is_one_array(frame, dtype)):
-        return FrameReader.of(frame, labels, dtype)
+        return FrameReader(frame, labels, dtype)
     frame = frame if is_whole else frame[labels]
     if isinstance(frame, pd.DataFrame):
         return _to_numpy(frame, dtype)
@@ -143,7 +137,7 @@ def _numbers(frame: Any, labels: list[Any], options: ReadOptions) -> Any:
 def _to_numpy(frame: pd.DataFrame, dtype: np.dtype[Any]) -> NDArray[Any]:
     if all(isinstance(own, np.dtype) and own.kind != "O" for own in frame.dtypes):
         return np.asarray(frame.to_numpy(dtype))
-    return FrameReader.of(frame, list(frame.columns), dtype).read(0, len(frame))
+    return FrameReader(frame, list(frame.columns), dtype).read(0, len(frame))
 
 
 def _not_numeric(name: Any, why: str) -> DataError:

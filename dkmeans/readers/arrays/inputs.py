@@ -84,7 +84,7 @@ def _from_memmap(view: np.memmap[Any, Any]) -> Reader | None:
     if view.mode == "c" or not whole or view.dtype != _usual(view.dtype) or not Path(view.filename).is_file():
         return None
     offset = root.offset + view.ctypes.data - root.ctypes.data
-    return npy.NpyReader.of(
+    return npy.NpyReader(
         [npy.ArrayFile(str(view.filename), offset, view.shape, view.dtype, not view.flags.c_contiguous)]
     )
 
@@ -115,7 +115,7 @@ def open_npy(locations: Sequence[str], name: str, options: ReadOptions) -> Sourc
         if file.shape[1:] != files[0].shape[1:]:
             first = storage.display(files[0].location)
             raise DataError(f"The rows of {shown} {file.shape} differ from those of {first} {files[0].shape}.")
-    reader = npy.NpyReader.of(files, (math.prod(files[0].shape[1:]),))
+    reader = npy.NpyReader(files, (math.prod(files[0].shape[1:]),))
 
     def locate(row: int, feature: int) -> str:
         index = bisect_right(reader.starts, row) - 1

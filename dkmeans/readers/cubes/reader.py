@@ -1,7 +1,5 @@
 """The cells of a cube's variables as rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
-from dkmeans.readers.boxes import Box, boxes, extent, run_edges, run_shape, slab_shape, tiles
+from dkmeans.readers.boxes import Box, boxes, boxes_of, extent, run_edges, run_shape, slab_shape, tiles
 from dkmeans.readers.rows import mask_nodata, with_nan
 from dkmeans.readers.source import Reader
 from dkmeans.readers.staging import via_scratch
@@ -134,11 +132,8 @@ class CubeReader:
         if len(parts) == 1 and len(self.variables) == 1:
             return np.ascontiguousarray(self._values(self.variables[0], parts[0])).reshape(stop - start, self.shape[1])
         out = np.empty((stop - start, self.shape[1]), self.dtype)
-        at = 0
-        for box in parts:
-            count = math.prod(extent(box))
-            self.read_box(box, out[at : at + count].reshape(*extent(box), self.shape[1]))
-            at += count
+        for box, values in boxes_of(out, start, self.grid):
+            self.read_box(box, values)
         return out
 
     @cached_property

@@ -1,7 +1,5 @@
 """An xarray DataArray or Dataset as a cube."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

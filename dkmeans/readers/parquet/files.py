@@ -1,7 +1,5 @@
 """Parquet files as rows, read where they lie. A list column gives one feature for each element."""
 
-from __future__ import annotations
-
 import uuid
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence

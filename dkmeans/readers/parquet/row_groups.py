@@ -1,7 +1,5 @@
 """Row groups of Parquet files, decoded into rows batch by batch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial

@@ -12,7 +12,7 @@ Cell: TypeAlias = str | float
 MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "N/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"})
 
 _MONEY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺])"
-_DRESSED = re.compile(
+_FORMATTED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?{_MONEY}? ?(?P<inner>-)?(?P<digits>[\d.,' ]*\d[.,]?)(?P<power>[eE][-+]?\d+)?"
     rf" ?(?:{_MONEY}|(?P<percent>%))? ?(?P<after>-)?(?(open)\))"
 )
@@ -46,7 +46,7 @@ def number(cell: Cell, decimal: str) -> float | None:
     if is_missing(cell):
         return math.nan
     text = unicodedata.normalize("NFKC", cell).strip().replace("\N{MINUS SIGN}", "-").replace("\u2019", "'")
-    parts = _DRESSED.fullmatch(text) if len(text) < 64 else None
+    parts = _FORMATTED.fullmatch(text) if len(text) < 64 else None
     if not parts or not _DIGITS[decimal].fullmatch(parts["digits"]) or parts["digits"].count(decimal) > 1:
         return None
     minuses = sum(map(bool, (parts["open"], parts["sign"] == "-", parts["inner"], parts["after"])))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import CUBE_OPTIONS, ReadOptions
 from dkmeans.readers.source import Records, Rows, Source
-from dkmeans.readers.spill import IN_MEMORY_BYTES, GrowingRowBuffer, RowBuffer
+from dkmeans.readers.spill import IN_MEMORY_BYTES, RowBuffer
 from dkmeans.readers.tables.roles import Roles
 from dkmeans.readers.tables.sheets import CellError, Classes, RowBatch, Table
 from dkmeans.storage.scratch import ScratchFolder
@@ -33,7 +33,7 @@ class _File(NamedTuple):
 
 
 class TableParser:
-    """One reading of one or more files with the same columns. The first decides the roles."""
+    """Parses one or more files with the same columns, once. The first decides the roles."""
 
     def __init__(self, open_table: OpenTable, locations: Sequence[str], name: str, options: ReadOptions) -> None:
         options.refuse(CUBE_OPTIONS, "a table")
@@ -43,12 +43,14 @@ class TableParser:
         self.notes = [*first.layout.notes, *self.roles.notes]
         self.warnings = list(self.roles.warnings)
         self.name, self.rows = name, 0
+        self._classes = Classes()
         self._threads = options.parallelism
         self._files: list[_File] = []
         later = zip(locations[1:], names[1:], strict=True)
         self._tables = chain([first], (open_table(*file, options, self.roles) for file in later))
 
-    def batches(self) -> Iterator[RowBatch]:
+    def batches(self) -> Iterator[tuple[dict[str, NDArray[Any]], list[pa.Array]]]:
+        """Runs of rows: their "data", any "weights" and "truth", and their id columns."""
         for table in self._tables:
             batches = self._parse(table)
             # A spreadsheet may end in a row of totals, which only the rows above it can give away.
@@ -59,15 +61,22 @@ class TableParser:
                     break
             else:
                 early = self._without_totals([batch for batch in early if len(batch.values)])
-            yield from (batch for batch in chain(early, batches) if len(batch.values))
+            yield from (self._by_role(batch) for batch in chain(early, batches) if len(batch.values))
         if not self.rows:
             raise DataError(f"{self.name} has no rows of data.")
 
-    def describe(self, data: Rows, classes: Classes, records: Records) -> Source:
+    def _by_role(self, batch: RowBatch) -> tuple[dict[str, NDArray[Any]], list[pa.Array]]:
+        truth = None if batch.truth is None else self._classes.encode(batch.truth)
+        runs = {"data": batch.values, "weights": batch.weights, "truth": truth}
+        return {role: run for role, run in runs.items() if run is not None}, batch.ids
+
+    def describe(self, records: Records, data: Rows, weights: Rows | None = None, truth: Rows | None = None) -> Source:
         """The input, once its batches have been taken."""
         return Source(
             data,
-            truth_names=classes.names if self.roles.truth else None,
+            weights,
+            truth,
+            truth_names=self._classes.names if self.roles.truth else None,
             feature_names=tuple(self.roles.known_as),
             name=self.name,
             reading=self.roles.reading,
@@ -147,24 +156,14 @@ def _save_table(table: pa.Table, location: str) -> None:
 
 
 def open_tables(open_table: OpenTable, locations: Sequence[str], name: str, options: ReadOptions) -> Source:
-    parse = TableParser(open_table, locations, name, options)
-    roles, scratch, classes = parse.roles, ScratchFolder(options.scratch), Classes()
-    data, weights, truth, ids = (
-        GrowingRowBuffer(scratch, options.memory),
-        RowBuffer(scratch),
-        RowBuffer(scratch),
-        _Ids(scratch),
-    )
-    for batch in parse.batches():
-        data.add(batch.values)
-        if batch.weights is not None:
-            weights.add(batch.weights)
-        if batch.truth is not None:
-            truth.add(classes.encode(batch.truth))
-        if roles.ids:
-            ids.add(pa.Table.from_arrays(batch.ids, roles.ids))
+    parser, scratch = TableParser(open_table, locations, name, options), ScratchFolder(options.scratch)
+    buffers = defaultdict(lambda: RowBuffer(scratch), data=RowBuffer(scratch, may_grow=options.memory is None))
+    ids = _Ids(scratch)
+    for runs, id_columns in parser.batches():
+        for role, run in runs.items():
+            buffers[role].add(run)
+        if id_columns:
+            ids.add(pa.Table.from_arrays(id_columns, parser.roles.ids))
     pa.default_memory_pool().release_unused()
-    source = parse.describe(data.rows(), classes, Records(tuple(roles.ids), ids))
-    return replace(
-        source, weights=weights.rows() if roles.weights else None, truth=truth.rows() if roles.truth else None
-    )
+    rows = {role: buffer.rows() for role, buffer in buffers.items()}
+    return parser.describe(Records(tuple(parser.roles.ids), ids), **rows)

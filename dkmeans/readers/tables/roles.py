@@ -1,7 +1,5 @@
 """The choices that are ours to make about a table: which row is its header, and what each column is for."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter
@@ -47,6 +45,8 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Roles:
+    """What each column of a table is used for."""
+
     features: list[str]
     ids: list[str]
     weights: str | None

@@ -42,6 +42,8 @@ class CellError(Exception):
 
 
 class Table(NamedTuple):
+    """One opened file of text or one sheet."""
+
     layout: TableLayout
     parsers: Iterator[Callable[[], RowBatch]]
     """One for each batch, in order. They may run on any thread."""

@@ -1,7 +1,5 @@
 """Delimited text, cut into batches at the ends of rows, so that all cores parse it in little memory."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io

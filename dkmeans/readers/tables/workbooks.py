@@ -1,7 +1,5 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 from collections.abc import Iterator
@@ -31,11 +29,11 @@ def open_workbook(location: str, name: str, options: ReadOptions, first: Roles |
         book = CalamineWorkbook.from_filelike(content)
     title, rows, head = _choose_sheet(book, name, options)
     has_others = len(book.sheet_names) > 1
-    sheet = TableLayout(f"{name} (sheet {title!r})" if has_others else name, head, options, None, first)
+    layout = TableLayout(f"{name} (sheet {title!r})" if has_others else name, head, options, None, first)
     if has_others:
-        sheet.notes.append(f"Sheet: {title!r}.")
-    batches = chain([head[sheet.start :]], iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
-    return Table(sheet, (partial(sheet.convert, batch) for batch in batches))
+        layout.notes.append(f"Sheet: {title!r}.")
+    batches = chain([head[layout.start :]], iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
+    return Table(layout, (partial(layout.convert, batch) for batch in batches))
 
 
 def _blaming(name: str) -> AbstractContextManager[None]:

@@ -84,6 +84,8 @@ def open_node(
     used: list[str] = []
 
     def handle(key: str) -> Chunked:
+        if key not in arrays:
+            raise DataError(f"{name} has lost its array {key!r}; import it again.")
         chunked = Chunked.of(arrays[key], location or name)
         if type(chunked.store) is LocalStore and location:
             chunked = replace(chunked, store=storage.store(location))

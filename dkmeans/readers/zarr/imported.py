@@ -1,10 +1,8 @@
 """A store from `import` or `generate`, read with what it kept of its origin."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dkmeans.errors import OptionError
 from dkmeans.options.reading import ReadOptions, names_file
@@ -12,9 +10,6 @@ from dkmeans.readers.names import listing, named_roles, pick, pick_all
 from dkmeans.readers.rows import as_column, select_features
 from dkmeans.readers.source import Records, Source
 from dkmeans.readers.zarr.chunks import Chunked
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 def cube_options(options: ReadOptions, arrays: Container[str]) -> ReadOptions:
@@ -29,7 +24,7 @@ def cube_options(options: ReadOptions, arrays: Container[str]) -> ReadOptions:
 def restore(source: Source, attributes: dict[str, Any], ids: list[Chunked], options: ReadOptions) -> Source:
     names, features, rows = attributes.get("ids", []), attributes.get("feature_names"), source.rows
 
-    def batches() -> Iterator[pa.Table]:
+    def batches() -> Iterator[Any]:
         import pyarrow as pa
 
         from dkmeans.readers.arrow import from_numbers, from_strings
