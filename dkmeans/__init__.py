@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from dkmeans.api.kmeans import KMeans, load
     from dkmeans.api.opening import open
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["KMeans", "Sweep", "load", "open", "silhouette_score", "sweep"]
 
 # Imported on first use, so that the command line and the workers never load scikit-learn.

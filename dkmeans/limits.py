@@ -10,3 +10,7 @@ MAX_LINE_BYTES = 64 << 20
 """One row of a text table."""
 MAX_WORKBOOK_BYTES = 2 << 30
 """A workbook, unpacked."""
+LARGEST_VALUE = 1e130
+SMALLEST_SPREAD = 1e-130
+LARGEST_WEIGHT = 1e25
+"""Within these three, no sum of weighted squares leaves the range of float64."""

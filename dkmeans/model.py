@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Labels: TypeAlias = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
@@ -16,8 +19,8 @@ class Space:
     is the sum of `((x - c) * factors) ** 2`, so scaling needs no copy, and centres stay in the input's units.
     """
 
-    factors: NDArray[np.float64]
-    fill: NDArray[np.float64]
+    factors: Floats
+    fill: Floats
     """Each column's mean under `missing="mean"`, otherwise NaN."""
     cosine: bool = False
 
@@ -28,7 +31,7 @@ class Space:
 
 @dataclass(frozen=True)
 class Model:
-    centers: NDArray[np.float64]
+    centers: Floats
     space: Space
     options: Mapping[str, Any]
     """`init` (its name, or "given"), `n_init`, `max_iter`, `tol`, `seed`, `metric`, `scale` and `missing`."""
@@ -36,19 +39,19 @@ class Model:
     inertia: float
     n_iter: int
     converged: bool
-    shifts: NDArray[np.float64]
+    shifts: Floats
     """The summed squared movement of the centres in each iteration on all rows."""
-    trail: NDArray[np.float64]
+    trail: Floats
     """The centres at the start and after each of those iterations; of length 0 where they are large."""
     tolerance: float
     """The shift at or below which the iterations stop."""
     feature_names: tuple[str, ...] | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
-    ids: NDArray[np.int32] | None = None
+    ids: Labels | None = None
     """Each centre's cluster number, ascending, where numbers kept from an earlier result leave gaps."""
-    others: Mapping[int, NDArray[np.float64]] = field(default_factory=dict)
+    others: Mapping[int, Floats] = field(default_factory=dict)
     """The centres that a sweep found for its other Ks."""
 
     @property
-    def cluster_ids(self) -> NDArray[np.int32]:
+    def cluster_ids(self) -> Labels:
         return np.arange(len(self.centers), dtype=np.int32) if self.ids is None else self.ids

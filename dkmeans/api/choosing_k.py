@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from dkmeans import limits
 from dkmeans.api import opening
-from dkmeans.api.kmeans import KMeans, _is_eager
-from dkmeans.errors import ClusteringWarning, DataError, OptionError
+from dkmeans.api.arguments import checked, fingerprint_of, is_eager
+from dkmeans.api.kmeans import KMeans
+from dkmeans.errors import OptionError
 from dkmeans.fit.checks import Checks
 from dkmeans.fit.problem import Problem
-from dkmeans.readers.source import Source
 from dkmeans.scoring.labelled import distinct_labels, labelled_silhouette
-from dkmeans.scoring.sweep import SweepResult, auto_sweep, first_auto_ks, run_sweep
+from dkmeans.scoring.sweep import SweepResult, first_auto_ks, run_sweep
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,17 +36,14 @@ class Sweep:
     models : a fitted `KMeans` for each K
     """
 
-    def __init__(self, result: SweepResult, source: Source | None = None, is_eager: bool = False) -> None:
+    def __init__(self, result: SweepResult) -> None:
         import pandas as pd
 
         self._result = result
         self.best_k, self.runners_up, self.elbow_k = result.best_k, result.runners_up, result.elbow_k
         self.structure, self.verdict = result.structure, result.verdict
         self.table: pd.DataFrame = pd.DataFrame(result.table).set_index("k").astype(float)
-        self.models = {k: KMeans.from_model(model, source) for k, model in result.models.items()}
-        for model in self.models.values():
-            if is_eager and model._make_labels:
-                model._make_labels = partial(_computed, model._make_labels)
+        self.models = {k: KMeans._from_model(model) for k, model in result.models.items()}
 
     def plot(self) -> Figure:
         """The scores against K, with the best K and the elbow marked."""
@@ -61,11 +54,6 @@ class Sweep:
     def __repr__(self) -> str:
         choices = f"best_k={self.best_k}, elbow_k={self.elbow_k}, structure={self.structure!r}"
         return f"Sweep({choices})\n{self.table}"
-
-
-def _computed(make_labels: Callable[[], Any]) -> Any:
-    """A large frame or a memory map is read in blocks, yet its labels are a NumPy array, as they are from a fit."""
-    return np.asarray(make_labels())
 
 
 def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None, **options: Any) -> Sweep:
@@ -86,14 +74,12 @@ def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None
     wanted: list[Any] = first_auto_ks(source.rows) if is_auto else list(islice(ks, limits.MAX_CLUSTERS + 1))
     if not wanted:
         raise OptionError("ks is empty: give at least one K.")
-    fingerprint = source.fingerprint() if source.fingerprint else None
-    with Problem(source, settings, context, wanted) as data:
-        result = auto_sweep(data) if is_auto else run_sweep(data, wanted)
-    if source.fingerprint and source.fingerprint() != fingerprint:
-        raise DataError(f"{source.name} changed during the sweep.")
-    for warning in data.warnings:
-        warnings.warn(warning, ClusteringWarning, stacklevel=2)
-    return Sweep(result, source, _is_eager(X, source))
+    fingerprint = fingerprint_of(source)
+    with checked(Problem(source, settings, context, wanted), fingerprint) as problem:
+        found = Sweep(run_sweep(problem, is_auto))
+    for model in found.models.values():
+        model._label_later(source, fingerprint, is_eager(X, source))
+    return found
 
 
 def silhouette_score(
@@ -123,7 +109,6 @@ def silhouette_score(
     source = opening.open(source, truth=labels)
     values = distinct_labels(source)
     refuses_missing = not Checks.of(source, missing, metric == "cosine").allows_nan
-    with Problem(
-        source, settings if missing == "mean" else replace(settings, missing="skip"), context, [len(values)]
-    ) as data:
-        return labelled_silhouette(data, values, refuses_missing).score
+    settings = settings if missing == "mean" else replace(settings, missing="skip")
+    with Problem(source, settings, context, [len(values)]) as problem:
+        return labelled_silhouette(problem, values, refuses_missing).score

@@ -1,31 +1,30 @@
 """`KMeans`, in the manner of scikit-learn."""
 
-import sys
-import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from dkmeans.api import opening
-from dkmeans.engine.context import Context, Progress
-from dkmeans.errors import ClusteringWarning, DataError, OptionError
-from dkmeans.fit import per_row
-from dkmeans.fit.checks import Checks, check_shape
-from dkmeans.fit.driver import build_model, solve
-from dkmeans.fit.labelling import Predictor, measure_model
+from dkmeans.api.arguments import Reporter, checked, fingerprint_of, is_eager, seed_of, weights_of
+from dkmeans.blocks.centres import Centres
+from dkmeans.engine.context import Context
+from dkmeans.errors import DataError, OptionError
+from dkmeans.fit.checks import check_shape
+from dkmeans.fit.driver import fit
+from dkmeans.fit.labelling import LabelCollector, Labeller
 from dkmeans.fit.measure import measure
+from dkmeans.fit.per_row import PerRow
 from dkmeans.fit.problem import Problem
+from dkmeans.fit.runner import Runner, needs_of
+from dkmeans.kernels.space import pad_rows
 from dkmeans.model import Model
 from dkmeans.options.fitting import Settings
 from dkmeans.options.sizes import parse_size
-from dkmeans.readers.arrays.inputs import is_instance
 from dkmeans.readers.source import Source
 
 
@@ -72,14 +71,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "auto",
-        n_init: int = 1,
-        max_iter: int = 300,
-        tol: float = 1e-4,
+        init: Any = Settings.init,
+        n_init: int = Settings.n_init,
+        max_iter: int = Settings.max_iter,
+        tol: float = Settings.tol,
         random_state: Any = None,
-        metric: str = "euclidean",
-        scale: str | None = None,
-        missing: str = "auto",
+        metric: str = Settings.metric,
+        scale: str | None = Settings.scale,
+        missing: str = Settings.missing,
         memory: str | int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -97,26 +96,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         source, settings, context = self._prepare(X, sample_weight)
-        fingerprint = source.fingerprint() if source.fingerprint else None
-        with Problem(source, settings, context, [self.n_clusters], wants_sample=False) as data:
-            (solution,) = solve(data, [self.n_clusters]).values()
-            is_in_memory, is_local = _is_eager(X, source), data.passes.client is None
-            gatherer = per_row.LabelGatherer(np.empty(source.rows, np.int32) if is_in_memory and is_local else None)
-            (measured,) = measure(data, [solution.centers], [gatherer] if is_in_memory else [], "label")
-            model = build_model(data, solution, measured)
-        if source.fingerprint and source.fingerprint() != fingerprint:
-            raise DataError(f"{source.name} changed while it was being fitted.")
-        self._adopt(model, None if is_in_memory else source, fingerprint)
+        is_in_memory, fingerprint = is_eager(X, source), fingerprint_of(source)
+        with checked(Problem(source, settings, context, [self.n_clusters], wants_sample=False), fingerprint) as problem:
+            out = np.empty(source.rows, np.int32) if is_in_memory and problem.passes.client is None else None
+            model, measured, _ = fit(problem, [LabelCollector(out)] if is_in_memory else [])
+        self._adopt(model)
         if is_in_memory:
-            self._labels = measured.probed[0].get("labels", gatherer.out)
-        for warning in data.warnings:
-            warnings.warn(warning, ClusteringWarning, stacklevel=2)
+            self._labels = measured.find(np.ndarray) if out is None else out
+        else:
+            self._label_later(source, fingerprint, is_in_memory)
         return self
 
     def predict(self, X: Any) -> Any:
         """The label of each row's nearest centre."""
         source = self._open_like(X)
-        return per_row.predict(source, self._predictor(), self._checks(source), self._context(), _is_eager(X, source))
+        return self._per_row(PerRow.labels(self._labeller(source)), X, source)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -124,14 +118,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre, in the fitted space."""
         source = self._open_like(X)
-        return per_row.transform(source, self._predictor(), self._checks(source), self._context(), _is_eager(X, source))
+        return self._per_row(PerRow.distances(self._labeller(source), source), X, source)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X`."""
-        return -measure_model(self._open_like(X, sample_weight), self._current_model(), self._context())[0].inertia
+        source = self._open_like(X, sample_weight)
+        labeller = self._labeller(source)
+        with Runner(source, self._context(), needs_of(source, [labeller.k])) as runner:
+            return -measure(runner, [labeller], name="label")[0].inertia
 
     def save(self, path: Any) -> None:
         """Write the model, without data or labels, as a Zarr group that `dkmeans.load` opens."""
@@ -140,16 +137,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         save_model(self._current_model(), path)
 
     @classmethod
-    def from_model(cls, model: Model, source: Source | None = None) -> Self:
-        """With the `source` that it was fitted on, `labels_` are made on first use."""
+    def _from_model(cls, model: Model) -> Self:
         options = dict(model.options)
-        init = model.centers.copy() if options["init"] == "given" else options["init"]
-        names = "n_init", "max_iter", "tol", "metric", "scale", "missing"
-        estimator = cls(
-            len(model.centers), init=init, random_state=options["seed"], **{name: options[name] for name in names}
-        )
-        estimator._adopt(model, source, source.fingerprint() if source and source.fingerprint else None)
-        return estimator
+        options["init"] = model.centers.copy() if options["init"] == "given" else options["init"]
+        return cls(len(model.centers), random_state=options.pop("seed"), **options)._adopt(model)
 
     @property
     def labels_(self) -> Any:
@@ -168,7 +159,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if "_model" in state:
             state.update(
                 _make_labels=None,
-                _predictors={},
+                _packed={},
                 _labels=self._labels if isinstance(self._labels, np.ndarray) else None,
             )
         return state
@@ -194,18 +185,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return len(self.cluster_centers_)
 
     def _prepare(self, X: Any, sample_weight: Any = None) -> tuple[Source, Settings, Context]:
-        start = (
-            self.init._current_model()
-            if isinstance(self.init, KMeans)
-            else getattr(self.init, "cluster_centers_", self.init)
-        )
-        n_init = 1 if isinstance(self.n_init, str) and self.n_init == "auto" else self.n_init
-        settings = Settings(
-            start, n_init, self.max_iter, self.tol, _seed(self.random_state), self.metric, self.scale, self.missing
-        )
-        context = self._context()
-        like = start if isinstance(start, Model) else None
-        source = opening.open(X, weights=_weights(sample_weight), like=like, memory=context.memory)
+        given = {each.name: getattr(self, each.name) for each in fields(Settings) if each.name != "seed"}
+        init = self.init
+        given["init"] = init._current_model() if isinstance(init, KMeans) else getattr(init, "cluster_centers_", init)
+        given["n_init"] = 1 if isinstance(self.n_init, str) and self.n_init == "auto" else self.n_init
+        settings, context = Settings(seed=seed_of(self.random_state), **given), self._context()
+        like = settings.init if isinstance(settings.init, Model) else None
+        source = opening.open(X, weights=weights_of(sample_weight), like=like, memory=context.memory)
         if like and len(getattr(X, "columns", ())) > source.features + isinstance(sample_weight, str):
             raise DataError(
                 f"X has {len(X.columns)} columns, but the model given as init has {source.features} features."
@@ -214,11 +200,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _context(self) -> Context:
         memory = None if self.memory is None else parse_size(self.memory)
-        return Context(memory=memory, observe=_Reporter()) if self.verbose else Context(memory=memory)
+        return Context(memory=memory, observe=Reporter()) if self.verbose else Context(memory=memory)
 
-    def _adopt(self, model: Model, source: Source | None, fingerprint: str | None) -> None:
-        self._model, self._labels = model, None
-        self._predictors: dict[str, Predictor] = {}
+    def _adopt(self, model: Model) -> Self:
+        self._model, self._labels, self._make_labels = model, None, None
+        self._packed: dict[str, tuple[Model, Centres]] = {}
         self.cluster_centers_, self.cluster_sizes_ = model.centers.copy(), model.sizes
         self.cluster_ids_ = model.cluster_ids
         self.inertia_, self.n_iter_, self.converged_ = model.inertia, model.n_iter, model.converged
@@ -229,9 +215,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.__dict__.pop("feature_names_in_", None)
         if model.feature_names:
             self.feature_names_in_ = np.array(model.feature_names, object)
-        self._make_labels = None
-        if source is not None:
-            self._make_labels = partial(_labels_of, model, source, self._context(), fingerprint)
+        return self
+
+    def _label_later(self, source: Source, fingerprint: str | None, is_in_memory: bool) -> None:
+        """Have `labels_` made on first use, from the `source` that was fitted."""
+        labels = PerRow.labels(Labeller.for_new_rows(self._model, source))
+        lazily = partial(labels.lazily, source, self._context(), fingerprint)
+        self._make_labels = partial(labels.compute, source) if is_in_memory else lazily
 
     def _current_model(self) -> Model:
         """The model, with any change that the user has made to `cluster_centers_`."""
@@ -243,78 +233,28 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self._model, centers=centres, ids=self._model.ids if centres.shape == self._model.centers.shape else None
         )
 
-    def _predictor(self) -> Predictor:
-        """Laid out once, and again if the centres are edited."""
-        predictor = self._predictors.get("last")
-        if predictor is None or not np.array_equal(predictor.centres, self.cluster_centers_):
+    def _labeller(self, source: Source) -> Labeller:
+        """The centres are packed once, and again if they are edited. The dict keeps `vars(self)` as `fit` left it."""
+        last = self._packed.get("last")
+        if last is None or not np.array_equal(last[0].centers, self.cluster_centers_):
             model = self._current_model()
-            predictor = self._predictors["last"] = Predictor(model.centers, model.space, model.ids)
-        return predictor
+            last = self._packed["last"] = model, Centres(pad_rows(model.centers))
+        return Labeller.for_new_rows(last[0], source, last[1])
+
+    def _per_row(self, result: PerRow, X: Any, source: Source) -> Any:
+        return result.compute(source) if is_eager(X, source) else result.lazily(source, self._context())
 
     def _open_like(self, X: Any, sample_weight: Any = None) -> Source:
         if not hasattr(self, "_model"):
             check_is_fitted(self)
         memory = None if self.memory is None else parse_size(self.memory)
-        source = opening.open(X, weights=_weights(sample_weight), like=self._model, memory=memory)
+        source = opening.open(X, weights=weights_of(sample_weight), like=self._model, memory=memory)
         check_shape(source)
         return source
-
-    def _checks(self, source: Source) -> Checks:
-        return Checks.of(source, self._model.options["missing"], self._model.space.cosine)
 
 
 def load(path: Any) -> KMeans:
     """Open a saved model or a result folder."""
     from dkmeans.results.models import load_model
 
-    return KMeans.from_model(load_model(path))
-
-
-def _labels_of(model: Model, source: Source, context: Context, fingerprint: str | None) -> Any:
-    predictor = Predictor(model.centers, model.space, model.ids)
-    checks = Checks.of(source, model.options["missing"], model.space.cosine)
-    return per_row.predict(source, predictor, checks, context, _is_eager(None, source), fingerprint)
-
-
-def _is_eager(X: Any, source: Source) -> bool:
-    """Whether per-row results are NumPy arrays: for rows that the caller holds, and not for files or lazy arrays."""
-    return (
-        isinstance(X, np.ndarray)
-        or is_instance(X, "pandas", "DataFrame")
-        or (isinstance(source.data, np.ndarray) and source.fingerprint is None)
-    )
-
-
-def _weights(sample_weight: Any) -> Any:
-    """To `open`, a whole number would be a column's position."""
-    return float(sample_weight) if isinstance(sample_weight, Integral) else sample_weight
-
-
-def _seed(random_state: Any) -> Any:
-    if isinstance(random_state, Integral):
-        return random_state
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31))
-    if not isinstance(random_state, np.random.RandomState | None):
-        raise TypeError(
-            f"random_state must be a whole number, a RandomState, a Generator or None, not {random_state!r}."
-        )
-    return int(check_random_state(random_state).randint(2**31 - 1))
-
-
-class _Reporter:
-    """One line for each stage and each iteration."""
-
-    def __init__(self) -> None:
-        self._last: tuple[str, int | None] | None = None
-
-    def __call__(self, progress: Progress) -> None:
-        if self._last != (progress.stage, progress.iteration):
-            self._last = progress.stage, progress.iteration
-            number = f" {progress.iteration}" if progress.iteration else ""
-            shift = (
-                ""
-                if progress.shift is None
-                else f": last shift {progress.shift:.3g}, tolerance {progress.tolerance:.3g}"
-            )
-            print(f"dkmeans: {progress.stage}{number}{shift}", file=sys.stderr)
+    return KMeans._from_model(load_model(path))

@@ -1,130 +1,131 @@
-"""What the mathematics does with rows in memory, whatever their stored type."""
+"""A block whose rows are a NumPy array, of any type that kernels read as it is stored."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.blocks.block import Assignment, Block, ColumnSummary, Distances
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense_assignment import DenseAssignment, kernel_weights
+from dkmeans.blocks.exact import ONE, Exact, Extent, Moments
 from dkmeans.kernels.dense import scans
+from dkmeans.kernels.dense.distance_table import distance_table
 from dkmeans.kernels.dense.moves import add_rows
 from dkmeans.kernels.dense.rows import RowView, as_stored, points_buffer, view_rows
 from dkmeans.kernels.jit import aligned
-from dkmeans.kernels.space import pad_rows, space_table
-from dkmeans.kernels.sums.limbs import Sums, zero_sums
-from dkmeans.kernels.sums.means import move_centres
-from dkmeans.model import Space
+from dkmeans.kernels.space import DOUBLES
+from dkmeans.kernels.sums.limbs import Sums, grid, zero_sums
+from dkmeans.limits import LARGEST_VALUE, SMALLEST_SPREAD
+from dkmeans.model import Floats, Space
 
-Floats = NDArray[np.float64]
-NO_WEIGHTS = np.empty(0)
-
-
-class Extent(NamedTuple):
-    """Of some values: the largest magnitude, and a number no greater than the lowest bit set in any."""
-
-    largest: float
-    finest: float
-
-    def times(self, other: "Extent") -> "Extent":
-        """Of the products' exact values, and so of their roundings."""
-        return Extent(self.largest * other.largest, _power_below(self.finest) * _power_below(other.finest))
-
-    def including(self, other: "Extent") -> "Extent":
-        return Extent(max(self.largest, other.largest), min(self.finest, other.finest))
+_SLAB_VALUES = 2**18
+"""NumPy works on so many values at a time, so that its temporary arrays stay at a few megabytes."""
 
 
-ONE = Extent(1.0, 1.0)
+def as_block(values: Any, weights: Any = None, truth: Any = None, start: int = 0) -> Block:
+    """The block for rows as a reader gives them."""
+    weights = None if weights is None else np.require(weights, np.float64, ["C", "W"])
+    return DenseBlock(as_stored(values), weights, truth, start)
 
 
-def _power_below(value: float) -> float:
-    return math.ldexp(0.5, math.frexp(value)[1]) if 0 < value < math.inf else value and 1.0
-
-
-def batch_scratch(rows: RowView) -> tuple[NDArray[np.int32], Floats]:
+def _buffers(rows: RowView) -> tuple[NDArray[np.int32], Floats]:
     return np.empty(scans.BATCH, np.int32), points_buffer(rows)
 
 
-def column_table(values: NDArray[Any], space: Space) -> tuple[int, Floats]:
-    """How many rows have a finite point, and `scans.survey`'s statistics of those."""
-    rows = view_rows(values, space)
-    table = np.zeros((6, rows.stride))
-    table[scans.MINIMUM :] = [[math.inf], [-math.inf], [math.inf]]
-    return scans.survey(rows, table, *batch_scratch(rows)), table[:, : rows.width]
+class DenseBlock(Block):
+    def survey(self, space: Space) -> ColumnSummary:
+        rows = view_rows(self.values, space)
+        table = np.zeros((6, rows.stride))
+        table[scans.MINIMUM :] = [[math.inf], [-math.inf], [math.inf]]
+        usable = scans.survey(rows, table, *_buffers(rows))
+        pivot, total, squares, minimum, maximum, finest = table[:, : rows.width]
+        offset = total / max(usable, 1)
+        extent = Extent(float(max(0.0, -minimum.min(), maximum.max())), float(finest.min()))
+        with np.errstate(over="ignore", invalid="ignore"):  # The extent shows the caller that values are too large.
+            squares = np.maximum(squares - offset * total, 0)
+        return ColumnSummary(usable, pivot + offset, squares, minimum, maximum, extent)
 
+    def moments(self, space: Space, summary: ColumnSummary) -> Moments:
+        rows, is_weighted = view_rows(self.values, space), self.weights is not None
+        products = summary.extent.including(ONE).times(ONE if self.weights is None else Extent.of(self.weights))
+        terms = 4 * rows.size  # A weighted square is added in four parts, none of them rounded.
+        plain = zero_sums(1, rows.width, grid(*products, terms), is_weighted)
+        squares = zero_sums(1, rows.width, grid(*products.times(summary.extent), terms), False)
+        scans.add_moments(rows, kernel_weights(self.weights), plain, squares, *_buffers(rows))
+        exponent, totals = Exact.of(plain)
+        weight = totals[-DOUBLES] if is_weighted else summary.rows << -exponent
+        return Moments(Exact(exponent, [*totals[: rows.width], weight]), Exact.of(squares))
 
-def extent_of(table: Floats) -> Extent:
-    largest = max(0.0, -table[scans.MINIMUM].min(), table[scans.MAXIMUM].max())
-    return Extent(float(largest), float(table[scans.FINEST].min()))
+    def present_totals(self) -> tuple[Exact, Exact]:
+        nan_as_zero = Space(np.ones(self.features), np.zeros(self.features))
+        summary, is_present = self.survey(nan_as_zero), replace(self, values=self.values == self.values)
+        weights = is_present.moments(nan_as_zero, summary._replace(extent=ONE))
+        return self.moments(nan_as_zero, summary).sums, weights.sums
 
+    def usable(self, space: Space) -> NDArray[np.bool_]:
+        flags = (np.isfinite(self.points(space, slab)).all(axis=1) for slab in self._slabs())
+        return np.concatenate([np.empty(0, bool), *flags])
 
-def weights_extent(weights: Floats) -> Extent:
-    fractions, exponents = np.frexp(weights[weights > 0])
-    digits = np.ldexp(fractions, 53).astype(np.int64)
-    return Extent(
-        float(weights.max(initial=0)), float(np.ldexp(digits & -digits, exponents - 53).min(initial=math.inf))
-    )
+    def first_bad_value(self, allows_nan: bool, cosine: bool) -> tuple[int, int, float] | None:
+        if self.values.dtype.kind != "f":
+            return None
+        largest = min(LARGEST_VALUE, float(np.finfo(self.values.dtype).max))
+        for slab in self._slabs():
+            magnitudes = np.abs(self.values[slab])
+            is_bad = magnitudes > largest if allows_nan else ~(magnitudes <= largest)
+            if cosine and self.values.dtype == np.float64:
+                is_bad |= (magnitudes > 0) & (magnitudes.max(axis=1, keepdims=True) < SMALLEST_SPREAD)
+            if is_bad.any():
+                row, column = divmod(int(is_bad.argmax()), self.features)
+                return slab.start + row, column, float(self.values[slab.start + row, column])
+        return None
 
+    def assignment(self, space: Space, k: int, units: Floats | None = None, spare_bytes: float = 0) -> Assignment:
+        return DenseAssignment(self.values, self.weights, space, k, units, spare_bytes)
 
-def to_points(values: NDArray[Any], space: Space) -> Floats:
-    """Stored rows in float64, filled in and normalised, but not scaled."""
-    values = as_stored(values)
-    rows = view_rows(values, space)
-    points = aligned((rows.size, rows.stride), np.float64)
-    scans.copy_points(rows, np.arange(rows.size, dtype=np.int32), points)
-    return points[:, : rows.width]
+    def move_rows(self, sums: Sums, space: Space, new: NDArray[Any], old: NDArray[Any] | None = None) -> Sums:
+        rows, which = view_rows(self.values, space), np.flatnonzero(new >= 0).astype(np.int32)
+        old = np.full(len(which), -1, np.int32) if old is None else old[which].astype(np.int32)
+        add_rows(rows, kernel_weights(self.weights), which, new[which].astype(np.int32), old, sums, points_buffer(rows))
+        return sums
 
+    def distances(self, space: Space, centres: Floats, labels: NDArray[Any]) -> Distances:
+        rows, labels = view_rows(self.values, space), np.require(labels, np.int32, ["C", "W"])
+        squared, errors = np.empty(rows.size), np.zeros(len(centres))
+        total = scans.measure(rows, kernel_weights(self.weights), labels, centres, squared, errors, *_buffers(rows))
+        return Distances(squared, errors, total)
 
-class Distances(NamedTuple):
-    squared: Floats
-    """For each row; NaN where the label is -1."""
-    errors: Floats
-    """The weighted sum for each label."""
-    total: tuple[float, float]
-    """The weighted sum over all rows, as a leading and a trailing part."""
+    def distance_table(self, space: Space, centres: Centres, out: NDArray[Any]) -> bool:
+        rows = view_rows(self.values, space)
+        return not distance_table(rows, centres.packed(rows), out) < LARGEST_VALUE
 
+    def points(self, space: Space, positions: NDArray[Any] | slice = slice(None)) -> Floats:
+        rows = view_rows(values := self._rows_at(positions), space)
+        points = aligned((len(values), rows.stride), np.float64)
+        scans.copy_points(rows, np.arange(rows.size, dtype=np.int32), points)
+        return points[:, : rows.width]
 
-def distances_to(rows: RowView, weights: Floats | None, labels: NDArray[np.int32], padded_centres: Floats) -> Distances:
-    squared, errors = np.empty(rows.size), np.zeros(len(padded_centres))
-    weights = NO_WEIGHTS if weights is None else weights
-    total = scans.measure(rows, weights, labels, padded_centres, squared, errors, *batch_scratch(rows))
-    return Distances(squared, errors, total)
+    def take(self, positions: NDArray[Any] | slice) -> Self:
+        weights, truth = (None if column is None else column[positions] for column in (self.weights, self.truth))
+        if self.sampled is None and isinstance(positions, np.ndarray):
+            index = positions + self.start  # Without listing every row first.
+        else:
+            index = self.index[positions]
+        return type(self)(self._rows_at(positions), weights, truth, sampled=index)
 
+    @classmethod
+    def _stack(cls, values: Sequence[Any]) -> Any:
+        return np.concatenate(values)
 
-def labelled_distances(
-    values: NDArray[Any], weights: Floats | None, labels: NDArray[Any], targets: Floats, space: Space
-) -> Distances:
-    """From each row to `targets[label]`, for any labels."""
-    values, labels = as_stored(values), np.require(labels, np.int32, ["C", "W"])
-    return distances_to(view_rows(values, space), weights, labels, pad_rows(targets))
+    def _rows_at(self, positions: NDArray[Any] | slice) -> Any:
+        if isinstance(positions, slice):
+            return np.ascontiguousarray(self.values[positions])
+        return self.values.take(positions, axis=0)  # Several times as fast as indexing, for narrow rows.
 
-
-def move_between(sums: Sums, values: NDArray[Any], weights: Floats | None, space: Space, new: Any, old: Any) -> None:
-    """Add the rows whose `new` label is not -1 to those sums, and take them from the `old` ones that are not -1."""
-    values, which = as_stored(values), np.flatnonzero(new >= 0).astype(np.int32)
-    rows, new, old = view_rows(values, space), new[which].astype(np.int32), old[which].astype(np.int32)
-    add_rows(rows, NO_WEIGHTS if weights is None else weights, which, new, old, sums, points_buffer(rows))
-
-
-def labelled_sums(
-    values: NDArray[Any], weights: Floats | None, labels: NDArray[Any], k: int, space: Space, units: Floats
-) -> Sums:
-    """Exact sums for any labels below `k`; `add_sums` merges them."""
-    sums = zero_sums(k, values.shape[1], units, weights is not None)
-    move_between(sums, values, weights, space, labels, np.full(len(labels), -1))
-    return sums
-
-
-def means_of(sums: Sums, space: Space) -> tuple[Floats, Floats]:
-    """Each cluster's mean, not normalised and zero if it is empty, and its weight."""
-    table, k = space_table(space), len(sums.counts)
-    means, masses = np.zeros((k, table.shape[1])), np.empty(k)
-    move_centres(sums, table, len(space.factors), False, means.copy(), means, masses)
-    return means[:, : len(space.factors)], masses
-
-
-def add_exactly(parts: Sequence[Sequence[float]]) -> tuple[float, float]:
-    """The sum of numbers in two parts, in two parts again."""
-    terms = [term for part in parts for term in part]
-    leading = math.fsum(terms)
-    return leading, math.fsum([*terms, -leading]) if math.isfinite(leading) else 0.0
+    def _slabs(self) -> list[slice]:
+        length = max(1, _SLAB_VALUES // (self.features + 16))
+        return [slice(first, first + length) for first in range(0, self.size, length)]

@@ -1,4 +1,4 @@
-"""The one place that divides memory: first what a pass needs, then the sample, then anchors, then the rows."""
+"""The one place that divides memory: first what a pass needs, then the sample, then cached assignments and rows."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkmeans.blocks.block import ASSIGNMENT_FIXED_BYTES, ASSIGNMENT_ROW_BYTES
 from dkmeans.engine.context import Context
 from dkmeans.engine.loading import cut, is_resident, natural_edges
 from dkmeans.engine.resources import MB, find_resources
@@ -14,15 +15,14 @@ from dkmeans.errors import OptionError
 from dkmeans.readers.arrays.inputs import is_reader
 from dkmeans.readers.source import Source
 
-_BLOCK_BYTES = 32 * 2**20
-_BLOCK_ROWS = 2**20
+_BLOCK_BYTES, _BLOCK_ROWS = 32 * 2**20, 2**20
+"""The usual limits on a block: large enough that a task's fixed cost is lost in it."""
+_LEAST_ROWS = 4096
+"""Under a tight budget blocks shrink to this, and no further: the calls would cost more than the work."""
 _PER_ROW = 48
-"""Labels, margins, distances and a writer's copies, for a row in flight."""
-ANCHOR_PER_ROW = 8
-"""A label and a margin."""
-KEPT_SCRATCH = 2**16
-"""The most scratch that an anchor keeps between steps."""
+"""Bytes of labels, margins, distances and a writer's copies, for a row in flight."""
 WORK_FOR_A_THREAD = 400_000
+"""In `row_cost`'s nanoseconds: less work than this is not worth waking a thread for."""
 
 
 def row_cost(features: int, k: int) -> float:
@@ -37,12 +37,12 @@ class Needs(NamedTuple):
     largest_k: int
     centres: int
     sums: int
-    scratch: int
+    workspace: int
     """For each thread."""
     sample: int
     search: int
     """For each search that runs at once."""
-    cells: float
+    tile_bounds: float
     """For each row, if there is room."""
     passes_once: bool = False
 
@@ -56,11 +56,13 @@ class Plan:
     memory: int | None
     """The budget; None where the job is too small to need one."""
     fan_in: int
+    """How many results are merged at once."""
     resident: bool
+    """Whether kernels read the rows where they are, in the caller's own array."""
     keeps_rows: bool
-    anchor_bytes: float
-    """For all the anchors of a block together, for each of its rows."""
-    shelf_bytes: int
+    assignment_bytes: float
+    """For the cached assignments of all models together, for each row."""
+    cache_bytes: int
 
     @property
     def blocks(self) -> int:
@@ -74,7 +76,7 @@ class Plan:
     def keeps(self) -> str:
         if self.resident or self.keeps_rows:
             return "all the rows"
-        return "the rows nearest a boundary" if self.anchor_bytes else "nothing"
+        return "the rows nearest a boundary" if self.assignment_bytes else "nothing"
 
 
 class Budget:
@@ -87,77 +89,87 @@ class Budget:
         self._resident = client is None and is_resident(source.data)
         self._natural = natural_edges(source.data)
         self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
-        self._least_rows = max(self._longest_piece, min(source.rows, 4096))
-        job_bytes = source.rows * (self._row_bytes + ANCHOR_PER_ROW * needs.models + int(needs.cells)) + 16 * needs.sums
-        self._room = find_resources(context, client, job_bytes)
+        self._least_rows = max(self._longest_piece, min(source.rows, _LEAST_ROWS))
+        job_bytes = (
+            source.rows * (self._row_bytes + ASSIGNMENT_ROW_BYTES * needs.models + int(needs.tile_bounds))
+            + 16 * needs.sums
+        )
+        self._resources = find_resources(context, client, job_bytes)
 
     def plan(self, needs: Needs) -> Plan:
         """Blocks as large as are useful, on as many threads as fit."""
-        room, rows = self._room, self._source.rows
-        threads, least = room.threads, self._least_rows
-        while threads > 1 and self._client is None and self._working(needs, threads, least) > room.per_worker:
+        resources, rows = self._resources, self._source.rows
+        threads, least = resources.threads, self._least_rows
+        while threads > 1 and self._client is None and self._working(needs, threads, least) > resources.per_worker:
             threads -= 1
-        target = self._useful_rows(needs, threads * room.workers)
+        target = self._useful_rows(needs, threads * resources.workers)
         # Blocks in flight earn nothing by being large: they get a quarter of what is left at most.
-        ceiling = (room.per_worker + 3 * self._working(needs, threads, least)) / 4
-        while target > least and self._working(needs, threads, target) > min(ceiling, room.per_worker):
+        ceiling = (resources.per_worker + 3 * self._working(needs, threads, least)) / 4
+        while target > least and self._working(needs, threads, target) > min(ceiling, resources.per_worker):
             target = max(least, target // 2)
         # A Dask array of too few chunks is split for the threads; a stored chunk would be decoded again for each part.
-        is_too_coarse = self._natural is not None and len(self._natural) <= threads * room.workers
+        is_too_coarse = self._natural is not None and len(self._natural) <= threads * resources.workers
         edges = cut(rows, None if is_too_coarse and not is_reader(self._source.data) else self._natural, target)
         fan_in = 8 if needs.sums < MB else 2
-        return self.revise(Plan(edges, threads, room.workers, room.budget, fan_in, self._resident, False, 0, 0), needs)
+        return self.revise(
+            Plan(edges, threads, resources.workers, resources.budget, fan_in, self._resident, False, 0, 0), needs
+        )
 
     def revise(self, plan: Plan, needs: Needs) -> Plan:
         """The same blocks, and what can be kept beside them for these needs."""
-        room, rows = self._room, self._source.rows
+        resources, rows = self._resources, self._source.rows
         working = self._working(needs, plan.threads, plan.block_rows)
         least = self._working(needs, plan.threads if self._client else 1, self._least_rows)
-        if self._is_given and (working > room.per_worker or least > room.per_worker - room.bonus):
-            needed = room.taken + (working if working > room.per_worker else least) * room.shares
+        if self._is_given and (
+            working > resources.per_worker or least > resources.per_worker - resources.unused_for_compiling
+        ):
+            needed = resources.taken + (working if working > resources.per_worker else least) * resources.shares
             enough = math.ceil(needed * 1.03 / (10 * MB)) * 10
             job = f"{self._source.features:,} features, K={needs.largest_k:,} and blocks of {plan.block_rows:,} rows"
-            processes = f" in {room.shares + 1} processes" if room.taken and self._client else ""
-            given = f"{(room.budget or 0) / MB:,.0f}MB"
+            processes = f" in {resources.shares + 1} processes" if resources.taken and self._client else ""
+            given = f"{(resources.budget or 0) / MB:,.0f}MB"
             raise OptionError(f"A memory budget of {given} is too small for {job}{processes}; {enough}MB would do.")
         if needs.passes_once:
             return plan
         # Blocks do not divide evenly among workers.
-        spare = (room.per_worker - working) * plan.blocks / -(-plan.blocks // room.workers) * 0.95
-        fixed = plan.blocks * (needs.sums + needs.centres // 4 + KEPT_SCRATCH * needs.models)
+        spare = (resources.per_worker - working) * plan.blocks / -(-plan.blocks // resources.workers) * 0.95
+        fixed = plan.blocks * (needs.sums + needs.centres // 4 + ASSIGNMENT_FIXED_BYTES * needs.models)
         for_rows = 0 if self._resident else rows * self._row_bytes
-        whole = int(rows * (ANCHOR_PER_ROW * needs.models + needs.cells))
+        whole = int(rows * (ASSIGNMENT_ROW_BYTES * needs.models + needs.tile_bounds))
         if spare >= for_rows + whole + fixed:
             return replace(
-                plan, keeps_rows=not self._resident, anchor_bytes=math.inf, shelf_bytes=for_rows + whole + fixed
+                plan, keeps_rows=not self._resident, assignment_bytes=math.inf, cache_bytes=for_rows + whole + fixed
             )
         if for_rows and spare >= for_rows:
             return replace(
-                plan, keeps_rows=True, anchor_bytes=max(0, spare - for_rows - fixed) / rows, shelf_bytes=int(spare)
+                plan, keeps_rows=True, assignment_bytes=max(0, spare - for_rows - fixed) / rows, cache_bytes=int(spare)
             )
-        if not self._resident:  # Anchors come after the sample's parts are joined.
+        if not self._resident:  # Assignments come after the sample's parts are joined.
             later = self._working(needs, plan.threads, plan.block_rows, has_sampled=True)
-            spare += (working - later) * room.workers * 0.9
+            spare += (working - later) * resources.workers * 0.9
         per_row = (spare - fixed) / rows
-        is_useful = per_row >= (ANCHOR_PER_ROW if self._resident else self._row_bytes / 500)
-        return replace(plan, keeps_rows=False, anchor_bytes=per_row * is_useful, shelf_bytes=int(spare) * is_useful)
+        # Of stored rows, fewer than one in 500 are too few to spare a read.
+        is_useful = per_row >= (ASSIGNMENT_ROW_BYTES if self._resident else self._row_bytes / 500)
+        return replace(plan, keeps_rows=False, assignment_bytes=per_row * is_useful, cache_bytes=int(spare) * is_useful)
 
-    def _useful_rows(self, needs: Needs, slots: int) -> int:
+    def _useful_rows(self, needs: Needs, threads: int) -> int:
         rows, features = self._source.rows, self._source.features
         work = rows * row_cost(features, needs.largest_k) / WORK_FOR_A_THREAD
         # Several blocks for each thread even out their loads, unless the blocks' sums would cost more than that gains.
-        per_slot = int(np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / 8) // slots, 1, 4))
-        blocks = max(1, min(int(work), slots * per_slot))
+        per_thread = int(np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / 8) // threads, 1, 4))
+        blocks = max(1, min(int(work), threads * per_thread))
         most = 2**21 if self._resident else min(_BLOCK_ROWS, max(_BLOCK_BYTES, 4 * needs.sums) // self._row_bytes)
-        blocks = max(blocks, slots * -(-rows // (slots * max(most, 1))) if rows > most else 1)
+        blocks = max(blocks, threads * -(-rows // (threads * max(most, 1))) if rows > most else 1)
         return int(-(-rows // blocks)) if self._natural is None else int(min(max(most, 1), -(-rows // blocks)))
 
     def _working(self, needs: Needs, threads: int, block_rows: int, has_sampled: bool = False) -> int:
+        """The bytes that one worker needs, before anything is cached."""
         block_rows = max(block_rows, self._longest_piece)
         copies = 0 if self._resident else 1 if self._natural is None else 2
         overhead = getattr(self._source.data, "overhead", copies)
         reserve = getattr(self._source.data, "reserve", 0)
-        in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve + needs.scratch)
+        in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve + needs.workspace)
+        # Each thread has a block's sums, its running total and their sum; the merge tree holds one at each level.
         sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
         # The sample is copied as its parts are joined, before there are any sums.
         searches = needs.search * min(threads, needs.models)

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 LOOPBACK = "127.0.0.1"
-_GLANCE = 0.2  # Seconds between reports of progress. A pass that ends sooner returns at once.
-_ROLL_CALL = 1.0  # Seconds between looks at which workers there are.
+_POLL_INTERVAL = 0.2  # Seconds between reports of progress. A pass that ends sooner returns at once.
+_WORKERS_INTERVAL = 1.0  # Seconds between looks at which workers there are.
 # Ctrl-C reaches every process of the terminal. The client stops its workers, once it has made its checkpoint.
-_DEAF_TO_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 _LEAN_WORKERS = {
     "distributed.worker.profile.enabled": False,
     # Dask's setting would make every scratch array fault its pages in anew. Passes trim the heap themselves.
@@ -33,16 +33,16 @@ _LEAN_WORKERS = {
 
 
 @dataclass
-class _Roster:
+class _KnownWorkers:
     """The workers of one client that are known to be fit for the run."""
 
     paths: tuple[str, ...] = ()
-    vetted: set[str] = field(default_factory=set)
-    called_at: float = field(default_factory=time.monotonic)
+    checked: set[str] = field(default_factory=set)
+    checked_at: float = field(default_factory=time.monotonic)
     empty_since: float | None = None
 
 
-_rosters: WeakKeyDictionary[Client, _Roster] = WeakKeyDictionary()
+_known_workers: WeakKeyDictionary[Client, _KnownWorkers] = WeakKeyDictionary()
 
 
 def active_client() -> Client | None:
@@ -61,15 +61,15 @@ def active_client() -> Client | None:
 def gather(client: Client, futures: Sequence[Future[Any]], on_done: Callable[[int], None] | None = None) -> list[Any]:
     """The futures' results, in order. `on_done` is told the position of each as it finishes, on this thread."""
     pending = set(range(len(futures)))
-    roster = _rosters.setdefault(client, _Roster())
+    known = _known_workers.setdefault(client, _KnownWorkers())
     with _cluster_faults():
         results = _start(client, client.gather(list(futures), asynchronous=True))
         try:
             while True:
-                finished = bool(concurrent.futures.wait([results], _GLANCE).done)
+                finished = bool(concurrent.futures.wait([results], _POLL_INTERVAL).done)
                 values: list[Any] = results.result() if finished else []
-                if time.monotonic() - roster.called_at > _ROLL_CALL:
-                    _call_roll(client, roster)
+                if time.monotonic() - known.checked_at > _WORKERS_INTERVAL:
+                    _check_new_workers(client, known)
                 if on_done:
                     for position in sorted(p for p in pending if finished or futures[p].status == "finished"):
                         pending.remove(position)
@@ -85,14 +85,14 @@ def check_workers(client: Client, paths: Sequence[str] | None = None) -> None:
 
     Workers that join later are held to the same while `gather` waits.
     """
-    roster = _rosters.setdefault(client, _Roster())
+    known = _known_workers.setdefault(client, _KnownWorkers())
     if paths is not None:
-        roster.paths, roster.vetted = tuple(paths), set()
-    roster.empty_since = None
+        known.paths, known.checked = tuple(paths), set()
+    known.empty_since = None
     with _cluster_faults():
         version, _ = _answer(client, client.run_on_scheduler, _inspector(), ())
         _check_version("The scheduler", version)
-        _call_roll(client, roster)
+        _check_new_workers(client, known)
 
 
 def workers_of(client: Client) -> dict[str, dict[str, Any]]:
@@ -122,7 +122,7 @@ def connect(
         target = stack.enter_context(_local_cluster(workers, threads)) if workers else scheduler
         try:
             # As the default, one that fails to connect or to close would stay the default, and be waited on for ever.
-            client = Client(target, timeout=_patience(), set_as_default=False)
+            client = Client(target, timeout=_timeout(), set_as_default=False)
         except TypeError as error:  # How Dask says that TLS has no context.
             raise OptionError(
                 f"{scheduler} needs a certificate: set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, and likewise "
@@ -135,9 +135,9 @@ def connect(
         stack.callback(_close, client)
         stack.enter_context(client.as_current())
         with _cluster_faults():
-            roster = _rosters.setdefault(client, _Roster())
-            while scheduler and not _call_roll(client, roster):
-                time.sleep(_GLANCE)
+            known = _known_workers.setdefault(client, _KnownWorkers())
+            while scheduler and not _check_new_workers(client, known):
+                time.sleep(_POLL_INTERVAL)
             yield client
 
 
@@ -159,7 +159,7 @@ def _local_cluster(workers: int, threads: int | None) -> Iterator[Any]:
             scheduler_kwargs={"dashboard_address": anywhere_on_loopback},
             worker_dashboard_address=None,
             memory_limit=0,  # The run's own budget governs. Dask would spill what we keep to disk, or pause.
-            preload=[_DEAF_TO_INTERRUPTS],
+            preload=[_IGNORE_INTERRUPTS],
             silence_logs=logging.CRITICAL,
         ) as cluster,
     ):
@@ -173,7 +173,7 @@ def _close(client: Client) -> None:
         logging.getLogger(__name__).debug("The scheduler did not answer our goodbye.", exc_info=True)
 
 
-def _patience() -> float:
+def _timeout() -> float:
     import dask
     from dask.utils import parse_timedelta
 
@@ -195,24 +195,24 @@ def _answer(client: Client, method: Callable[..., Any], *args: Any, **kwargs: An
 
     reply = _start(client, call())
     try:
-        return reply.result(_patience())
+        return reply.result(_timeout())
     except OSError as error:
-        reason = str(error) or f"no answer in {_patience():g} s"
+        reason = str(error) or f"no answer in {_timeout():g} s"
         raise RetryableError(f"The connection to the Dask scheduler was lost: {reason}") from error
     finally:
         reply.cancel()
 
 
-def _call_roll(client: Client, roster: _Roster) -> bool:
-    """Vet new workers, and give up on a cluster that has had none for too long. Says whether there are any."""
+def _check_new_workers(client: Client, known: _KnownWorkers) -> bool:
+    """Check new workers, and give up on a cluster that has had none for too long. Says whether there are any."""
     present = set(_answer(client, client.nthreads))
-    roster.called_at = now = time.monotonic()
-    roster.empty_since = None if present else roster.empty_since or now
-    if roster.empty_since and now - roster.empty_since > _patience():
-        raise RetryableError(f"The Dask cluster has had no workers for {_patience():g} s.")
-    if newcomers := sorted(present - roster.vetted):
+    known.checked_at = now = time.monotonic()
+    known.empty_since = None if present else known.empty_since or now
+    if known.empty_since and now - known.empty_since > _timeout():
+        raise RetryableError(f"The Dask cluster has had no workers for {_timeout():g} s.")
+    if newcomers := sorted(present - known.checked):
         # A worker that dies before it answers is left out of the replies.
-        replies = _answer(client, client.run, _inspector(), roster.paths, workers=newcomers, on_error="ignore")
+        replies = _answer(client, client.run, _inspector(), known.paths, workers=newcomers, on_error="ignore")
         for worker, (version, unseen) in replies.items():
             _check_version(f"The worker {worker}", version)
             if unseen:
@@ -220,7 +220,7 @@ def _call_roll(client: Client, roster: _Roster) -> bool:
                     f"The worker {worker} cannot see {unseen[0]}; "
                     "the input and the result must be on storage that every worker shares."
                 )
-            roster.vetted.add(worker)
+            known.checked.add(worker)
     return bool(present)
 
 

@@ -2,11 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
-
-from numpy.typing import NDArray
-
-Arrays: TypeAlias = dict[str, NDArray[Any]]
+from typing import Any, Literal, NamedTuple, Protocol
 
 
 class Progress(NamedTuple):
@@ -21,19 +17,22 @@ class Progress(NamedTuple):
 
 
 class Journal(Protocol):
-    """Named checkpoints. A run records often, and never changes an array that it has recorded."""
+    """Named checkpoints. A run records often, and never changes what it has recorded.
 
-    def recall(self, name: str) -> Arrays | None: ...
+    An entry is made of numbers, arrays, tuples, lists, blocks and the passes' named tuples.
+    """
 
-    def record(self, name: str, arrays: Arrays) -> None:
+    def recall(self, name: str) -> Any: ...
+
+    def record(self, name: str, entry: Any) -> None:
         """Replace the entry. When it reaches storage is the journal's choice; entries get there in order."""
 
 
 class NoJournal:
-    def recall(self, name: str) -> Arrays | None:
+    def recall(self, name: str) -> Any:
         return None
 
-    def record(self, name: str, arrays: Arrays) -> None:
+    def record(self, name: str, entry: Any) -> None:
         pass
 
 

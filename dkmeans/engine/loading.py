@@ -1,62 +1,24 @@
-"""A source cut into blocks of rows, and how a task gets at one."""
+"""Where a source is cut into blocks of rows, and how a task loads one."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.rows import as_stored
 from dkmeans.readers.arrays.inputs import is_reader
-from dkmeans.readers.source import Rows, Source
+from dkmeans.readers.source import Rows
 
 if TYPE_CHECKING:
     import dask.array as da
 
 
-class Block(NamedTuple):
-    start: int
-    rows: NDArray[Any]
-    weights: NDArray[np.float64] | None
-    truth: NDArray[Any] | None
-
-
 Loader = Callable[[], Any] | None
-
-
-@dataclass
-class Slot:
-    """One block, as a pass's function meets it."""
-
-    start: int
-    size: int
-    loaders: Sequence[Loader] | None
-    """For the rows, weights and truth; None when this pass may not read the block."""
-    kept: dict[Any, Any]
-    """Outlasts the pass if `can_keep`."""
-    can_keep: bool
-    keeps_rows: bool
-    was_read: bool = False
-    was_missed: bool = False
-
-    def block(self) -> Block | None:
-        """None when it would take a read that this pass may not make; the engine then knows to offer one."""
-        block: Block | None = self.kept.get(Block)
-        if block is None and self.loaders is not None:
-            loaded: list[Any] = [load() if load else None for load in self.loaders]
-            rows, weights, truth = loaded
-            weights = None if weights is None else np.require(weights, np.float64, ["C", "W"])
-            block, self.was_read = Block(self.start, as_stored(rows), weights, truth), True
-            if self.keeps_rows:
-                self.kept[Block] = block
-        self.was_missed = block is None
-        return block
 
 
 def is_resident(data: Rows) -> bool:
@@ -101,14 +63,14 @@ def as_dask(data: Rows, edges: Sequence[int]) -> da.Array:
 
 
 def _loader(data: Any, start: int, stop: int) -> Callable[[], Any]:
-    return partial(data.read, start, stop) if is_reader(data) else given(data[start:stop])
+    return partial(data.read, start, stop) if is_reader(data) else constant(data[start:stop])
 
 
-def given(value: Any) -> Callable[[], Any]:
+def constant(value: Any) -> Callable[[], Any]:
     return partial(np.asarray, value)
 
 
-class Feed:
+class BlockLoaders:
     """The blocks of one of a source's arrays: each is a call that any task can make, or else a key in `graph`."""
 
     def __init__(self, data: Rows | None, edges: Sequence[int]) -> None:
@@ -118,24 +80,26 @@ class Feed:
         if data is not None and (isinstance(data, np.ndarray) or is_reader(data)):
             self.loaders = [_loader(data, *span) for span in pairwise(edges)]
         elif data is not None:
-            self._take_apart(as_dask(data, edges))
+            self._from_dask(as_dask(data, edges))
 
-    def _take_apart(self, array: da.Array) -> None:
+    def _from_dask(self, array: da.Array) -> None:
         from dask.base import optimize
         from dask.core import flatten
 
         (array,) = optimize(array)
         graph, keys = dict(array.__dask_graph__()), list(flatten(array.__dask_keys__()))
-        if recipes := _separate(graph, keys):
-            self.loaders = [partial(_follow, recipe, key) for recipe, key in zip(recipes, keys, strict=True)]
+        if graphs := _separate(graph, keys):
+            self.loaders = [
+                partial(_compute_alone, own_graph, key) for own_graph, key in zip(graphs, keys, strict=True)
+            ]
         else:
             self.graph, self.keys = graph, keys
 
 
-def _follow(recipe: dict[Any, Any], key: Any) -> Any:
+def _compute_alone(own_graph: dict[Any, Any], key: Any) -> Any:
     from dask.core import get
 
-    return get(recipe, [key])[0]
+    return get(own_graph, [key])[0]
 
 
 def _separate(graph: dict[Any, Any], keys: Sequence[Any]) -> list[dict[Any, Any]] | None:
@@ -143,19 +107,15 @@ def _separate(graph: dict[Any, Any], keys: Sequence[Any]) -> list[dict[Any, Any]
     from dask.task_spec import DataNode, GraphNode
 
     taken: set[Any] = set()
-    recipes = []
+    graphs = []
     for key in keys:
-        recipe, waiting = {}, {key}
+        own_graph, waiting = {}, {key}
         while waiting:
             node = graph.get(name := waiting.pop())
             if not isinstance(node, GraphNode) or (name in taken and not isinstance(node, DataNode)):
                 return None
-            recipe[name] = node
-            waiting |= {dependency for dependency in node.dependencies if dependency not in recipe}
-        taken.update(recipe)
-        recipes.append(recipe)
-    return recipes
-
-
-def feeds_of(source: Source, edges: Sequence[int]) -> list[Feed]:
-    return [Feed(data, edges) for data in (source.data, source.weights, source.truth)]
+            own_graph[name] = node
+            waiting |= {dependency for dependency in node.dependencies if dependency not in own_graph}
+        taken.update(own_graph)
+        graphs.append(own_graph)
+    return graphs

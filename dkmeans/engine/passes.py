@@ -7,26 +7,34 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import count, cycle, pairwise
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import dask.threaded
 import numpy as np
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
+from dkmeans.blocks.block import Block
 from dkmeans.engine import cluster
 from dkmeans.engine.budget import Plan
 from dkmeans.engine.cache import BlockCache
-from dkmeans.engine.loading import Block, Slot, feeds_of
-from dkmeans.engine.tasks import Merge, PassResult, PassTask, Span
+from dkmeans.engine.loading import BlockLoaders
+from dkmeans.engine.tasks import BlockHandle, Merge, PassResult, PassTask, Span, merge_results
 from dkmeans.readers.source import Source
 from dkmeans.threads import map_directly, pool
 
 T = TypeVar("T")
+_Work: TypeAlias = list[tuple[list[Span], Any]]
+"""For each task: its blocks, and their cache or the future of it."""
+
+_TASKS_A_THREAD, _TASKS_A_REMOTE_THREAD = 8, 2
+"""Enough to even out the load. A cluster's scheduler spends about a millisecond on each, so it gets fewer."""
+_BLOCKS_A_CHECKPOINT = 16
+"""For each thread: enough that little time is lost in waiting for the last of them."""
 
 
-class _Parcel:
-    """Keeps Dask from searching a task's arguments for keys and tasks."""
+class _Opaque:
+    """A call with some of its arguments, which Dask does not search for keys and tasks."""
 
     def __init__(self, function: Callable[..., Any], *args: Any) -> None:
         self.function, self.args = function, args
@@ -35,89 +43,76 @@ class _Parcel:
         return self.function(*self.args, *more)
 
 
-def _visit_whole(function: Callable[[Block, Slot], T], slot: Slot) -> T | None:
-    block = slot.block()
-    return None if block is None else function(block, slot)
-
-
-def _merge_whole(merge: Merge[T], parts: Sequence[T | None]) -> T | None:
-    return None if any(part is None for part in parts) else merge(parts)  # type: ignore[arg-type]
-
-
 class Passes:
-    """Runs passes over one source: on the active cluster, or else on this machine's threads."""
+    """Runs passes over one source: on the cluster of `client`, or else on this machine's threads."""
 
     def __init__(self, source: Source, plan: Plan, client: Any = None) -> None:
         self.plan, self.client, self.rows_read = plan, client, 0
         self._name, self._serial = uuid.uuid4().hex, count()
-        self._feeds = feeds_of(source, plan.edges)
-        self._in_graph = any(feed.keys for feed in self._feeds)
+        self._arrays = [BlockLoaders(data, plan.edges) for data in (source.data, source.weights, source.truth)]
+        self._in_graph = any(array.keys for array in self._arrays)
         self._is_direct = client is None and not self._in_graph and isinstance(source.data, np.ndarray)
         self._reads_freely = plan.resident and not self._in_graph
-        self._shelved: set[int] = set()
+        self._cached_blocks: set[int] = set()
         # Several blocks make one task, so that the scheduler's load follows the threads and not the rows.
-        slots = plan.threads * plan.workers
-        tasks = 8 * slots if client is None else max(8, 2 * slots)
+        threads = plan.threads * plan.workers
+        tasks = max(_TASKS_A_THREAD, threads * (_TASKS_A_REMOTE_THREAD if client else _TASKS_A_THREAD))
         self._tasks = plan.blocks if self._in_graph or self._is_direct else tasks
-        self._bundles = self._bundle(range(plan.blocks))
-        self._shelves = self._make_shelves()
+        self._runs = self._divide(range(plan.blocks))
+        self._caches = self._make_caches()
 
     def close(self) -> None:
-        """Let go of all that is kept."""
-        self._shelves, self._shelved = [], set()
+        """Let go of all that is cached."""
+        self._caches, self._cached_blocks = [], set()
 
     def replan(self, plan: Plan) -> None:
-        """The same blocks, with other room for what is kept."""
+        """The same blocks, with other room for what is cached."""
         before, self.plan = self.plan, plan
-        if (plan.keeps_rows, bool(plan.shelf_bytes)) != (before.keeps_rows, bool(before.shelf_bytes)):
+        if (plan.keeps_rows, bool(plan.cache_bytes)) != (before.keeps_rows, bool(before.cache_bytes)):
             self.close()
             self._name = uuid.uuid4().hex
-            self._shelves = self._make_shelves()
+            self._caches = self._make_caches()
 
-    def waves(self, first: int, shelved: bool) -> Iterator[range]:
-        """The blocks from `first` on, in runs that keep every thread busy, for passes that checkpoint as they go."""
-        per_thread = max(16, 2 * len(self._bundles[-1])) if shelved and self._shelves else 16
+    def batches(self, first: int, uses_caches: bool) -> Iterator[range]:
+        """The blocks from `first` on, in batches that keep every thread busy, for passes that checkpoint as they go."""
+        per_thread = max(_BLOCKS_A_CHECKPOINT, 2 * len(self._runs[-1]) if uses_caches and self._caches else 0)
         length, end = per_thread * self.plan.threads * self.plan.workers, self.plan.blocks
         return (range(start, min(start + length, end)) for start in range(first, end, length))
 
     def over_rows(
         self,
-        function: Callable[[Block, Slot], T],
+        visit: Callable[[Block, BlockHandle], T],
         merge: Merge[T],
         on_progress: Callable[[int], None],
         blocks: range | None = None,
-        shelved: bool = True,
+        uses_caches: bool = True,
     ) -> T:
         """A pass that needs every row. `merge` gets consecutive results, in order."""
-        blocks = range(self.plan.blocks) if blocks is None else blocks
-        offered = set(blocks) - self._shelved
-        while True:
-            outcome = self.run(
-                partial(_visit_whole, function), partial(_merge_whole, merge), offered, on_progress, blocks, shelved
-            )
-            if not outcome.missed:
-                return outcome.value  # type: ignore[no-any-return]
-            offered.update(outcome.missed)
+        readable = set(blocks or range(self.plan.blocks)) - self._cached_blocks
+        steps = partial(_visit_loaded, visit), partial(_merge_loaded, merge)
+        while (result := self.run(*steps, readable, on_progress, blocks, uses_caches)).unread:
+            readable.update(result.unread)  # A cache was lost.
+        return result.value  # type: ignore[no-any-return]
 
     def run(
         self,
-        visit: Callable[[Slot], T],
+        visit: Callable[[BlockHandle], T],
         merge: Merge[T],
-        offered: Collection[int],
+        readable: Collection[int],
         on_progress: Callable[[int], None],
         blocks: range | None = None,
-        shelved: bool = True,
+        uses_caches: bool = True,
     ) -> PassResult:
-        """A pass that may read only the `offered` blocks. `on_progress` is told how many more rows are done."""
+        """A pass that may read only the `readable` blocks. `on_progress` is told how many more rows are done."""
         plan = self.plan
-        errand = PassTask(visit, merge, plan.keeps_rows, is_tight=not plan.resident and plan.memory is not None)
-        bundles = self._bundles_within(range(plan.blocks) if blocks is None else blocks, shelved)
-        jobs = [([self._span(number, number in offered) for number in bundle], shelf) for bundle, shelf in bundles]
-        outcome = (self._run_directly if self._is_direct else self._run_as_graph)(errand, jobs, on_progress)
-        self.rows_read += outcome.rows_read
-        if self.plan.keeps_rows and self._shelves:
-            self._shelved.update(offered)
-        return outcome
+        task = PassTask(visit, merge, plan.keeps_rows, trims_heap=not plan.resident and plan.memory is not None)
+        runs = self._runs_within(blocks or range(plan.blocks), uses_caches)
+        work = [([self._span(number, number in readable) for number in run], cache) for run, cache in runs]
+        result = (self._run_directly if self._is_direct else self._run_as_graph)(task, work, on_progress)
+        self.rows_read += result.rows_read
+        if plan.keeps_rows and self._caches:
+            self._cached_blocks.update(readable)
+        return result
 
     def run_tasks(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Independent calls, each `(function, *args)`, as parallel tasks. An array that they share travels once."""
@@ -128,73 +123,74 @@ class Passes:
 
         def shared(value: Any) -> TaskRef:
             key = f"value-{name}-{id(value)}"
-            graph[key] = Task(key, _Parcel(_same, value))
+            graph[key] = Task(key, _Opaque(_same, value))
             return TaskRef(key)
 
         keys = [(name, position) for position in range(len(calls))]
         graph.update({key: Task(key, call[0], *map(shared, call[1:])) for key, call in zip(keys, calls, strict=True)})
         return self._compute(graph, keys, keys, lambda position: None)
 
-    def _span(self, number: int, is_offered: bool) -> Span:
+    def _span(self, number: int, is_readable: bool) -> Span:
         start, stop = self.plan.edges[number : number + 2]
-        loaders = [feed.loaders[number] for feed in self._feeds] if is_offered or self._reads_freely else None
+        loaders = [array.loaders[number] for array in self._arrays] if is_readable or self._reads_freely else None
         return Span(number, start, stop - start, loaders)
 
-    def _bundle(self, blocks: range) -> list[range]:
+    def _divide(self, blocks: range) -> list[range]:
+        """The run of blocks of each task."""
         tasks = min(self._tasks, len(blocks))
         return [blocks[start:stop] for start, stop in pairwise(len(blocks) * i // tasks for i in range(tasks + 1))]
 
-    def _bundles_within(self, blocks: range, shelved: bool) -> list[tuple[range, Any]]:
-        if not (shelved and self._shelves):
-            return [(bundle, None) for bundle in self._bundle(blocks)]
-        overlaps = (range(max(bundle.start, blocks.start), min(bundle.stop, blocks.stop)) for bundle in self._bundles)
-        return [(overlap, shelf) for overlap, shelf in zip(overlaps, self._shelves, strict=True) if overlap]
+    def _runs_within(self, blocks: range, uses_caches: bool) -> list[tuple[range, Any]]:
+        if not (uses_caches and self._caches):
+            return [(run, None) for run in self._divide(blocks)]
+        overlaps = (range(max(run.start, blocks.start), min(run.stop, blocks.stop)) for run in self._runs)
+        return [(overlap, cache) for overlap, cache in zip(overlaps, self._caches, strict=True) if overlap]
 
-    def _make_shelves(self) -> list[Any]:
-        if not self.plan.shelf_bytes:
+    def _make_caches(self) -> list[Any]:
+        if not self.plan.cache_bytes:
             return []
-        tasks, workers = len(self._bundles), self.plan.workers
-        make = partial(BlockCache, self._name, self.plan.shelf_bytes // tasks, -(-tasks // workers))
+        tasks, workers = len(self._runs), self.plan.workers
+        make = partial(BlockCache, self._name, self.plan.cache_bytes // tasks, -(-tasks // workers))
         if self.client is None:
-            return [make() for _ in self._bundles]
+            return [make() for _ in self._runs]
         homes = cycle(sorted(cluster.workers_of(self.client)) or [None])
         return [
-            self.client.submit(make, key=(f"shelf-{self._name}", i), workers=next(homes), allow_other_workers=True)
+            self.client.submit(make, key=(f"cache-{self._name}", i), workers=next(homes), allow_other_workers=True)
             for i in range(tasks)
         ]
 
-    def _run_directly(self, errand: PassTask, jobs: list[Any], on_progress: Callable[[int], None]) -> PassResult:
-        outcomes: list[PassResult] = []
+    def _run_directly(self, task: PassTask, work: _Work, on_progress: Callable[[int], None]) -> PassResult:
+        """For rows in memory, where a graph would cost as much as the work."""
+        results: list[PassResult] = []
         length = self.plan.fan_in * self.plan.threads
-        for first in range(0, len(jobs), length):
-            wave = jobs[first : first + length]
-            outcomes = [errand.join(*outcomes, *map_directly(lambda job: errand.run(*job), wave, self.plan.threads))]
-            on_progress(sum(spans[0].size for spans, _ in wave))
-        return outcomes[0]
+        for first in range(0, len(work), length):
+            batch = work[first : first + length]
+            results += map_directly(lambda part: task.run(*part), batch, self.plan.threads)
+            results = [merge_results(task.merge, *results)]
+            on_progress(sum(spans[0].size for spans, _ in batch))
+        return results[0]
 
-    def _run_as_graph(self, errand: PassTask, jobs: list[Any], on_progress: Callable[[int], None]) -> PassResult:
+    def _run_as_graph(self, task: PassTask, work: _Work, on_progress: Callable[[int], None]) -> PassResult:
         name = f"{self._name}-{next(self._serial)}"
-        graph: dict[Any, Any] = {f"errand-{name}": DataNode(f"errand-{name}", _Parcel(_same, errand))}
-        wanted, leaves = [], [(f"pass-{name}", position) for position in range(len(jobs))]
-        for key, (spans, shelf) in zip(leaves, jobs, strict=True):
-            index, _, _, loaders = spans[0]
-            inputs = (
-                [feed.keys[index] if feed.keys else None for feed in self._feeds] if self._in_graph and loaders else []
-            )
+        graph: dict[Any, Any] = {f"step-{name}": DataNode(f"step-{name}", _Opaque(task.run))}
+        wanted, leaves = [], [(f"pass-{name}", position) for position in range(len(work))]
+        for key, (spans, cache) in zip(leaves, work, strict=True):
+            arrays = self._arrays if self._in_graph and spans[0].loaders else []
+            inputs = [array.keys[spans[0].number] if array.keys else None for array in arrays]
             wanted += [input_key for input_key in inputs if input_key is not None]
             references = [None if input_key is None else TaskRef(input_key) for input_key in inputs]
-            graph[key] = Task(key, _Parcel(_run_parcel, spans), TaskRef(f"errand-{name}"), shelf, *references)
+            graph[key] = Task(key, _Opaque(_run_spans, spans), TaskRef(f"step-{name}"), cache, *references)
         if wanted:
-            graph.update(cull({key: node for feed in self._feeds for key, node in feed.graph.items()}, wanted)[0])
+            graph.update(cull({key: node for array in self._arrays for key, node in array.graph.items()}, wanted)[0])
         level, fan_in = leaves, self.plan.fan_in
         while len(level) > 1:
             groups = [level[first : first + fan_in] for first in range(0, len(level), fan_in)]
             level = [(f"merge-{name}-{len(groups)}", position) for position in range(len(groups))]
             for key, group in zip(level, groups, strict=True):
-                graph[key] = Task(key, _Parcel(PassTask(_same, errand.merge).join), *map(TaskRef, group))
-        sizes = [sum(span.size for span in spans) for spans, _ in jobs]
-        outcome: PassResult = self._compute(graph, level, leaves, lambda position: on_progress(sizes[position]))[0]
-        return outcome
+                graph[key] = Task(key, _Opaque(merge_results, task.merge), *map(TaskRef, group))
+        sizes = [sum(span.size for span in spans) for spans, _ in work]
+        result: PassResult = self._compute(graph, level, leaves, lambda position: on_progress(sizes[position]))[0]
+        return result
 
     def _compute(
         self, graph: dict[Any, Any], keys: list[Any], watched: list[Any], on_done: Callable[[int], None]
@@ -223,6 +219,14 @@ def _same(value: T) -> T:
     return value
 
 
-def _run_parcel(spans: Any, errand: _Parcel, shelf: BlockCache | None, *arrived: Any) -> PassResult:
-    outcome: PassResult = errand().run(spans, shelf, *arrived)
-    return outcome
+def _run_spans(spans: list[Span], run: _Opaque, *inputs: Any) -> Any:
+    return run(spans, *inputs)
+
+
+def _visit_loaded(visit: Callable[[Block, BlockHandle], T], handle: BlockHandle) -> T | None:
+    block = handle.load()
+    return None if block is None else visit(block, handle)
+
+
+def _merge_loaded(merge: Merge[T], parts: Sequence[T | None]) -> T | None:
+    return None if any(part is None for part in parts) else merge(parts)  # type: ignore[arg-type]

@@ -27,12 +27,12 @@ class Resources(NamedTuple):
     """The part of the budget that the processes themselves take."""
     shares: int
     """How many processes the budget is for."""
-    bonus: int = 0
+    unused_for_compiling: int = 0
     """For each worker: what it will not need for compiling."""
 
     @property
     def per_worker(self) -> float:
-        return math.inf if self.budget is None else (self.budget - self.taken) / self.shares + self.bonus
+        return math.inf if self.budget is None else (self.budget - self.taken) / self.shares + self.unused_for_compiling
 
 
 def _runtime(process: psutil.Process) -> int:
@@ -41,16 +41,19 @@ def _runtime(process: psutil.Process) -> int:
 
 def find_resources(context: Context, client: Any, job_bytes: int) -> Resources:
     budget, covers_processes = context.memory, context.memory is not None and context.memory_covers == "processes"
-    bonus = _COMPILING if covers_processes and is_compiled() else 0
+    unused_for_compiling = _COMPILING if covers_processes and is_compiled() else 0
     if client is None:
+        # A small job is not worth the time that it takes to ask how much is free.
         if budget is None and job_bytes > 256 * MB:
             budget = free_memory() * 6 // 10
         taken = _runtime(psutil.Process()) if covers_processes else 0
-        return Resources(context.threads or default_threads(), 1, budget, taken, 1, bonus)
+        return Resources(context.threads or default_threads(), 1, budget, taken, 1, unused_for_compiling)
     workers = list(cluster.workers_of(client).values())
     count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
     if covers_processes:
-        return Resources(threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count, bonus)
+        return Resources(
+            threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count, unused_for_compiling
+        )
     if budget is None:
         # Workers begin to spill at 60% of their limit.
         limit = min((worker["memory_limit"] or free_memory() // count for worker in workers), default=0)

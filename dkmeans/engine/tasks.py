@@ -1,69 +1,101 @@
-"""One task of a pass: visit a run of blocks, and merge what comes of them."""
+"""One task of a pass: visit a run of blocks, and merge the results."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import platform
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from dkmeans.engine import heap
-from dkmeans.engine.cache import BlockCache
-from dkmeans.engine.loading import Slot, given
+from dkmeans.blocks.block import Block
+from dkmeans.blocks.dense import as_block
+from dkmeans.engine.cache import BlockCache, CacheEntry
+from dkmeans.engine.loading import Loader, constant
 
 T = TypeVar("T")
 Merge = Callable[[Sequence[T]], T]
 
+# glibc keeps freed memory that lies between living allocations, and over many reads that adds up to more than a budget.
+_trim_heap = ctypes.CDLL(None).malloc_trim if platform.libc_ver()[0] == "glibc" else lambda _: None
+
 
 class PassResult(NamedTuple):
     value: Any
-    missed: tuple[int, ...] = ()
-    """The blocks that wanted a read which they were not offered."""
+    unread: tuple[int, ...] = ()
+    """The blocks that were needed, but that the pass was not allowed to read."""
     rows_read: int = 0
 
 
 class Span(NamedTuple):
+    """Where a block lies, and how to read it."""
+
     number: int
     start: int
     size: int
-    loaders: Any
-    """None for a block that may not be read."""
+    loaders: Sequence[Loader] | None
+    """For the rows, weights and truth; None when this pass may not read the block."""
+
+
+@dataclass
+class BlockHandle:
+    """A block that is read only if the pass's function asks for it, and what is cached beside it."""
+
+    start: int
+    size: int
+    loaders: Sequence[Loader] | None
+    cached: CacheEntry
+    can_keep: bool
+    """Whether `cached` outlasts the pass."""
+    keeps_rows: bool
+    was_read: bool = False
+    was_refused: bool = False
+
+    def load(self) -> Block | None:
+        """None when it would take a read that this pass may not make; the caller of the pass then learns of that."""
+        block = self.cached.block
+        if block is None and self.loaders is not None:
+            values, weights, truth = (load() if load else None for load in self.loaders)
+            block, self.was_read = as_block(values, weights, truth, self.start), True
+            self.cached.block = block if self.keeps_rows else None
+        self.was_refused = block is None
+        return block
 
 
 class PassTask(NamedTuple):
     """What every task of a pass does."""
 
-    visit: Callable[[Slot], Any]
+    visit: Callable[[BlockHandle], Any]
     merge: Merge[Any]
     keeps_rows: bool = False
-    is_tight: bool = False
+    trims_heap: bool = False
 
-    def join(self, *outcomes: PassResult) -> PassResult:
-        if len(outcomes) == 1:
-            return outcomes[0]
-        missed = tuple(block for outcome in outcomes for block in outcome.missed)
-        return PassResult(
-            self.merge([outcome.value for outcome in outcomes]), missed, sum(o.rows_read for o in outcomes)
-        )
+    def run(self, spans: Sequence[Span], cache: BlockCache | None, *computed: Any) -> PassResult:
+        """Visit consecutive blocks. Arrays that the graph has `computed` stand in for a single block's loaders."""
+        result, can_keep = None, cache is not None and cache.is_usable
+        entries = cache.entries if cache and can_keep else {}
+        with cache.lock if cache else contextlib.nullcontext():
+            for number, start, size, loaders in spans:
+                if computed and loaders:
+                    pairs = zip(loaders, computed, strict=True)
+                    loaders = [own if array is None else constant(array) for own, array in pairs]
+                # Out of the cache while in use: whatever a failure leaves half done is dropped.
+                cached = entries.pop(number, None) or CacheEntry()
+                handle = BlockHandle(start, size, loaders, cached, can_keep, can_keep and self.keeps_rows)
+                value = self.visit(handle)
+                visited = PassResult(value, (number,) * handle.was_refused, size * (handle.was_read or bool(computed)))
+                if can_keep:
+                    entries[number] = cached
+                result = merge_results(self.merge, result, visited) if result else visited
+        assert result
+        if result.rows_read and self.trims_heap:
+            _trim_heap(0)
+        return result
 
-    def run(self, spans: Sequence[Span], shelf: BlockCache | None, *arrived: Any) -> PassResult:
-        """Visit consecutive blocks. What has `arrived` through the graph stands in for a single block's loaders."""
-        outcome, can_keep = None, shelf is not None and shelf.is_usable
-        with shelf.lock if shelf else contextlib.nullcontext():
-            for index, start, size, loaders in spans:
-                if arrived:
-                    loaders = [
-                        own if value is None else given(value) for own, value in zip(loaders, arrived, strict=True)
-                    ]
-                # Off the shelf while in use: whatever a failure leaves half done is dropped.
-                kept = shelf.blocks.pop(index, {}) if shelf and can_keep else {}
-                slot = Slot(start, size, loaders, kept, can_keep, can_keep and self.keeps_rows)
-                visited = PassResult(
-                    self.visit(slot), (index,) * slot.was_missed, size * (slot.was_read or bool(arrived))
-                )
-                if shelf and can_keep:
-                    shelf.blocks[index] = kept
-                outcome = self.join(outcome, visited) if outcome else visited
-        assert outcome
-        if outcome.rows_read and self.is_tight:
-            heap.release()
-        return outcome
+
+def merge_results(merge: Merge[Any], *results: PassResult) -> PassResult:
+    if len(results) == 1:
+        return results[0]
+    values, unread, rows_read = zip(*results, strict=True)
+    return PassResult(merge(values), sum(unread, ()), sum(rows_read))

@@ -1,19 +1,13 @@
 """Refusals of values that cannot be clustered."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dkmeans.engine.loading import Block
+from dkmeans.blocks.block import Block
 from dkmeans.errors import DataError
+from dkmeans.limits import LARGEST_VALUE, LARGEST_WEIGHT, SMALLEST_SPREAD
 from dkmeans.readers.source import Source
-
-LARGEST_VALUE = 1e130
-SMALLEST_SPREAD = 1e-130
-LARGEST_WEIGHT = 1e25
-"""Within these, no sum of weighted squares leaves the range of float64."""
-_SLAB = 2**18
 
 
 class BadValue(DataError):
@@ -49,18 +43,8 @@ class Checks(NamedTuple):
 
     def check_values(self, block: Block) -> None:
         """Slow beside the kernels: for a block in which they have met something amiss."""
-        if block.rows.dtype.kind != "f":
-            return
-        length = max(1, _SLAB // block.rows.shape[1])
-        largest = min(LARGEST_VALUE, float(np.finfo(block.rows.dtype).max))
-        for first in range(0, len(block.rows), length):
-            magnitudes = np.abs(block.rows[first : first + length])
-            is_bad = magnitudes > largest if self.allows_nan else ~(magnitudes <= largest)
-            if self.cosine and block.rows.dtype == np.float64:
-                is_bad |= (magnitudes > 0) & (magnitudes.max(axis=1, keepdims=True) < SMALLEST_SPREAD)
-            if is_bad.any():
-                row, column = divmod(int(is_bad.argmax()), is_bad.shape[1])
-                raise BadValue(block.start + first + row, column, float(block.rows[first + row, column]))
+        if found := block.first_bad_value(self.allows_nan, self.cosine):
+            raise BadValue(block.start + found[0], *found[1:])
 
 
 def check_shape(source: Source) -> None:
@@ -73,10 +57,8 @@ def check_shape(source: Source) -> None:
             )
 
 
-def check_weights(weights: NDArray[Any], start: int) -> None:
-    is_good = (weights >= 0) & (weights <= LARGEST_WEIGHT)
-    if not is_good.all():
+def check_weights(block: Block) -> None:
+    if block.weights is not None and not (is_good := (block.weights >= 0) & (block.weights <= LARGEST_WEIGHT)).all():
         row = int(is_good.argmin())
-        raise DataError(
-            f"The weight of row {start + row} is {weights[row]:g}; weights must be from 0 to {LARGEST_WEIGHT:g}."
-        )
+        problem = f"The weight of row {block.start + row} is {block.weights[row]:g}"
+        raise DataError(f"{problem}; weights must be from 0 to {LARGEST_WEIGHT:g}.")

@@ -1,152 +1,79 @@
-"""A fit: starts from the sample, then Lloyd's algorithm on all rows, for any number of models in lock-step."""
+"""The course of a fit, which the estimator and the command line both follow.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+1. `Problem` surveys the input in one read, and draws a sample.
+2. `make_starts` searches the sample for good centres.
+3. `iterate` runs Lloyd's algorithm on all rows.
+4. `measure` labels every row, and adds up the inertia.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dkmeans.blocks.assignment import Centres
-from dkmeans.blocks.dense import Floats, means_of
-from dkmeans.engine.context import Arrays, Progress
-from dkmeans.engine.loading import Block
-from dkmeans.fit.iteration import Name, names_for, step
-from dkmeans.fit.lloyd import Farthest, LloydState
+from dkmeans.fit.iteration import Solution, iterate
+from dkmeans.fit.labelling import Collector, Labeller
 from dkmeans.fit.measure import Measured, measure
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import join
-from dkmeans.fit.starts.making import Start, from_centres, make_starts
-from dkmeans.kernels.space import pad_rows
+from dkmeans.fit.renumbering import Previous, renumber
+from dkmeans.fit.starts.making import make_starts
 from dkmeans.model import Model
 
 
-@dataclass(frozen=True)
-class Solution:
-    centers: Floats
-    n_iter: int
-    converged: bool
-    shifts: Floats
-    trail: Floats
-    tolerance: float
-    means: Floats | None = None
-    """On request: of the rows that `centers` label. They are not normalised, and zero for an empty cluster."""
+class Fit(NamedTuple):
+    model: Model
+    measured: Measured
+    next_id: int
+    """The first cluster number that neither this model nor those before it have used."""
 
 
-def solve(data: Problem, ks: Sequence[int], with_means: bool = False) -> dict[int, Solution]:
+def fit(
+    problem: Problem,
+    collectors: Sequence[Collector[Any]] = (),
+    previous: Previous | None = None,
+    solution: Solution | None = None,
+) -> Fit:
+    """Fit the problem's one K, or go on from the `solution` that a sweep chose.
+
+    The clusters keep the numbers of the `previous` ones, and `collectors` see every row with its final label.
+    """
+    solution = solution or solve(problem, problem.ks)[problem.ks[0]]
+    order, ids, next_id = renumber(solution.centers, previous, problem.space)
+    solution = solution._replace(centers=solution.centers[order], trail=solution.trail[:, order])
+    [measured] = measure(problem, [Labeller.of(solution.centers, problem.space, ids)], collectors, "label")
+    return Fit(build_model(problem, solution, measured, ids), measured, next_id)
+
+
+def solve(problem: Problem, ks: Sequence[int], with_means: bool = False) -> dict[int, Solution]:
     """For each K, the best of its restarts."""
-    ks = [int(k) for k in ks]
-    data.make_room(ks)
-    name, restarts = f"{ks[0]}-{ks[-1]}-{len(ks)}", data.settings.restarts
-    solutions = _descend(data, make_starts(data, ks), f"lloyd-{name}", with_means)
+    problem.make_room(ks)
+    name, restarts = f"{ks[0]}-{ks[-1]}-{len(ks)}", problem.settings.restarts
+    solutions = iterate(problem, make_starts(problem, ks), f"lloyd-{name}", with_means)
     if restarts > 1:
-        inertias = [
-            found.inertia for found in measure(data, [one.centers for one in solutions], name=f"restarts-{name}")
-        ]
-        solutions = [
-            solutions[first + int(np.argmin(inertias[first : first + restarts]))]
-            for first in range(0, len(solutions), restarts)
-        ]
+        labellers = [Labeller.of(solution.centers, problem.space) for solution in solutions]
+        inertias = [measured.inertia for measured in measure(problem, labellers, name=f"restarts-{name}")]
+        best = np.reshape(inertias, (len(ks), restarts)).argmin(axis=1)
+        solutions = [solutions[position * restarts + restart] for position, restart in enumerate(best)]
     return dict(zip(ks, solutions, strict=True))
 
 
-def finish(data: Problem, starts: Mapping[int, Floats], name: str, with_means: bool = False) -> dict[int, Solution]:
-    """Lloyd's algorithm on all rows, from centres that were fitted before."""
-    data.make_room(list(starts))
-    return dict(
-        zip(
-            starts,
-            _descend(data, [from_centres(data, centres, True) for centres in starts.values()], name, with_means),
-            strict=True,
-        )
-    )
-
-
-def build_model(data: Problem, solution: Solution, measured: Measured) -> Model:
+def build_model(problem: Problem, solution: Solution, measured: Measured, ids: Any = None) -> Model:
     k, used = len(solution.centers), int(np.count_nonzero(measured.masses))
     if used < k:
         cause = "there are fewer distinct rows than clusters" if solution.converged else "the iterations ran out"
-        data.warnings.append(f"Only {used} of {k} clusters have rows: {cause}.")
+        problem.warnings.append(f"Only {used} of {k} clusters have rows: {cause}.")
     return Model(
         centers=solution.centers,
-        space=data.space,
-        options=data.settings.describe(),
+        space=problem.space,
+        options=problem.settings.describe(),
         sizes=measured.sizes,
         inertia=measured.inertia,
-        n_iter=solution.n_iter,
+        n_iter=len(solution.shifts),
         converged=solution.converged,
         shifts=solution.shifts,
         trail=solution.trail,
         tolerance=solution.tolerance,
-        feature_names=data.source.feature_names,
-        reading=data.source.reading,
+        feature_names=problem.source.feature_names,
+        reading=problem.source.reading,
+        ids=ids,
     )
-
-
-def _tolerance(data: Problem, start: Start) -> float:
-    """One far row inflates the variance, so from a good start it counts as at most ten times that within clusters."""
-    variance = float(np.mean(data.survey.variance * data.space.factors**2))
-    return data.settings.tol * min(variance, 10 * start.spread / data.source.features)
-
-
-def _descend(data: Problem, starts: Sequence[Start], entry: str, with_means: bool) -> list[Solution]:
-    journal, width = data.context.journal, data.source.features
-    descents: dict[Name, LloydState] = {}
-    for name, start in zip(names_for([start.centres for start in starts]), starts, strict=True):
-        tolerance = _tolerance(data, start)
-        descents[name] = LloydState(pad_rows(start.centres), data.space, tolerance, data.settings.max_iter, True)
-        if saved := journal.recall(f"{entry}-{name[0]}-{name[1]}"):
-            descents[name].restore(saved)
-    laid_out = {name: Centres(descent.centres) for name, descent in descents.items()}
-    means: dict[Name, Floats] = {}
-    # The means take one more step, while a model's anchors are still there.
-    while running := {
-        name: one for name, one in descents.items() if not one.is_done or (with_means and name not in means)
-    }:
-        slowest = max(running.values(), key=lambda descent: descent.shifts[-1:])
-        shift = slowest.shifts[-1] if slowest.shifts else None
-        progress = Progress("iterate", iteration=len(slowest.shifts) + 1, shift=shift, tolerance=slowest.tolerance)
-        laid_out = {name: laid_out[name].moved_to(descent.centres) for name, descent in running.items()}
-        for name, sums in step(data, laid_out, progress).items():
-            descent = running[name]
-            if descent.is_done:
-                means[name] = means_of(sums, data.space)[0]
-                continue
-            descent.advance(sums, partial(_find_farthest, data, name, descent.centres))
-            if data.is_journaled:
-                journal.record(f"{entry}-{name[0]}-{name[1]}", descent.state())
-    return [
-        Solution(
-            one.unpadded,
-            len(one.shifts),
-            one.converged,
-            np.array(one.shifts),
-            np.reshape(one.trail, (-1, name[0], width)),
-            one.tolerance,
-            means.get(name),
-        )
-        for name, one in descents.items()
-    ]
-
-
-class _FarthestRows(NamedTuple):
-    wanted: int
-
-    def take(self, block: Block, centres: Floats, labels: NDArray[np.int32], squared: Floats) -> Arrays:
-        counts = labels >= 0 if block.weights is None else (labels >= 0) & (block.weights > 0)
-        keys = np.where(counts, squared, -1)
-        cut = np.partition(keys, -self.wanted)[-self.wanted] if self.wanted < len(keys) else -1
-        chosen = np.union1d(np.flatnonzero(keys > cut), np.flatnonzero(counts & (keys == cut))[: self.wanted])
-        columns = zip(Farthest._fields, (block.rows, block.weights, labels, squared), strict=True)
-        return self.merge([{name: values[chosen] for name, values in columns if values is not None}])
-
-    def merge(self, parts: Sequence[Arrays]) -> Arrays:
-        joined = join(parts, Farthest._fields)
-        order = np.argsort(-joined["squared"], kind="stable")[: self.wanted]
-        return {name: values[order] for name, values in joined.items()}
-
-
-def _find_farthest(data: Problem, name: Name, centres: Floats, count: int) -> Farthest:
-    (found,) = measure(data, [centres[:, : data.source.features]], [_FarthestRows(count)], None, names=[name])[0].probed
-    return Farthest(found["rows"], found.get("weights"), found["labels"], found["squared"])

@@ -1,102 +1,164 @@
-"""The assignment pass, for any number of models at once."""
+"""Lloyd's algorithm on all rows: its assignment step as a pass, its empty clusters and its checkpoints."""
 
 from collections.abc import Mapping, Sequence
-from itertools import count
 from typing import NamedTuple
 
-from dkmeans.blocks.assignment import Assignment, Centres, keep
-from dkmeans.blocks.dense import Floats
-from dkmeans.engine.budget import ANCHOR_PER_ROW, Plan
+import numpy as np
+
+from dkmeans.blocks.block import join
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.exact import means_of
 from dkmeans.engine.context import Progress
-from dkmeans.engine.loading import Block, Slot
+from dkmeans.engine.tasks import BlockHandle
+from dkmeans.fit.caching import CachePolicy, ModelKey, keys_for
+from dkmeans.fit.labelling import Labelled, Labeller
+from dkmeans.fit.lloyd import Farthest, LloydState, lloyd
+from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
-from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
+from dkmeans.fit.starts.making import Start
+from dkmeans.kernels.space import pad_rows
 from dkmeans.kernels.sums.limbs import Sums, add_sums
-from dkmeans.model import Space
+from dkmeans.model import Floats, Space
 
-Name = tuple[int, int]
-"""Any anchor with as many centres serves a model, so a model is known by its K and its place among those."""
+_LARGEST_TRAIL = 20_000
+"""Centres of more values than this are not remembered for each iteration: a model would grow by megabytes."""
 
 
-class Anchoring(NamedTuple):
-    """How a task makes and keeps anchors."""
+class Solution(NamedTuple):
+    """Where Lloyd's algorithm ended. The fields are those of `Model`."""
 
+    centers: Floats
+    converged: bool
+    shifts: Floats
+    trail: Floats
+    tolerance: float
+    means: Floats | None = None
+    """On request: of the rows that `centers` label. They are not normalised, and zero for an empty cluster."""
+
+
+def iterate(problem: Problem, starts: Sequence[Start], name: str, with_means: bool) -> list[Solution]:
+    """Run Lloyd's algorithm from each start, resuming from the checkpoints that begin with `name`."""
+    iteration = _Iteration(problem, starts, name, with_means)
+    lloyd(list(iteration.keys), iteration.assign, problem.space, iteration.find_farthest, iteration.record)
+    return iteration.solutions()
+
+
+class _Iteration:
+    def __init__(self, problem: Problem, starts: Sequence[Start], name: str, with_means: bool) -> None:
+        self._problem, self._name, self._with_means = problem, name, with_means
+        self.keys: dict[LloydState, ModelKey] = {}
+        self._trails: dict[LloydState, list[Floats]] = {}
+        self._means: dict[LloydState, Floats] = {}
+        for key, start in zip(keys_for([len(start.centres) for start in starts]), starts, strict=True):
+            first_trail = [start.centres] if start.centres.size <= _LARGEST_TRAIL else []
+            centres, shifts, trail = problem.context.journal.recall(f"{name}-{key}") or (start.centres, [], first_trail)
+            state = LloydState.starting(
+                pad_rows(centres), problem.space, _tolerance(problem, start), problem.settings.max_iter
+            )
+            state.shifts, self.keys[state], self._trails[state] = list(shifts), key, list(trail)
+        self._centres = {key: Centres(state.centres) for state, key in self.keys.items()}
+
+    def assign(self, running: list[LloydState]) -> list[tuple[LloydState, Sums]]:
+        # The means of a finished model take one more assignment, which costs no read while its last one is cached.
+        finished = self._lacking_means()
+        states = {self.keys[state]: state for state in self.keys if state in running or state in finished}
+        slowest = max(states.values(), key=lambda state: state.shifts[-1:])
+        shift = slowest.shifts[-1] if slowest.shifts else None
+        progress = Progress("iterate", iteration=len(slowest.shifts) + 1, shift=shift, tolerance=slowest.tolerance)
+        self._centres = {key: self._centres[key].moved_to(state.centres) for key, state in states.items()}
+        found = [(states[key], sums) for key, sums in sum_clusters(self._problem, self._centres, progress).items()]
+        self._means |= {state: means_of(sums, self._problem.space)[0] for state, sums in found if state in finished}
+        return [(state, sums) for state, sums in found if state not in finished]
+
+    def find_farthest(self, state: LloydState, count: int) -> Farthest:
+        labeller = Labeller(Centres(state.centres), self._problem.space)
+        [measured] = measure(self._problem, [labeller], [_FarthestRows(count)], None, keys=[self.keys[state]])
+        return measured.find(Farthest)
+
+    def record(self, state: LloydState) -> None:
+        centres, trail = state.centres[:, : self._problem.source.features], self._trails[state]
+        if trail:
+            trail.append(centres.copy())
+        if self._problem.is_journaled:
+            entry = centres, list(state.shifts), list(trail)
+            self._problem.context.journal.record(f"{self._name}-{self.keys[state]}", entry)
+
+    def solutions(self) -> list[Solution]:
+        while self._lacking_means():
+            self.assign([])
+        solutions = []
+        for state, trail in self._trails.items():
+            centres = state.centres[:, : self._problem.source.features].copy()
+            history = np.array(state.shifts), np.reshape(trail, (-1, *centres.shape))
+            solutions.append(Solution(centres, state.converged, *history, state.tolerance, self._means.get(state)))
+        return solutions
+
+    def _lacking_means(self) -> set[LloydState]:
+        return {state for state in self.keys if self._with_means and state.is_done and state not in self._means}
+
+
+def _tolerance(problem: Problem, start: Start) -> float:
+    """One far row inflates the variance, so from a good start it counts as at most ten times that within clusters."""
+    variance = float(np.mean(problem.survey.variance * problem.space.factors**2))
+    return problem.settings.tol * min(variance, 10 * start.spread / problem.source.features)
+
+
+def sum_clusters(problem: Problem, models: Mapping[ModelKey, Centres], progress: Progress) -> dict[ModelKey, Sums]:
+    """The assignment step: each cluster's sums over all rows, for at least one of the models.
+
+    The input is read only when no model can go on from its cached assignments, so that models share their reads.
+    """
+    plan, passes = problem.plan, problem.passes
+    step = _AssignPass(models, problem.space, CachePolicy.of(plan, problem.units, len(models)), bool(passes.client))
+    readable = set() if plan.keeps_rows or plan.assignment_bytes else set(range(plan.blocks))
+    while not (result := passes.run(step.visit, step.merge, readable, problem.counter(progress))).value:
+        readable.update(result.unread)
+    return result.value  # type: ignore[no-any-return]
+
+
+class _AssignPass(NamedTuple):
+    models: Mapping[ModelKey, Centres]
     space: Space
-    units: Floats | None
-    rows_are_kept: bool
-    bytes_per_row: float
-    """For each model."""
-
-    @classmethod
-    def of(cls, space: Space, units: Floats | None, plan: Plan, models: int) -> "Anchoring":
-        return cls(
-            space, units, plan.resident or plan.keeps_rows, plan.anchor_bytes / models if units is not None else 0
-        )
-
-    def fresh(self, block: Block, centres: Centres) -> Assignment:
-        k = len(centres.values)
-        has_tile_bounds = self.rows_are_kept and self.bytes_per_row >= ANCHOR_PER_ROW + tile_bound_bytes(
-            k, block.rows.shape[1]
-        )
-        return Assignment(block.rows, block.weights, self.space, k, self.units, has_tile_bounds)
-
-    def keep(self, slot: Slot, name: Name, anchor: Assignment) -> None:
-        keep(slot, name, anchor, self.rows_are_kept, self.bytes_per_row)
-
-
-def names_for(centres: Sequence[Floats]) -> list[Name]:
-    sizes = [len(values) for values in centres]
-    places = {k: count() for k in sizes}
-    return [(k, next(places[k])) for k in sizes]
-
-
-def drop_other_anchors(slot: Slot, names: Mapping[Name, Centres]) -> None:
-    for name in [name for name in slot.kept if name is not Block and name not in names]:
-        del slot.kept[name]
-
-
-class _Step(NamedTuple):
-    models: Mapping[Name, Centres]
-    anchoring: Anchoring
+    policy: CachePolicy
     is_remote: bool
 
-    def visit(self, slot: Slot) -> dict[Name, Sums]:
-        """The block's sums for each model that it can serve."""
-        anchors = {name: slot.kept.get(name) for name in self.models}
-        unserved = [name for name, anchor in anchors.items() if anchor is None or not anchor.serves(self.models[name])]
-        block = slot.block() if unserved else None
-        if block is not None and not self.anchoring.rows_are_kept:
-            # The read is paid for: renew every anchor, in the room that finished models have left too.
-            unserved = list(self.models)
-            anchors.clear()
-            drop_other_anchors(slot, {})
+    def visit(self, handle: BlockHandle) -> dict[ModelKey, Sums]:
+        """The block's sums for each model whose cached assignment will do, and for all if the block can be read."""
+        cached = handle.cached.assignments
+        usable = {key for key, centres in self.models.items() if key in cached and cached[key].can_update(centres)}
+        block = handle.load() if len(usable) < len(self.models) else None
+        if block and not self.policy.rows_are_kept:
+            # The read is paid for: renew every assignment, in the room that finished models have left too.
+            usable.clear()
+            cached.clear()
         sums = {}
-        for name, centres in self.models.items():
-            if name not in unserved:
-                sums[name] = anchors[name].step(centres)  # type: ignore[union-attr]
-            elif block is not None:
-                anchor = self.anchoring.fresh(block, centres)
-                sums[name] = anchor.step(centres)
-                self.anchoring.keep(slot, name, anchor)
-        # On a cluster a result may be read long after its anchor has moved on.
-        return {name: part.copy() for name, part in sums.items()} if self.is_remote else sums
+        for key, centres in self.models.items():
+            if key in usable:
+                sums[key] = cached[key].update(centres)
+            elif block:
+                assignment = self.policy.new(block, self.space, len(centres.values))
+                sums[key] = assignment.update(centres)
+                self.policy.keep(handle, key, assignment)
+        # On a cluster a result may be read long after its assignment has moved on.
+        return {key: part.copy() for key, part in sums.items()} if self.is_remote else sums
+
+    @staticmethod
+    def merge(parts: Sequence[dict[ModelKey, Sums]]) -> dict[ModelKey, Sums]:
+        return {key: add_sums([part[key] for part in parts]) for key in parts[0] if all(key in part for part in parts)}
 
 
-def _merge(parts: Sequence[dict[Name, Sums]]) -> dict[Name, Sums]:
-    return {name: add_sums([part[name] for part in parts]) for name in parts[0] if all(name in part for part in parts)}
+class _FarthestRows(NamedTuple):
+    wanted: int
 
+    def collect(self, labelled: Labelled) -> Farthest:
+        block, labels, squared = labelled.block, labelled.labels, labelled.squared
+        counts = labels >= 0 if block.weights is None else (labels >= 0) & (block.weights > 0)
+        keys = np.where(counts, squared, -1)
+        cut = np.partition(keys, -self.wanted)[-self.wanted] if self.wanted < len(keys) else -1
+        chosen = np.union1d(np.flatnonzero(keys > cut), np.flatnonzero(counts & (keys == cut))[: self.wanted])
+        return self.merge([Farthest(block.take(chosen), labels[chosen], squared[chosen])])
 
-def step(data: Problem, models: Mapping[Name, Centres], progress: Progress) -> dict[Name, Sums]:
-    """The sums over all rows, for at least one of the models.
-
-    The store is read only when no model can do without, so that models share as few reads as they can.
-    """
-    plan = data.plan
-    anchoring = Anchoring.of(data.space, data.units, plan, len(models))
-    errand = _Step(models, anchoring, data.passes.client is not None)
-    offered = set() if plan.keeps_rows or plan.anchor_bytes else set(range(plan.blocks))
-    while True:
-        outcome = data.passes.run(errand.visit, _merge, offered, data.counter(progress))
-        if outcome.value:
-            return outcome.value  # type: ignore[no-any-return]
-        offered.update(outcome.missed)
+    def merge(self, parts: Sequence[Farthest]) -> Farthest:
+        rows, labels, squared = zip(*parts, strict=True)
+        order = np.argsort(-np.concatenate(squared), kind="stable")[: self.wanted]
+        return Farthest(join(rows).take(order), np.concatenate(labels)[order], np.concatenate(squared)[order])

@@ -1,61 +1,106 @@
-"""Applying a model to rows that no survey has seen."""
+"""From centres to labels. Every label that a user sees comes from a `Labeller`: in a fit, a job or `predict`."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.assignment import Assignment, Centres
-from dkmeans.blocks.dense import Floats
-from dkmeans.engine.context import Context
-from dkmeans.engine.loading import Block
-from dkmeans.fit.checks import LARGEST_VALUE, Checks, check_shape
-from dkmeans.fit.iteration import Anchoring
-from dkmeans.fit.measure import Measured, Measuring, Probe, as_models
-from dkmeans.fit.runner import Run, needs_of
-from dkmeans.kernels.dense.distance_table import distance_table
-from dkmeans.kernels.dense.rows import view_rows
+from dkmeans.blocks.block import Assignment, Block
+from dkmeans.blocks.centres import Centres
+from dkmeans.fit.checks import Checks
 from dkmeans.kernels.space import pad_rows
-from dkmeans.model import Model, Space
+from dkmeans.model import Floats, Labels, Model, Space
 from dkmeans.readers.source import Source
 
+if TYPE_CHECKING:
+    from dkmeans.results.labels import LabelWriter
 
-def measure_model(
-    source: Source,
-    model: Model,
-    context: Context,
-    make_probes: Callable[[Sequence[int]], Sequence[Probe]] = lambda edges: (),
-) -> tuple[Measured, float]:
-    """One read; the second value is `Run.reads`."""
-    check_shape(source)
-    with Run(source, context, needs_of(source, [len(model.centers)])._replace(passes_once=True)) as run:
-        anchoring, checks = (
-            Anchoring.of(model.space, None, run.plan, 1),
-            Checks.of(source, model.options["missing"], model.space.cosine),
-        )
-        return Measuring(as_models([model.centers]), make_probes(run.edges), anchoring, checks).run(run, "label")[
-            0
-        ], run.reads
+T = TypeVar("T")
 
 
-class Predictor:
-    """Per-row results for one block at a time."""
+class Labeller(NamedTuple):
+    centres: Centres
+    space: Space
+    ids: Labels | None = None
+    """Each centre's cluster number, where that is not its position."""
+    checks: Checks | None = None
+    """For rows that no survey has checked."""
 
-    def __init__(self, centres: Floats, space: Space, ids: NDArray[np.int32] | None) -> None:
-        self.centres = centres
-        self.k, self._centres, self._space, self._ids = len(centres), Centres(pad_rows(centres)), space, ids
+    @classmethod
+    def of(cls, centres: Floats, space: Space, ids: Labels | None = None) -> Labeller:
+        return cls(Centres(pad_rows(centres)), space, ids)
 
-    def labels(self, block: Block, checks: Checks) -> NDArray[np.int32]:
-        anchor = Assignment(block.rows, None, self._space, self.k, None)
-        anchor.step(self._centres)
-        if anchor.is_doubtful():
-            checks.check_values(block)
-        return anchor.labels if self._ids is None else np.append(self._ids, np.int32(-1))[anchor.labels]
+    @classmethod
+    def for_new_rows(cls, model: Model, source: Source, centres: Centres | None = None) -> Labeller:
+        """`centres` are the model's, where an earlier call has packed them already."""
+        checks = Checks.of(source, model.options["missing"], model.space.cosine)
+        return cls(centres or Centres(pad_rows(model.centers)), model.space, model.ids, checks)
 
-    def distances(self, block: Block, checks: Checks, out: NDArray[Any]) -> NDArray[Any]:
+    @property
+    def k(self) -> int:
+        return len(self.centres.values)
+
+    @property
+    def unpadded(self) -> Floats:
+        return self.centres.values[:, : len(self.space.factors)]
+
+    def assign(self, block: Block, assignment: Assignment | None = None) -> Labels:
+        """The position of each row's nearest centre, or -1. An earlier `assignment` of the block saves work."""
+        assignment = assignment or block.assignment(self.space, self.k)
+        assignment.update(self.centres)
+        if self.checks and assignment.met_bad_values():
+            self.checks.check_values(block)
+        return assignment.labels
+
+    def numbered(self, labels: Labels) -> Labels:
+        """Positions as cluster numbers. A skipped row's -1 picks the -1 that is put at the end."""
+        return labels if self.ids is None else np.append(self.ids, np.int32(-1))[labels]
+
+    def distances(self, block: Block, out: NDArray[Any]) -> NDArray[Any]:
         """To every centre; NaN for a skipped row."""
-        rows = view_rows(block.rows, self._space)
-        if not distance_table(rows, self._centres.packed(rows), out) < LARGEST_VALUE:
-            checks.check_values(block)
+        if block.distance_table(self.space, self.centres, out) and self.checks:
+            self.checks.check_values(block)
         return out
+
+
+class Labelled(NamedTuple):
+    """A block under one of the models of a pass."""
+
+    block: Block
+    labels: Labels
+    """Positions of centres. A collector must copy them to keep them."""
+    squared: Floats
+    labeller: Labeller
+    model: int
+    """The labeller's place among those of the pass."""
+
+
+class Collector(Protocol[T]):
+    """Gathers something from the labelled rows, on the workers, so that it needs no read of its own."""
+
+    def collect(self, labelled: Labelled) -> T: ...
+
+    def merge(self, parts: Sequence[T]) -> T:
+        """Of consecutive results, in order."""
+
+
+class LabelCollector(NamedTuple):
+    """Puts the labels into an array or a store. With neither, they travel back as the result, as from a cluster."""
+
+    out: Labels | LabelWriter | None
+
+    def collect(self, labelled: Labelled) -> Labels | None:
+        start, labels = labelled.block.start, labelled.labeller.numbered(labelled.labels)
+        if self.out is None:
+            return labels.copy()
+        if isinstance(self.out, np.ndarray):
+            self.out[start : start + len(labels)] = labels
+        else:
+            self.out.write(start, labels, np.sqrt(labelled.squared))
+        return None
+
+    def merge(self, parts: Sequence[Any]) -> Labels | None:
+        return np.concatenate(parts) if self.out is None else None

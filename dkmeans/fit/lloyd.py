@@ -1,48 +1,53 @@
-"""Lloyd's algorithm: assign each row to its nearest centre, move each centre to its rows' mean, stop when they rest."""
+"""Lloyd's algorithm. The search on a sample and the fit on all rows both run this loop."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dkmeans.blocks.dense import Floats, move_between, to_points
-from dkmeans.engine.context import Arrays
-from dkmeans.kernels.space import pad_rows, space_table
+from dkmeans.blocks.block import Block
+from dkmeans.kernels.space import space_table
 from dkmeans.kernels.sums.limbs import Sums
 from dkmeans.kernels.sums.means import move_centres
-from dkmeans.model import Space
-
-_LARGEST_TRAIL = 20_000
-"""Centres of more values than this are not remembered for each iteration."""
-_NORMALISING_NOISE = 1e-29
-"""A squared distance that normalising a unit vector again can put between it and itself."""
+from dkmeans.model import Floats, Labels, Space
 
 
-class Farthest(NamedTuple):
-    """Rows in falling order of their distance from their centre."""
+def lloyd(
+    states: Sequence[LloydState],
+    assign: Callable[[list[LloydState]], Iterable[tuple[LloydState, Sums]]],
+    space: Space,
+    find_farthest: Callable[[LloydState, int], Farthest] | None = None,
+    after_step: Callable[[LloydState], None] = lambda state: None,
+) -> None:
+    """Iterate each state until it is done. There is one for each restart and each K, so that they share their reads.
 
-    rows: NDArray[Any]
-    weights: Floats | None
-    labels: NDArray[np.int32]
-    squared: Floats
+    `assign` gives each row to its nearest centre, and returns each cluster's sums for some or all of the states.
+    An empty cluster restarts at a row from `find_farthest`; without that, its centre stays where it is.
+    """
+    means = _Means(space)
+    while running := [state for state in states if not state.is_done]:
+        for state, sums in assign(running):
+            update = means.of(sums, state.centres)
+            if update.empty and find_farthest:
+                update = means.restarting_empty(sums, state.centres, update, find_farthest(state, update.empty))
+            state.centres, state.masses = update.centres, update.masses
+            state.shifts.append(update.shift)
+            after_step(state)
 
 
+@dataclass(eq=False)
 class LloydState:
-    """One run from one start. Its driver assigns the rows to `centres` and hands back the sums, until it `is_done`."""
-
-    def __init__(self, centres: Floats, space: Space, tolerance: float, max_iter: int, remembers: bool = False) -> None:
-        self.centres, self.max_iter = centres, max_iter
-        self._noise = _NORMALISING_NOISE * space.cosine
-        self.tolerance = max(float(tolerance), self._noise * len(centres))
-        self.masses = np.empty(len(centres))
-        self.shifts: list[float] = []
-        self._space, self._table, self._width = space, space_table(space), len(space.factors)
-        self.trail = [self.unpadded] if remembers and self.unpadded.size <= _LARGEST_TRAIL else []
-
-    @property
-    def unpadded(self) -> Floats:
-        return self.centres[:, : self._width].copy()
+    centres: Floats
+    """Padded, as kernels take them."""
+    tolerance: float
+    max_iter: int
+    shifts: list[float] = field(default_factory=list)
+    """The summed squared movement of the centres in each iteration."""
+    masses: Floats = field(default_factory=lambda: np.empty(0))
+    """The weight of each cluster in the last iteration."""
 
     @property
     def converged(self) -> bool:
@@ -53,41 +58,47 @@ class LloydState:
     def is_done(self) -> bool:
         return self.converged or len(self.shifts) >= self.max_iter
 
-    def state(self) -> Arrays:
-        return {
-            "centres": self.centres[:, : self._width],
-            "shifts": np.array(self.shifts),
-            "trail": np.array(self.trail),
-        }
+    @classmethod
+    def starting(cls, centres: Floats, space: Space, tolerance: float, max_iter: int) -> LloydState:
+        return cls(centres, max(float(tolerance), _noise(space) * len(centres)), max_iter)
 
-    def restore(self, state: Arrays) -> None:
-        self.centres, self.shifts, self.trail = (
-            pad_rows(state["centres"]),
-            state["shifts"].tolist(),
-            list(state["trail"]),
-        )
 
-    def advance(self, sums: Sums, find_farthest: Callable[[int], Farthest] | None = None) -> None:
-        means = np.zeros(self.centres.shape)
-        shift, empty = self._move(sums, means)
-        if empty and find_farthest:
-            shift = self._restart_empty(sums, means, find_farthest(empty))
-        self.centres = means
-        self.shifts.append(shift)
-        if self.trail:
-            self.trail.append(self.unpadded)
+class Farthest(NamedTuple):
+    """Rows in falling order of their distance from their centre."""
 
-    def _move(self, sums: Sums, means: Floats) -> tuple[float, int]:
-        moved: tuple[float, int] = move_centres(
-            sums, self._table, self._width, self._space.cosine, self.centres, means, self.masses
-        )
-        return moved
+    rows: Block
+    labels: Labels
+    squared: Floats
 
-    def _restart_empty(self, sums: Sums, means: Floats, farthest: Farthest) -> float:
-        """Each empty cluster takes one of the farthest rows. With none left that is off its centre, it doubles one."""
-        empty, sums = np.flatnonzero(self.masses <= 0), sums.copy()
-        takers = np.where(farthest.squared > self._noise, empty[: len(farthest.squared)], -1)
-        move_between(sums, farthest.rows, farthest.weights, self._space, takers, farthest.labels)
-        shift, _ = self._move(sums, means)
-        means[np.setdiff1d(empty, takers), : self._width] = to_points(farthest.rows[:1], self._space)
-        return shift
+
+class _Update(NamedTuple):
+    centres: Floats
+    masses: Floats
+    shift: float
+    empty: int
+    """How many clusters have no weight."""
+
+
+def _noise(space: Space) -> float:
+    """The squared distance that normalising a unit vector again can put between it and itself."""
+    return 1e-29 * space.cosine
+
+
+class _Means:
+    """The update step: each centre moves to the mean of its rows."""
+
+    def __init__(self, space: Space) -> None:
+        self._space, self._table, self._features = space, space_table(space), len(space.factors)
+
+    def of(self, sums: Sums, centres: Floats) -> _Update:
+        means, masses = np.zeros(centres.shape), np.empty(len(centres))
+        shift, empty = move_centres(sums, self._table, self._features, self._space.cosine, centres, means, masses)
+        return _Update(means, masses, shift, empty)
+
+    def restarting_empty(self, sums: Sums, centres: Floats, update: _Update, farthest: Farthest) -> _Update:
+        """Each empty cluster takes one of the farthest rows. With none left that is off its centre, it repeats one."""
+        empty = np.flatnonzero(update.masses <= 0)
+        takers = np.where(farthest.squared > _noise(self._space), empty[: farthest.rows.size], -1)
+        update = self.of(farthest.rows.move_rows(sums.copy(), self._space, takers, farthest.labels), centres)
+        update.centres[np.setdiff1d(empty, takers), : self._features] = farthest.rows.points(self._space, slice(1))
+        return update

@@ -1,124 +1,94 @@
-"""The measuring pass: every row's label and distance under final centres, and whatever probes make of them."""
+"""The measuring pass: every row's label and distance under fixed centres, and whatever collectors make of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.assignment import Assignment, Centres
-from dkmeans.blocks.dense import Floats, add_exactly
-from dkmeans.engine.context import Arrays
-from dkmeans.engine.loading import Block, Slot
-from dkmeans.fit.checks import LARGEST_VALUE, Checks, check_weights
-from dkmeans.fit.iteration import Anchoring, Name, drop_other_anchors, names_for
-from dkmeans.fit.runner import Run
-from dkmeans.kernels.space import pad_rows
+from dkmeans.blocks.block import Block
+from dkmeans.blocks.exact import add_totals
+from dkmeans.engine.tasks import BlockHandle
+from dkmeans.fit.caching import CachePolicy, ModelKey, keys_for
+from dkmeans.fit.checks import check_weights
+from dkmeans.fit.labelling import Collector, Labelled, Labeller
+from dkmeans.fit.runner import Runner
+from dkmeans.model import Floats
 
-if TYPE_CHECKING:
-    from dkmeans.fit.problem import Problem
-
-
-class Probe(Protocol):
-    """Runs on the workers, for each block and each set of centres. It must copy `labels` to keep them."""
-
-    def take(self, block: Block, centres: Floats, labels: NDArray[np.int32], squared: Floats) -> Arrays: ...
-
-    def merge(self, parts: Sequence[Arrays]) -> Arrays:
-        """Of consecutive results, in order."""
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Measured:
-    inertia: float
+class Measured(NamedTuple):
+    """One model on some or all rows."""
+
+    total: tuple[float, float]
+    """The inertia, as a leading and a trailing part."""
     sizes: NDArray[np.int64]
     masses: Floats
-    errors: Floats
-    probed: list[Arrays]
+    """The rows and the weight of each cluster."""
+    collected: list[Any]
+    """A result for each collector."""
 
+    @property
+    def inertia(self) -> float:
+        return self.total[0]
 
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name[len(prefix) :]: values for name, values in arrays.items() if name.startswith(prefix)}
-
-
-def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {prefix + name: values for name, values in arrays.items()}
-
-
-class Measuring(NamedTuple):
-    models: Mapping[Name, Centres]
-    probes: Sequence[Probe]
-    anchoring: Anchoring
-    checks: Checks | None = None
-    """For rows that no survey has seen."""
-
-    def take(self, block: Block, slot: Slot) -> Arrays:
-        found: Arrays = {}
-        if self.anchoring.bytes_per_row or not self.anchoring.rows_are_kept:
-            drop_other_anchors(slot, self.models if self.anchoring.rows_are_kept else {})
-        for position, (name, centres) in enumerate(self.models.items()):
-            anchor: Assignment = slot.kept.get(name) or self.anchoring.fresh(block, centres)
-            found |= _prefixed(f"{position}.", self._measure(block, anchor, centres))
-            if name not in slot.kept:
-                self.anchoring.keep(slot, name, anchor)
-        return found
-
-    def _measure(self, block: Block, anchor: Assignment, centres: Centres) -> Arrays:
-        sums, k = anchor.step(centres), len(centres.values)
-        labels, (squared, errors, total) = anchor.labels, anchor.distances(centres)
-        sizes = sums.counts.copy() if len(sums.counts) else np.bincount(labels + 1, minlength=k + 1)[1:]
-        if self.checks and (sizes.sum() < len(labels) or not total[0] < LARGEST_VALUE):
-            self.checks.check_values(block)
-        if self.checks and block.weights is not None:
-            check_weights(block.weights, block.start)
-        masses = sizes.astype(float) if block.weights is None else np.bincount(labels + 1, block.weights, k + 1)[1:]
-        found = {"inertia": np.array(add_exactly([total])), "sizes": sizes, "masses": masses, "errors": errors}
-        for position, probe in enumerate(self.probes):
-            found |= _prefixed(
-                f"{position}.", probe.take(block, centres.values[:, : anchor.rows.width], labels, squared)
-            )
-        return found
-
-    def merge(self, parts: Sequence[Arrays]) -> Arrays:
-        if len(parts) == 1:
-            return parts[0]
-        merged: Arrays = {}
-        for model in (f"{position}." for position in range(len(self.models))):
-            merged[model + "inertia"] = np.array(add_exactly([part[model + "inertia"].tolist() for part in parts]))
-            merged |= {
-                model + name: np.sum([part[model + name] for part in parts], axis=0)
-                for name in ("sizes", "masses", "errors")
-            }
-            for position, probe in enumerate(self.probes):
-                prefix = f"{model}{position}."
-                merged |= _prefixed(prefix, probe.merge([_under(prefix, part) for part in parts]))
-        return merged
-
-    def run(self, run: Run, name: str | None) -> list[Measured]:
-        inputs = [centres.values for centres in self.models.values()]
-        found = run.read("label" if name == "label" else "measure", name, self.take, self.merge, inputs)
-        results = []
-        for model in (_under(f"{position}.", found) for position in range(len(self.models))):
-            probed = [_under(f"{position}.", model) for position in range(len(self.probes))]
-            results.append(
-                Measured(float(model["inertia"][0]), model["sizes"], model["masses"], model["errors"], probed)
-            )
-        return results
-
-
-def as_models(centres: Sequence[Floats], names: Sequence[Name] = ()) -> dict[Name, Centres]:
-    return {name: Centres(pad_rows(values)) for name, values in zip(names or names_for(centres), centres, strict=True)}
+    def find(self, kind: type[T]) -> T:
+        """The collected result of this type."""
+        return next(result for result in self.collected if isinstance(result, kind))
 
 
 def measure(
-    data: "Problem",
-    centres: Sequence[Floats],
-    probes: Sequence[Probe] = (),
+    runner: Runner,
+    labellers: Sequence[Labeller],
+    collectors: Sequence[Collector[Any]] = (),
     name: str | None = "measure",
-    anchors: bool = False,
-    names: Sequence[Name] = (),
+    units: Floats | None = None,
+    keys: Sequence[ModelKey] = (),
 ) -> list[Measured]:
-    """One read for all the sets of centres, checkpointed under `name`. With `anchors`, Lloyd can go on from it."""
-    anchoring = Anchoring.of(data.space, data.units if anchors else None, data.plan, len(centres))
-    return Measuring(as_models(centres, names), probes, anchoring).run(data, name)
+    """One read for all the labellers, checkpointed under `name`.
+
+    With the `units` of the sums, the assignments are cached for Lloyd's algorithm to go on from.
+    `keys` say which cached assignments to start from, where the labellers are only some of the models.
+    """
+    models = dict(zip(keys or keys_for([labeller.k for labeller in labellers]), labellers, strict=True))
+    step = _MeasurePass(models, collectors, CachePolicy.of(runner.plan, units, len(models)))
+    inputs = [labeller.centres.values for labeller in labellers]
+    return runner.read("label" if name == "label" else "measure", name, step.visit, step.merge, inputs)
+
+
+class _MeasurePass(NamedTuple):
+    models: Mapping[ModelKey, Labeller]
+    collectors: Sequence[Collector[Any]]
+    policy: CachePolicy
+
+    def visit(self, block: Block, handle: BlockHandle) -> list[Measured]:
+        cached = handle.cached.assignments
+        # An assignment that has dropped rows cannot label them, and other models' are in the way of new ones.
+        for key in list(cached):
+            if not self.policy.rows_are_kept or (self.policy.bytes_per_row and key not in self.models):
+                del cached[key]
+        found = []
+        for position, (key, labeller) in enumerate(self.models.items()):
+            assignment = cached.get(key) or self.policy.new(block, labeller.space, labeller.k)
+            labels, counts = labeller.assign(block, assignment), assignment.sums.counts
+            if labeller.checks:
+                check_weights(block)
+            squared, _, total = block.distances(labeller.space, labeller.centres.values, labels)
+            sizes = counts.copy() if len(counts) else np.bincount(labels + 1, minlength=labeller.k + 1)[1:]
+            masses = sizes if block.weights is None else np.bincount(labels + 1, block.weights, labeller.k + 1)[1:]
+            labelled = Labelled(block, labels, squared, labeller, position)
+            collected = [collector.collect(labelled) for collector in self.collectors]
+            found.append(Measured(add_totals([total]), sizes, masses.astype(float), collected))
+            if key not in cached:
+                self.policy.keep(handle, key, assignment)
+        return found
+
+    def merge(self, parts: Sequence[list[Measured]]) -> list[Measured]:
+        return parts[0] if len(parts) == 1 else [self._merge_model(model) for model in zip(*parts, strict=True)]
+
+    def _merge_model(self, parts: Sequence[Measured]) -> Measured:
+        totals, sizes, masses, collected = zip(*parts, strict=True)
+        by_collector = zip(self.collectors, zip(*collected, strict=True), strict=True)
+        merged = [collector.merge(results) for collector, results in by_collector]
+        return Measured(add_totals(totals), np.sum(sizes, axis=0), np.sum(masses, axis=0), merged)

@@ -1,7 +1,7 @@
 """Cluster numbers that last from one result to the next."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,16 +40,12 @@ class Previous:
         return cls(centers, ids, model.sizes, max(next_id, int(ids.max()) + 1))
 
 
-@dataclass(frozen=True)
-class Numbering:
+class Numbering(NamedTuple):
     order: NDArray[np.intp]
     """Positions of the new centres, by ascending number."""
-    ids: NDArray[np.int32]
+    ids: NDArray[np.int32] | None
+    """Those numbers; None where they are 0, 1, 2 and so on."""
     next_id: int
-
-    def stamp(self, model: Model) -> Model:
-        """Give the numbers to a model whose centres are already in order."""
-        return replace(model, ids=None if self.ids[-1] == len(self.ids) - 1 else self.ids)
 
 
 def check_room(previous: Previous, k: int, memory: int) -> None:
@@ -62,7 +58,7 @@ def check_room(previous: Previous, k: int, memory: int) -> None:
 def renumber(centers: NDArray[np.float64], previous: Previous | None, space: Space) -> Numbering:
     """Pair the centres with the previous ones so that the summed squared distance is least."""
     if previous is None:
-        return Numbering(np.arange(len(centers)), np.arange(len(centers), dtype=np.int32), len(centers))
+        return Numbering(np.arange(len(centers)), None, len(centers))
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 
@@ -72,7 +68,7 @@ def renumber(centers: NDArray[np.float64], previous: Previous | None, space: Spa
     fresh = len(centers) - len(now)
     ids[ids < 0] = previous.next_id + np.arange(fresh)
     order = np.argsort(ids)
-    return Numbering(order, ids[order], previous.next_id + fresh)
+    return Numbering(order, ids[order] if ids.max() >= len(ids) else None, previous.next_id + fresh)
 
 
 def drift(model: Model, previous: Previous) -> list[dict[str, Any]]:

@@ -1,73 +1,38 @@
-"""Samples, and how large they are. Sizes depend on the job alone: never on threads, time or the budget."""
+"""How large samples are. Sizes depend on the job alone, never on threads, time or the budget, so results do not."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
-
-from dkmeans.blocks.dense import Floats
+from dkmeans.blocks.block import Block
 from dkmeans.engine.budget import row_cost
-from dkmeans.engine.context import Arrays
-from dkmeans.engine.loading import Block
 from dkmeans.kernels.draws import one_in_each
 
-_SAMPLE_VALUES = 2**23
-_SAMPLE_ROWS = 2**18
+SEEDING_VALUES = 2**20
+"""One run of k-means++ takes a float64 copy of no more values than this (8 MB), unless its K needs more."""
+MOST_FOR_TILE_BOUNDS = 2048
+"""With more centres than this, a search's tile bounds would take over 130 bytes a row."""
+_SAMPLE_VALUES, _SAMPLE_ROWS = 2**23, 2**18
+"""The usual limits on the sample: 32 MB of float32, which any budget can hold and any network can move."""
 _SMALL = 2**14
 """Up to this many rows, sampling saves nothing."""
 
 
-class Sample(NamedTuple):
-    rows: NDArray[Any]
-    """In the stored type."""
-    index: NDArray[np.int64]  # type: ignore[assignment]
-    weights: Floats | None = None
-    truth: NDArray[Any] | None = None
-
-    @classmethod
-    def of(cls, block: Block) -> "Sample":
-        return cls(block.rows, np.arange(block.start, block.start + len(block.rows)), block.weights, block.truth)
-
-    @classmethod
-    def drawn(cls, block: Block, positions: NDArray[Any]) -> "Sample":
-        return cls(block.rows, positions, block.weights, block.truth)._take(positions, positions + block.start)
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Sample":
-        return cls(**{name: arrays[name] for name in cls._fields if name in arrays})
-
-    def arrays(self) -> Arrays:
-        return {name: values for name, values in self._asdict().items() if values is not None}
-
-    def take(self, positions: NDArray[Any]) -> "Sample":
-        return self._take(positions, self.index[positions])
-
-    def _take(self, positions: NDArray[Any], index: NDArray[np.int64]) -> "Sample":
-        weights, truth = (None if values is None else values[positions] for values in (self.weights, self.truth))
-        return Sample(self.rows.take(positions, axis=0), index, weights, truth)
-
-    def period_for(self, size: int) -> int:
-        return max(1, len(self.rows) // max(size, 1))
-
-    def thinned(self, size: int, seed: int) -> "Sample":
-        """From `size` to twice as many of the rows, if there are as many."""
-        period = self.period_for(size)
-        return self if period == 1 else self.take(one_in_each(seed, period, 0, len(self.rows)))
-
-
-def join(parts: Sequence[Arrays], names: Sequence[str] = Sample._fields) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in names if name in parts[0]}
+def thinned(sample: Block, size: int, seed: int) -> Block:
+    """From `size` to twice as many of the rows; the sample itself if it has no more than that."""
+    period = sample.size // max(size, 1)
+    return sample if period <= 1 else sample.take(one_in_each(seed, period, 0, sample.size))
 
 
 def search_effort(rows: int, features: int, k: int) -> float:
-    """What a search may cost, in the unit of `row_cost`: some passes' worth, or more where even that is little."""
+    """What a search may cost, in `row_cost`'s nanoseconds.
+
+    That is 4 to 20 passes over all rows, rising with K since more centres have more ways to go wrong. Where a pass
+    is short it is up to 300, but no more than 2.5 ms a centre or 4 s, so that a small fit still feels instant.
+    """
     one_pass = rows * row_cost(features, k)
     return max(min(20, 4 + k / 2) * one_pass, min(300 * one_pass, 2.5e6 * k, 4e9) + 4.5e6)
 
 
 def search_rows(rows: int, features: int, k: int) -> int:
-    affordable = search_effort(rows, features, k) / (60 * row_cost(features, k))
+    """How many rows the swap search works on."""
+    affordable = search_effort(rows, features, k) / (60 * row_cost(features, k))  # It needs some 60 iterations.
     # A search overfits few rows for each centre, the more so in many dimensions.
     useful = max(_SMALL, 400 * k, min(4 * _SMALL, k * (256 + 100 * features)))
     storable = max(_SAMPLE_VALUES // features, min(96 * k, 4 * _SAMPLE_VALUES // features))
@@ -75,6 +40,6 @@ def search_rows(rows: int, features: int, k: int) -> int:
 
 
 def sample_rows(rows: int, features: int, k: int) -> int:
-    """The survey's sample: searched in part, polished on as a whole, and scored."""
+    """The survey's sample: searched in part, polished on as a whole, and scored, for which 40,000 rows are enough."""
     useful = max(rows // 8, 40_000)
     return min(rows, max(search_rows(rows, features, k), min(useful, _SAMPLE_ROWS, _SAMPLE_VALUES // features)))

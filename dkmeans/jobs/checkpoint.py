@@ -6,16 +6,18 @@ give the journal as it stood at the last flush. A file goes once later ones have
 
 import io
 import json
+import pkgutil
 import threading
 import time
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dkmeans.engine.context import Arrays
+from dkmeans.blocks.block import Block
 from dkmeans.storage.folders import Folder
 
 _SHARE = 0.02  # Of the run's time, spent on flushing.
@@ -32,8 +34,8 @@ class Checkpoint:
 
     def __init__(self, folder: Folder, prepare: Callable[[], None], every: float | None = None) -> None:
         self._folder, self._prepare, self._every = folder, prepare, every
-        self._entries: dict[str, Arrays] = {}
-        self._pending: dict[str, Arrays] = {}
+        self._entries: dict[str, Any] = {}
+        self._pending: dict[str, Any] = {}
         self._homes: dict[str, str] = {}
         self._files = set(folder.files())
         self._guard, self._flushing = threading.Lock(), threading.Lock()
@@ -44,7 +46,7 @@ class Checkpoint:
         try:
             for file in sorted(name for name in self._files if name.endswith(".npz")):
                 self._load(file)
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, ImportError, AttributeError, TypeError):
             folder.destroy()  # Later entries may rest on the damaged ones.
             self._entries, self._homes, self._files = {}, {}, set()
         self.resumed = bool(self._entries)
@@ -62,14 +64,14 @@ class Checkpoint:
             with suppress(OSError):  # The exception that ended the run says more.
                 self.flush()
 
-    def recall(self, name: str) -> Arrays | None:
+    def recall(self, name: str) -> Any:
         return self._entries.get(name)
 
-    def record(self, name: str, arrays: Arrays) -> None:
+    def record(self, name: str, entry: Any) -> None:
         if self._failure:
             raise self._failure
         with self._guard:
-            self._entries[name] = self._pending[name] = dict(arrays)
+            self._entries[name] = self._pending[name] = entry
         if self._every == 0:
             self.flush()
 
@@ -83,12 +85,12 @@ class Checkpoint:
             self._prepare()
             latest = max((int(name.removesuffix(".npz")) for name in self._files if name.endswith(".npz")), default=0)
             file = f"{latest + 1:09d}.npz"
-            index = json.dumps({name: list(arrays) for name, arrays in batch.items()})
+            arrays: list[NDArray[Any]] = []
+            index = json.dumps({name: _encode(entry, arrays) for name, entry in batch.items()})
             with self._folder.create(file) as stream:
-                values = (array for arrays in batch.values() for array in arrays.values())
-                np.savez(stream, *values, index=np.array(index), allow_pickle=False)
+                np.savez(stream, *arrays, entries=np.array(index), allow_pickle=False)
             with self._guard:
-                self._pending = {name: each for name, each in self._pending.items() if each is not batch.get(name)}
+                self._pending = {k: new for k, new in self._pending.items() if k not in batch or new is not batch[k]}
             self._homes |= dict.fromkeys(batch, file)
             needed = set(self._homes.values())
             superseded, self._files = self._files - needed, needed
@@ -98,16 +100,16 @@ class Checkpoint:
 
     def _load(self, file: str) -> None:
         with np.load(io.BytesIO(self._folder.read(file) or b""), allow_pickle=False) as archive:
-            values = (archive[f"arr_{position}"] for position in range(len(archive.files) - 1))
-            for name, fields in json.loads(str(archive["index"])).items():
-                self._entries[name] = {field: next(values) for field in fields}
-                self._homes[name] = file
+            for name, encoded in json.loads(str(archive["entries"])).items():
+                self._entries[name], self._homes[name] = _decode(encoded, archive), file
 
     def _interval(self) -> float:
         if self._every:
             return self._every
+        arrays: list[NDArray[Any]] = []
         with self._guard:
-            size = sum(array.nbytes for arrays in self._pending.values() for array in arrays.values())
+            _encode(list(self._pending.values()), arrays)
+        size = sum(array.nbytes for array in arrays)
         return max(_SHORTEST, max(self._flush_seconds, size / _BYTES_A_SECOND) / _SHARE)
 
     def _flush_by_time(self) -> None:
@@ -117,3 +119,29 @@ class Checkpoint:
                     self.flush()
         except Exception as error:
             self._failure = error  # Raised on the run's own thread, by its next record.
+
+
+def _encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
+    """An entry as JSON, with its arrays added to `arrays`. A pickle would let whoever can write here run code."""
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": f"arr_{len(arrays) - 1}"}
+    if isinstance(value, Block) or hasattr(value, "_fields"):
+        fields = list(vars(value).values() if isinstance(value, Block) else value)
+        return {"type": f"{type(value).__module__}:{type(value).__name__}", "fields": _encode(fields, arrays)}
+    if isinstance(value, list | tuple):
+        return [_encode(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(encoded: Any, archive: Any) -> Any:
+    if isinstance(encoded, list):
+        return [_decode(item, archive) for item in encoded]
+    if not isinstance(encoded, dict):
+        return encoded
+    if "array" in encoded:
+        return archive[encoded["array"]]
+    kind = pkgutil.resolve_name(encoded["type"]) if encoded["type"].startswith("dkmeans.") else object
+    if not (hasattr(kind, "_fields") or issubclass(kind, Block)):
+        raise ValueError(f"{encoded['type']} is not a record.")
+    return kind(*_decode(encoded["fields"], archive))

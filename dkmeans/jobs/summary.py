@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dkmeans import __version__, storage
 from dkmeans.jobs.job import Job, spell
-from dkmeans.scoring.agreement import agreement
+from dkmeans.scoring.agreement import Contingency, agreement
 
 if TYPE_CHECKING:
     from dkmeans.fit.measure import Measured
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 def summarise(
     job: Job, source: Source, model: Model, measured: Measured, reads: float, warnings: Sequence[str]
 ) -> dict[str, Any]:
-    """Where there are known classes, the last probe must have been the contingency table's."""
     return {
         "command": job.command,
         "input": source.name,
@@ -34,7 +33,7 @@ def summarise(
         "converged": bool(model.converged),
         "cluster_ids": model.cluster_ids.tolist(),
         "cluster_sizes": measured.sizes.tolist(),
-        **(agreement(measured.probed[-1]) if source.truth is not None else {}),
+        **(agreement(measured.find(Contingency)) if source.truth is not None else {}),
         "reads": round(float(reads), 3),
         "seed": model.options.get("seed"),
         "notes": list(source.notes),

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans import __version__
-from dkmeans.fit.measure import Measured, Probe
+from dkmeans.fit.measure import Measured
 from dkmeans.fit.problem import Problem
 from dkmeans.model import Model
 from dkmeans.report import curves, words
@@ -19,18 +19,15 @@ from dkmeans.report.chart import Chart
 from dkmeans.report.colours import colour, labels_picture
 from dkmeans.report.profiles import Profiles, silhouette_profile
 from dkmeans.report.scatter import HEIGHT, Plane
-from dkmeans.report.subject import CROWD, Subject, gather, probe_for
+from dkmeans.report.subject import CROWD, Subject, gather
+from dkmeans.scoring.agreement import Contingency
+from dkmeans.scoring.statistics import PartialStatistics
 
 if TYPE_CHECKING:
     from dkmeans.scoring.sweep import SweepResult
 
 _HALF, _WHOLE = 520, 1090
 _MAP_HEIGHT, _MOST_IN_LEGEND = 620, 30
-
-
-def report_probes(data: Problem) -> list[Probe]:
-    """What the report needs from the read that labels the rows."""
-    return [probe_for(data)]
 
 
 def _views(subject: Subject, plane: Plane) -> list[Chart]:
@@ -70,7 +67,7 @@ def _template() -> jinja2.Template:
 
 
 def render(
-    data: Problem,
+    problem: Problem,
     model: Model,
     measured: Measured,
     summary: Mapping[str, Any],
@@ -78,21 +75,21 @@ def render(
     command: str,
     label_map: NDArray[np.int32] | None = None,
 ) -> str:
-    """`measured` is of the model's centres, with `report_probes` among its probes."""
-    subject = gather(data, model, next(found for found in measured.probed if "spreads" in found))
+    """`measured` is of the model's centres, with `collector_for(problem)` among its collectors."""
+    subject = gather(problem, model, measured.find(PartialStatistics))
     if sweep and (row := sweep.table[list(sweep.models).index(sweep.best_k)])["silhouette"] is not None:
         # A second estimate would differ from the table's in the last place.
         agreed = subject.silhouette._replace(score=row["silhouette"], error=row["silhouette_error"])
         subject = replace(subject, silhouette=agreed)
-    contingency = next((found for found in measured.probed if "cell_count" in found), None)
+    contingency = None if problem.source.truth is None else measured.find(Contingency)
     plane, profiles = Plane(subject), Profiles(subject)
     page = _template().render(
-        input=data.source.name,
+        input=problem.source.name,
         model=model,
         summary=summary,
         k=len(subject.ids),
         rows=subject.rows,
-        features=data.source.features,
+        features=problem.source.features,
         explained=subject.explained,
         sweep=sweep,
         ks=sweep and list(sweep.models),

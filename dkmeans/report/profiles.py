@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.dense import Floats
-from dkmeans.engine.context import Arrays
+from dkmeans.model import Floats
 from dkmeans.report import words
 from dkmeans.report.chart import Axis, Chart, linear_axis
 from dkmeans.report.colours import colour, deviations_picture, shade
 from dkmeans.report.subject import CROWD, Subject
+from dkmeans.scoring.agreement import Contingency
 
 MOST_ROWS = 1000
 _MOST_COLUMNS, _MOST_TRAITS, _TRAIT = 12, 3, 0.5
@@ -45,13 +45,13 @@ def _most(values: NDArray[Any], count: int) -> NDArray[np.intp]:
     return np.argsort(-values, kind="stable")[:count]
 
 
-def _main_classes(subject: Subject, table: Arrays | None) -> dict[int, tuple[str, float]]:
+def _main_classes(subject: Subject, table: Contingency | None) -> dict[int, tuple[str, float]]:
     if table is None:
         return {}
-    clusters, counts = table["cell_cluster"], table["cell_count"]
+    clusters, classes, counts = table
     totals, order = np.bincount(clusters, counts), _most(counts, len(counts))
     firsts = order[np.unique(clusters[order], return_index=True)[1]]
-    return {clusters[i]: (subject.class_name(table["cell_class"][i]), counts[i] / totals[clusters[i]]) for i in firsts}
+    return {clusters[i]: (subject.class_name(classes[i]), counts[i] / totals[clusters[i]]) for i in firsts}
 
 
 def _mean_silhouettes(subject: Subject) -> Floats:
@@ -86,7 +86,7 @@ class Profiles:
             FeatureColumn(subject.feature(f), self.explained[f], self._value(subject.mean[f], f)) for f in self.features
         ]
 
-    def rows(self, table: Arrays | None, drift: Sequence[Mapping[str, Any]]) -> list[Row]:
+    def rows(self, table: Contingency | None, drift: Sequence[Mapping[str, Any]]) -> list[Row]:
         subject, silhouettes, sizes = self.subject, _mean_silhouettes(self.subject), self.subject.model.sizes
         classes, drifts = _main_classes(subject, table), {entry["cluster"]: entry for entry in drift}
         rows, largest = [], sizes.max()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.dense import Floats
+from dkmeans.model import Floats
 from dkmeans.report import words
 from dkmeans.report.chart import Chart, linear_axis
 from dkmeans.report.colours import GREY, PALETTE, colour

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.dense import Floats
-from dkmeans.engine.context import Arrays
 from dkmeans.fit.problem import Problem
-from dkmeans.model import Model
+from dkmeans.model import Floats, Model
 from dkmeans.scoring import scores
 from dkmeans.scoring.sample import EXACT_ROWS, SilhouetteSample
 from dkmeans.scoring.silhouette import UNDEFINED, Silhouette
-from dkmeans.scoring.statistics import StatisticsProbe, even_sample
+from dkmeans.scoring.statistics import PartialStatistics, StatisticsCollector, even_sample
 
 CROWD = 40
 """More clusters than this cannot each be numbered in a chart."""
@@ -61,8 +59,8 @@ class Subject:
         return self.truth_names[int(value)] if self.truth_names else f"{value:.15g}"
 
 
-def probe_for(data: Problem) -> StatisticsProbe:
-    return StatisticsProbe.plan(data, even_sample(data), {})
+def collector_for(problem: Problem) -> StatisticsCollector:
+    return StatisticsCollector.plan(problem, even_sample(problem), {})
 
 
 def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[NDArray[np.intp], int]:
@@ -76,38 +74,40 @@ def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[N
     return np.concatenate([typical, others[ranks < lacking[labels[others]]]]), len(typical)
 
 
-def gather(data: Problem, model: Model, probed: Arrays) -> Subject:
-    even, factors, k = even_sample(data), data.space.factors, len(model.centers)
-    tally = probe_for(data).conclude(probed, model.centers)
+def gather(problem: Problem, model: Model, collected: PartialStatistics) -> Subject:
+    even, factors, k = even_sample(problem), problem.space.factors, len(model.centers)
+    statistics = collector_for(problem).conclude(collected, model.centers)
     row_work = k * (len(factors) + 32)
     affordable = max(1000, int(_WORK / row_work))
-    if affordable < len(even.index) < data.survey.weighty_rows:
-        kept = np.sort(np.random.default_rng(0).choice(len(even.index), affordable, replace=False))
-        even, tally = even.take(kept), tally._replace(even_labels=tally.even_labels[kept])
-    pool = SilhouetteSample(data, even, [tally])
+    if affordable < even.size < problem.survey.weighted_rows:
+        kept = np.sort(np.random.default_rng(0).choice(even.size, affordable, replace=False))
+        even, statistics = even.take(kept), statistics._replace(even_labels=statistics.even_labels[kept])
+    sample = SilhouetteSample(problem, even, [statistics])
     exact_rows = min(EXACT_ROWS, np.sqrt(2 * _WORK / len(factors)))
-    draw, mean, variance = pool.draw(tally), scores.overall_mean(tally), data.survey.variance
-    if data.source.weights is not None:
+    draw, mean, variance = sample.draw(statistics), scores.overall_mean(statistics), problem.survey.variance
+    if problem.source.weights is not None:
         weights = draw.weights / draw.chances
-        shares = np.bincount(draw.which, weights / weights.sum(), len(pool.points))
-        offset = shares @ pool.points
-        variance = np.maximum(0, np.einsum("r,rf,rf->f", shares, pool.points, pool.points) - offset**2) / factors**2
+        shares = np.bincount(draw.which, weights / weights.sum(), len(sample.points))
+        offset = shares @ sample.points
+        variance = np.maximum(0, np.einsum("r,rf,rf->f", shares, sample.points, sample.points) - offset**2) / factors**2
     most = max(64, min(_DRAWN_ROWS, _DRAWN_VALUES // len(factors)))
-    drawn, typical = _to_draw(draw.labels, int((draw.which < len(even.index)).sum()) or len(draw.which), most, k)
+    drawn, typical = _to_draw(draw.labels, int((draw.which < even.size).sum()) or len(draw.which), most, k)
     which = draw.which[drawn]
     return Subject(
         model=model,
-        masses=tally.masses,
-        errors=tally.errors,
-        means=np.where(tally.masses[:, None] > 0, tally.means, model.centers),
-        explained=scores.explained(tally, factors),
+        masses=statistics.masses,
+        errors=statistics.errors,
+        means=np.where(statistics.masses[:, None] > 0, statistics.means, model.centers),
+        explained=scores.explained(statistics, factors),
         mean=mean,
         variance=variance,
-        silhouette=pool.silhouettes(True, exact_rows)[0] if len(pool.points) * row_work <= _MOST_WORK else UNDEFINED,
-        origin=pool.project.middle,
-        points=pool.points[which],
+        silhouette=sample.silhouettes(True, exact_rows)[0]
+        if len(sample.points) * row_work <= _MOST_WORK
+        else UNDEFINED,
+        origin=sample.origin,
+        points=sample.points[which],
         typical=typical,
         labels=draw.labels[drawn],
-        truth=None if even.truth is None else np.append(even.truth, np.asarray(pool.extra.truth))[which],
-        truth_names=data.source.truth_names,
+        truth=None if even.truth is None else np.append(even.truth, np.asarray(sample.extra.truth))[which],
+        truth_names=problem.source.truth_names,
     )

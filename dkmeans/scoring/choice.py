@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dkmeans.blocks.dense import Floats
+from dkmeans.model import Floats
 from dkmeans.scoring.structure import Standing
 
 _FINALISTS = 4

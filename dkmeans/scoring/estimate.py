@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.dense import Floats
 from dkmeans.kernels.dense.pairs import distance_moments, distances
+from dkmeans.model import Floats
 from dkmeans.scoring.silhouette import Silhouette, coefficients
 from dkmeans.threads import map_directly
 

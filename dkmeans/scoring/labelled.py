@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans import limits
-from dkmeans.blocks.dense import Floats, labelled_sums, means_of
-from dkmeans.engine.context import Arrays
-from dkmeans.engine.loading import Block, as_dask, cut, natural_edges
+from dkmeans.blocks.exact import means_of
+from dkmeans.engine.loading import as_dask, cut, natural_edges
 from dkmeans.errors import DataError
+from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
-from dkmeans.kernels.sums.limbs import Sums
-from dkmeans.model import Space
+from dkmeans.kernels.sums.limbs import Sums, add_sums
+from dkmeans.model import Floats, Labels
 from dkmeans.readers.source import Source
 from dkmeans.scoring.agreement import is_known
 from dkmeans.scoring.sample import SilhouetteSample
 from dkmeans.scoring.silhouette import Silhouette
-from dkmeans.scoring.statistics import StatisticsProbe, even_sample, middle_of
+from dkmeans.scoring.statistics import PartialStatistics, StatisticsCollector, even_sample, middle_of, sums_by_label
 
 
 def distinct_labels(source: Source) -> NDArray[Any]:
@@ -38,54 +38,55 @@ def distinct_labels(source: Source) -> NDArray[Any]:
     return values
 
 
-def _positions(values: NDArray[Any], block: Block, usable: NDArray[np.bool_]) -> NDArray[np.int32]:
-    assert block.truth is not None
-    return np.where(usable & is_known(block.truth), np.searchsorted(values, block.truth), -1).astype(np.int32)
+def _positions(values: NDArray[Any], labelled: Labelled) -> Labels:
+    """Each row's given label, as its place among `values`; -1 for a row that has none or is skipped."""
+    truth = np.asarray(labelled.block.truth)
+    return np.where((labelled.labels >= 0) & is_known(truth), np.searchsorted(values, truth), -1).astype(np.int32)
 
 
-class _SumProbe(NamedTuple):
+class _SumsCollector(NamedTuple):
     values: NDArray[Any]
-    space: Space
     units: Floats
     refuses_missing: bool
 
-    def take(self, block: Block, centres: Floats, labels: NDArray[np.int32], squared: Floats) -> Arrays:
-        assert block.truth is not None
-        skipped = np.flatnonzero((labels < 0) & is_known(block.truth))
-        if self.refuses_missing and len(holes := np.argwhere(np.isnan(block.rows[skipped]))):
-            place = f"Row {block.start + skipped[holes[0, 0]]}, column {holes[0, 1]}"
+    def collect(self, labelled: Labelled) -> Sums:
+        block = labelled.block
+        skipped = block.take(np.flatnonzero((labelled.labels < 0) & is_known(np.asarray(block.truth))))
+        if self.refuses_missing and (hole := skipped.first_bad_value(allows_nan=False, cosine=False)):
+            place = f"Row {skipped.index[hole[0]]}, column {hole[1]}"
             raise DataError(f'{place} is NaN but has a label; give it the label -1, or use missing="skip" or "mean".')
-        given = _positions(self.values, block, labels >= 0)
-        sums = labelled_sums(block.rows, block.weights, given, len(self.values), self.space, self.units)
-        return {"limbs": sums.limbs, "counts": sums.counts}
+        labels = _positions(self.values, labelled)
+        return sums_by_label(block, labels, len(self.values), labelled.labeller.space, self.units)
 
-    def merge(self, parts: Sequence[Arrays]) -> Arrays:
-        return {name: np.sum([part[name] for part in parts], axis=0) for name in parts[0]}
+    def merge(self, parts: Sequence[Sums]) -> Sums:
+        return add_sums(parts)
 
 
 class _GivenLabels(NamedTuple):
+    """Shows the statistics' collector the given labels, with their means as the centres."""
+
     values: NDArray[Any]
-    probe: StatisticsProbe
+    means: Labeller
+    inner: StatisticsCollector
 
-    def take(self, block: Block, centres: Floats, labels: NDArray[np.int32], squared: Floats) -> Arrays:
-        unknown_centres = np.full((len(self.values), 1), np.nan)
-        return self.probe.take(block, unknown_centres, _positions(self.values, block, labels >= 0), squared)
+    def collect(self, labelled: Labelled) -> PartialStatistics:
+        labels = _positions(self.values, labelled)
+        squared = labelled.block.distances(self.means.space, self.means.centres.values, labels).squared
+        return self.inner.collect(labelled._replace(labels=labels, squared=squared, labeller=self.means))
 
-    def merge(self, parts: Sequence[Arrays]) -> Arrays:
-        return self.probe.merge(parts)
+    def merge(self, parts: Sequence[PartialStatistics]) -> PartialStatistics:
+        return self.inner.merge(parts)
 
 
-def labelled_silhouette(data: Problem, values: NDArray[Any], refuses_missing: bool) -> Silhouette:
-    """`values` are the source's `distinct_labels`."""
-    even = even_sample(data)
-    assert even.truth is not None
-    # Measuring against any one centre tells which rows are usable.
-    anywhere = [middle_of(even, data.space)[None]]
-    (found,) = measure(data, anywhere, [_SumProbe(values, data.space, data.units, refuses_missing)])[0].probed
-    sums = Sums(found["limbs"].copy(), found["counts"].copy(), data.units, data.source.weights is not None)
-    means, masses = means_of(sums, data.space)
+def labelled_silhouette(problem: Problem, values: NDArray[Any], refuses_missing: bool) -> Silhouette:
+    """`values` are the source's `distinct_labels`. One read finds their means, and a second their spreads."""
+    even, space = even_sample(problem), problem.space
+    anywhere = [Labeller.of(middle_of(even, space)[None], space)]  # Any one centre tells which rows are usable.
+    [measured] = measure(problem, anywhere, [_SumsCollector(values, problem.units, refuses_missing)])
+    means, masses = means_of(measured.find(Sums), space)
     if np.count_nonzero(masses) < 2:
         raise DataError("A silhouette needs at least 2 clusters that have usable rows with weight.")
-    probe = StatisticsProbe.plan(data, even, {len(values): means}, is_known(even.truth))
-    (found,) = measure(data, anywhere, [_GivenLabels(values, probe)])[0].probed
-    return SilhouetteSample(data, even, [probe.conclude(found, means)]).silhouettes()[0]
+    collector = StatisticsCollector.plan(problem, even, {len(values): means}, is_known(np.asarray(even.truth)))
+    [measured] = measure(problem, anywhere, [_GivenLabels(values, Labeller.of(means, space), collector)])
+    statistics = collector.conclude(measured.find(PartialStatistics), means)
+    return SilhouetteSample(problem, even, [statistics]).silhouettes()[0]

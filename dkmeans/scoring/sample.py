@@ -1,80 +1,86 @@
-"""The sampled rows of one or more tallies as one array of points, and the silhouettes that they give."""
+"""The rows from which silhouettes are computed, for one clustering or for several of the same input."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dkmeans.blocks.dense import Floats, labelled_distances
-from dkmeans.fit.problem import Problem, Projection
-from dkmeans.fit.sampling import Sample, join
+from dkmeans.blocks.block import Block, join
+from dkmeans.fit.problem import Problem
+from dkmeans.kernels.space import pad_rows
+from dkmeans.model import Floats
 from dkmeans.scoring.estimate import Draw, Moments, estimate_silhouette
 from dkmeans.scoring.silhouette import UNDEFINED, Silhouette, row_silhouettes
-from dkmeans.scoring.statistics import ClusterStatistics, middle_of, weights_of
+from dkmeans.scoring.statistics import ClusterStatistics, middle_of
 from dkmeans.threads import default_threads, map_directly
 
 EXACT_ROWS = 10_000
+"""Up to this many rows, all pairs are measured."""
 
 
 class SilhouetteSample:
-    """`points` holds the even sample, then each row that only some tally's strata have."""
+    """`points` holds the even sample, then the `extra` rows that only some clustering's strata have.
 
-    def __init__(self, data: Problem, even: Sample, tallies: Sequence[ClusterStatistics]) -> None:
-        self._data, self.even, self._tallies = data, even, tallies
-        self.threads = data.plan.threads if data.passes.client is None else default_threads()
-        strata = Sample.from_arrays(join([tally.strata.arrays() for tally in tallies]))
+    They are in the fitted space, about `origin`.
+    """
+
+    def __init__(self, problem: Problem, even: Block, clusterings: Sequence[ClusterStatistics]) -> None:
+        self._problem, self.even, self._clusterings = problem, even, clusterings
+        self.threads = problem.plan.threads if problem.passes.client is None else default_threads()
+        strata = join([statistics.strata for statistics in clusterings])
         firsts = np.unique(strata.index, return_index=True)[1]
         self.extra = strata.take(firsts[~np.isin(strata.index[firsts], even.index)])
-        self.project = Projection(data.space, middle_of(even, data.space))
-        self.points = np.empty((len(even.index) + len(self.extra.index), data.source.features))
-        step = 1 + 2**18 // (data.source.features + 16)
-        for rows, out in (even.rows, self.points), (self.extra.rows, self.points[len(even.index) :]):
-            for first in range(0, len(rows), step):
-                piece = rows[first : first + step]
-                out[first : first + len(piece)] = self.project(piece)
+        self.origin = middle_of(even, problem.space)
+        self.points = np.empty((even.size + self.extra.size, even.features))
+        step = 1 + 2**18 // (even.features + 16)
+        for rows, out in (even, self.points[: even.size]), (self.extra, self.points[even.size :]):
+            for first in range(0, rows.size, step):
+                out[first : first + step] = self.place(rows.points(problem.space, slice(first, first + step)))
 
-    def draw(self, tally: ClusterStatistics) -> Draw:
-        """The even sample and the tally's own strata, less the rows that have no label or no weight."""
-        even, space = self.even, self._data.space
-        unseen = np.flatnonzero(~np.isin(tally.strata.index, even.index, assume_unique=True, kind="sort"))
-        samples = even, tally.strata.take(unseen)
-        labels = tally.even_labels, tally.strata_labels[unseen]
-        which = np.arange(len(even.index)), len(even.index) + np.searchsorted(self.extra.index, samples[1].index)
-        squared = [
-            labelled_distances(s.rows, None, own, tally.pivots, space).squared
-            for s, own in zip(samples, labels, strict=True)
-        ]
-        columns: list[NDArray[Any]] = [
-            np.concatenate(pair) for pair in (which, labels, [*map(weights_of, samples)], squared)
-        ]
+    def draw(self, statistics: ClusterStatistics) -> Draw:
+        """The even sample and the statistics's own strata, less the rows that have no label or no weight."""
+        even, space = self.even, self._problem.space
+        unseen = np.flatnonzero(~np.isin(statistics.strata.index, even.index, assume_unique=True, kind="sort"))
+        samples = even, statistics.strata.take(unseen)
+        labels = statistics.even_labels, statistics.strata_labels[unseen]
+        which = np.arange(even.size), even.size + np.searchsorted(self.extra.index, samples[1].index)
+        pivots = pad_rows(statistics.pivots)
+        squared = [rows.distances(space, pivots, own).squared for rows, own in zip(samples, labels, strict=True)]
+        pairs: Any = which, labels, [rows.weights_or_ones for rows in samples], squared
+        columns = [np.concatenate(pair) for pair in pairs]
         counted = (columns[1] >= 0) & (columns[2] > 0)
         positions, clusters, weights, squares = (column[counted] for column in columns)
         with np.errstate(divide="ignore", invalid="ignore"):
-            claims = np.fmax(weights / tally.refused[clusters, 0], weights * squares / tally.refused[clusters, 1])
-        missed = (1 - len(even.index) / self._data.survey.weighty_rows) * (1 - np.minimum(claims, 1))
+            claims = np.fmax(
+                weights / statistics.refused[clusters, 0], weights * squares / statistics.refused[clusters, 1]
+            )
+        missed = (1 - even.size / self._problem.survey.weighted_rows) * (1 - np.minimum(claims, 1))
         return Draw(positions, clusters, weights, 1 - missed)
 
     def place(self, centres: Floats) -> Floats:
-        """Centres or means among the points; unlike rows, they are not normalised."""
-        return np.ascontiguousarray((centres - self.project.middle) * self._data.space.factors)
+        """Points, centres or means, in the terms of `points`."""
+        return np.ascontiguousarray((centres - self.origin) * self._problem.space.factors)
 
     def silhouettes(self, keep_values: bool = False, exact_rows: float = EXACT_ROWS) -> list[Silhouette]:
-        """One for each tally: exact if the pool holds every row and they are few, and otherwise estimated."""
-        defined = [i for i, tally in enumerate(self._tallies) if np.count_nonzero(tally.masses) > 1]
-        tallies = [self._tallies[i] for i in defined]
-        if tallies and tallies[0].counts.sum() <= exact_rows and len(self.even.index) == self._data.survey.weighty_rows:
-            found = self._exact(tallies)
+        """One for each statistics: exact if the sample holds every row and they are few, and otherwise estimated."""
+        defined = [i for i, statistics in enumerate(self._clusterings) if np.count_nonzero(statistics.masses) > 1]
+        clusterings = [self._clusterings[i] for i in defined]
+        if (
+            clusterings
+            and clusterings[0].counts.sum() <= exact_rows
+            and self.even.size == self._problem.survey.weighted_rows
+        ):
+            found = self._exact(clusterings)
         else:
-            found = map_directly(partial(self._estimate, keep_values), tallies, self.threads)
+            found = map_directly(partial(self._estimate, keep_values), clusterings, self.threads)
         by_position = dict(zip(defined, found, strict=True))
-        return [by_position.get(i, UNDEFINED) for i in range(len(self._tallies))]
+        return [by_position.get(i, UNDEFINED) for i in range(len(self._clusterings))]
 
-    def _exact(self, tallies: Sequence[ClusterStatistics]) -> list[Silhouette]:
-        counted = (tallies[0].even_labels >= 0) & (weights_of(self.even) > 0)
-        points, weights = self.points if counted.all() else self.points[counted], weights_of(self.even)[counted]
-        labellings = np.array([tally.even_labels[counted] for tally in tallies])
+    def _exact(self, clusterings: Sequence[ClusterStatistics]) -> list[Silhouette]:
+        counted = (clusterings[0].even_labels >= 0) & (self.even.weights_or_ones > 0)
+        points, weights = self.points if counted.all() else self.points[counted], self.even.weights_or_ones[counted]
+        labellings = np.array([statistics.even_labels[counted] for statistics in clusterings])
         pieces = np.array_split(np.arange(len(points)), 1 + len(points) // 1024)
         values = np.hstack(map_directly(partial(row_silhouettes, points, weights, labellings), pieces, self.threads))
         return [
@@ -82,10 +88,12 @@ class SilhouetteSample:
             for row, labels in zip(values, labellings, strict=True)
         ]
 
-    def _estimate(self, keep_values: bool, tally: ClusterStatistics) -> Silhouette:
-        threads = self.threads if len(self._tallies) == 1 else 1
-        masses, means = np.where(tally.masses > 0, tally.masses, 1), self.place(tally.means)
-        variances = np.maximum(0, tally.errors / masses - ((means - self.place(tally.pivots)) ** 2).sum(axis=1))
-        moments = Moments(tally.masses, means, variances, tally.distances / masses)
-        found = estimate_silhouette(self.points, self.draw(tally), moments, self._data.settings.seed, threads)
+    def _estimate(self, keep_values: bool, statistics: ClusterStatistics) -> Silhouette:
+        threads = self.threads if len(self._clusterings) == 1 else 1
+        masses, means = np.where(statistics.masses > 0, statistics.masses, 1), self.place(statistics.means)
+        variances = np.maximum(
+            0, statistics.errors / masses - ((means - self.place(statistics.pivots)) ** 2).sum(axis=1)
+        )
+        moments = Moments(statistics.masses, means, variances, statistics.distances / masses)
+        found = estimate_silhouette(self.points, self.draw(statistics), moments, self._problem.settings.seed, threads)
         return found if keep_values else UNDEFINED._replace(score=found.score, error=found.error)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.dense import Floats
 from dkmeans.kernels.dense.pairs import distance_sums
+from dkmeans.model import Floats
 
 _SLOTS = 2048
 """Clusters, over several labellings, that share one computation of the distances."""

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkmeans.blocks.dense import Floats
-from dkmeans.fit.starts.search import search_layout
-from dkmeans.model import Space
+from dkmeans.blocks.dense import as_block
+from dkmeans.fit.starts.search import search
+from dkmeans.model import Floats, Space
 from dkmeans.scoring.estimate import Draw
 from dkmeans.scoring.silhouette import Silhouette, row_silhouettes
 from dkmeans.scoring.statistics import effective_rows
@@ -79,7 +79,7 @@ def _trial(shape: _Shape, rows: int, k: int, seed: list[int]) -> tuple[float, fl
         points += shape.centre
         lengths = (points**2).sum(axis=1, keepdims=True)
         points *= np.sqrt(lengths.mean() / lengths)
-    layout = search_layout(points, None, Space.plain(points.shape[1]), k, _EFFORT, random)
+    layout = search(as_block(points), Space.plain(points.shape[1]), k, _EFFORT, random)
     values = row_silhouettes(points, np.ones(rows), layout.labels[None], np.arange(min(rows, _ROWS)), shape.rest)
     variance = points.var(axis=0).sum()
     return float(values.mean()), float((variance - layout.error / rows) / (variance + shape.rest))

@@ -13,6 +13,7 @@ import dkmeans
 from dkmeans.engine.context import Context
 from dkmeans.errors import ClusteringWarning, OptionError
 from dkmeans.fit.driver import solve
+from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.options.fitting import Settings
@@ -79,9 +80,9 @@ def test_all_ks_share_their_reads(tmp_path):
             return data.reads
 
     def fit(data, ks):
-        measure(data, [solution.centers for solution in solve(data, ks).values()])
+        measure(data, [Labeller.of(solution.centers, data.space) for solution in solve(data, ks).values()])
 
-    assert 2 < reads(ks, run_sweep) <= 2 * max(reads([k], fit) for k in ks)
+    assert 2 < reads(ks, lambda data, ks: run_sweep(data)) <= 2 * max(reads([k], fit) for k in ks)
 
 
 def test_few_distinct_rows_are_their_own_clusters():

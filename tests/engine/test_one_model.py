@@ -13,6 +13,7 @@ from distributed import Client
 import dkmeans
 from dkmeans.engine.context import Context
 from dkmeans.fit.driver import solve
+from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.options.fitting import Settings
@@ -76,7 +77,7 @@ def test_a_cluster(job, store, cluster_address):
 def test_rows_that_weigh_nothing_stay_out_of_the_sample(store):
     weights = np.arange(len(ROWS)) % 200 == 0
     with Problem(dkmeans.open(store, weights=weights), Settings(), Context(), [6]) as data:
-        assert 500 <= len(data.survey.sample.rows) <= data.survey.weighty_rows == 2000
+        assert 500 <= data.survey.sample.size <= data.survey.weighted_rows == 2000
         assert data.survey.sample.weights.all()
 
 
@@ -92,18 +93,18 @@ def test_odd_chunks():
         assert outcome(rows, "default", 5) == expected
 
 
-def test_anchors_spare_reads_and_change_nothing(store):
+def test_cached_assignments_spare_reads_and_change_nothing(store):
     def run(memory):
         with Problem(dkmeans.open(store), Settings(tol=1e-7), Context(threads=1, memory=memory), [12]) as data:
             solution = solve(data, [12])[12]
-            measure(data, [solution.centers])
+            measure(data, [Labeller.of(solution.centers, data.space)])
             return solution, data.reads, data.plan.keeps
 
     (roomy, few, keeps_all), (tight, more, keeps_some) = run(None), run(34_000_000)
     assert (few, keeps_all, keeps_some) == (1, "all the rows", "the rows nearest a boundary")
     assert np.array_equal(roomy.centers, tight.centers)
-    assert tight.n_iter > 20
-    assert more < 3 + tight.n_iter / 4
+    assert len(tight.shifts) > 20
+    assert more < 3 + len(tight.shifts) / 4
 
 
 @pytest.mark.parametrize(("case", "k"), [("store", 6), ("large K", 2000)])

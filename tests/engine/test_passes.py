@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import dkmeans
-from dkmeans.blocks.assignment import Centres
-from dkmeans.engine.cache import BlockCache
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense import as_block
+from dkmeans.engine.cache import BlockCache, CacheEntry
 from dkmeans.engine.context import Context, Progress
-from dkmeans.engine.loading import Feed
-from dkmeans.fit.iteration import step
+from dkmeans.engine.loading import BlockLoaders
+from dkmeans.fit.iteration import sum_clusters
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.space import pad_rows
 from dkmeans.options.fitting import Settings
@@ -33,7 +34,7 @@ def test_a_lazy_array_that_fits_is_computed_once():
 
 def test_blocks_are_made_in_their_task_unless_they_share_work():
     rows = da.random.default_rng(0).random((600, 4), chunks=(50, 2)) * 2
-    apart, shared = Feed(rows, [0, 200, 600]), Feed(rows - rows.mean(axis=0), [0, 200, 600])
+    apart, shared = BlockLoaders(rows, [0, 200, 600]), BlockLoaders(rows - rows.mean(axis=0), [0, 200, 600])
     assert (len(apart.keys), len(shared.keys)) == (0, 2)
     assert np.array_equal(apart.loaders[1](), rows[200:].compute())
 
@@ -51,20 +52,20 @@ def test_tasks_follow_the_threads_and_not_the_blocks(blocks, monkeypatch):
     assert max(sizes) <= 20
 
 
-def test_a_step_may_run_twice_out_of_order_or_after_its_shelves_are_lost():
+def test_a_step_may_run_twice_out_of_order_or_after_its_caches_are_lost():
     first, second = (Centres(pad_rows(UNIFORM[start : start + 5])) for start in (0, 5))
     with Problem(dkmeans.open(da.from_array(UNIFORM, chunks=100)), Settings(), Context(), [5]) as data:
 
         def sums(centres):
-            return step(data, {(5, 0): centres}, Progress("iterate"))[5, 0].limbs.copy()
+            return sum_clusters(data, {(5, 0): centres}, Progress("iterate"))[5, 0].limbs.copy()
 
         expected = sums(first)
         assert not np.array_equal(sums(second), expected)
         assert np.array_equal(sums(first), expected)
         assert np.array_equal(sums(first), expected)
         assert data.reads == 1
-        for shelf in data.passes._shelves:
-            shelf.blocks.clear()
+        for cache in data.passes._caches:
+            cache.entries.clear()
         assert np.array_equal(sums(first), expected)
         assert data.reads == 2
 
@@ -72,14 +73,14 @@ def test_a_step_may_run_twice_out_of_order_or_after_its_shelves_are_lost():
 def test_kept_rows_give_way_when_more_models_need_the_room():
     rows = da.from_array(np.tile(UNIFORM, (1000, 4)), chunks=(20_000, 8))
     with Problem(dkmeans.open(rows), Settings(), Context(threads=1, memory=80_000_000), [3]) as data:
-        assert data.survey.rows and any(shelf.blocks for shelf in data.passes._shelves)
+        assert data.survey.rows and any(cache.entries for cache in data.passes._caches)
         data.make_room(range(2, 200))
         assert not data.plan.keeps_rows
-        assert not any(shelf.blocks for shelf in data.passes._shelves)
+        assert not any(cache.entries for cache in data.passes._caches)
 
 
-def test_a_shelf_travels_empty_and_a_process_takes_only_its_share():
-    shelf = BlockCache("run", 10**9, 2)
-    shelf.blocks[0] = {"rows": UNIFORM}
-    copies = [pickle.loads(pickle.dumps(shelf)) for _ in range(2)]
-    assert [(copy.blocks, copy.is_usable) for copy in copies] == [({}, True), ({}, False)]
+def test_a_cache_travels_empty_and_a_process_takes_only_its_share():
+    cache = BlockCache("run", 10**9, 2)
+    cache.entries[0] = CacheEntry(as_block(UNIFORM))
+    copies = [pickle.loads(pickle.dumps(cache)) for _ in range(2)]
+    assert [(copy.entries, copy.is_usable) for copy in copies] == [({}, True), ({}, False)]

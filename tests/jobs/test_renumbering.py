@@ -18,6 +18,7 @@ def test_the_pairing_is_the_best_of_all(seed):
     space = Space(np.array([1.0, 30.0]), np.full(2, np.nan))
     numbering = renumber(now, Previous(then, np.arange(len(then)) * 2, np.ones(len(then)), 20), space)
     costs = (((now[:, None] - then) * space.factors) ** 2).sum(axis=2)
+    numbering = numbering._replace(ids=np.arange(len(now))) if numbering.ids is None else numbering
     kept = numbering.ids < 20
     tall = costs if len(now) >= len(then) else costs.T
     least = min(tall[rows, range(len(rows))].sum() for rows in itertools.permutations(range(len(tall)), tall.shape[1]))

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dkmeans.blocks.assignment import Assignment, Centres
-from dkmeans.blocks.dense import column_table, extent_of, labelled_sums, to_points
-from dkmeans.fit.lloyd import LloydState
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense import as_block
+from dkmeans.fit.lloyd import LloydState, lloyd
 from dkmeans.kernels import target
 from dkmeans.kernels.dense.assign import assign, workspace_for
 from dkmeans.kernels.dense.centres import uses_bytes
@@ -18,7 +18,7 @@ from dkmeans.kernels.sums.limbs import grid, zero_sums
 from dkmeans.model import Space
 from tests.reference import nearest, overlapping, squared_distances
 
-# Few columns with neighbours tracked; the float32 screen; the byte screen; cells; and edges of the vector widths.
+# Few columns with neighbours tracked; the float32 screen; the byte screen; tile bounds; and edges of the vector widths.
 SHAPES = [(1, 40), (2, 1), (2, 24), (3, 9), (5, 2), (16, 33), (17, 7), (33, 130), (64, 200), (130, 101), (6, 450)]
 
 
@@ -99,16 +99,18 @@ def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, i
         rows, centres = hardship(random, rows.copy(), centres.copy())
     rows = rows.clip(-3.4e38, 3.4e38).astype(dtype)
     space = Space(10.0 ** random.uniform(-2, 2, width) if is_scaled else np.ones(width), np.full(width, np.nan))
-    units = grid(*extent_of(column_table(rows, space)[1]), len(rows))
-    anchor = Assignment(rows, None, space, k + 6, units, has_tile_bounds=True)
+    block = as_block(rows)
+    units = grid(*block.survey(space).extent, len(rows))
+    assignment = block.assignment(space, k + 6, units, spare_bytes=np.inf)
     for _ in range(6):
-        sums = anchor.step(Centres(pad_rows(centres)))
+        sums = assignment.update(Centres(pad_rows(centres)))
         squares = squared_distances(rows, centres, space.factors)
-        assert np.array_equal(anchor.labels, squares.argmin(axis=1))
-        assert np.array_equal(sums.limbs, labelled_sums(rows, None, anchor.labels, k + 6, space, units).limbs)
+        assert np.array_equal(assignment.labels, squares.argmin(axis=1))
+        afresh = block.move_rows(zero_sums(k + 6, width, units, False), space, assignment.labels)
+        assert np.array_equal(sums.limbs, afresh.limbs)
         if len(centres) > 1:
             closest = np.sqrt(np.sort(squares, axis=1)[:, :2])
-            assert (anchor.margins <= closest[:, 1] - closest[:, 0]).all()
+            assert (assignment.margins <= closest[:, 1] - closest[:, 0]).all()
         centres = _moved(random, centres)
 
 
@@ -117,15 +119,15 @@ def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, i
 def test_narrow_types_are_read_as_stored(dtype, width):
     rows = np.abs(overlapping(999, width, 5) * 20).astype(dtype)
     rows[:3] = np.array([[6e-8], [0], [255]]).astype(dtype)
-    anchor = Assignment(rows, None, Space.plain(width), 90, None)
-    anchor.step(Centres(pad_rows(rows[:90] + 0.25)))
-    assert np.array_equal(anchor.labels, nearest(rows, (rows[:90] + 0.25).astype(float)))
+    assignment = as_block(rows).assignment(Space.plain(width), 90)
+    assignment.update(Centres(pad_rows(rows[:90] + 0.25)))
+    assert np.array_equal(assignment.labels, nearest(rows, (rows[:90] + 0.25).astype(float)))
 
 
 def test_every_float16_is_read_exactly():
     values = np.arange(2**16).astype(np.uint16).view(np.float16).reshape(-1, 8)
     with np.errstate(invalid="ignore"):
-        assert np.array_equal(to_points(values, Space.plain(8)), values.astype(float), equal_nan=True)
+        assert np.array_equal(as_block(values).points(Space.plain(8)), values.astype(float), equal_nan=True)
 
 
 @pytest.mark.parametrize(("width", "k"), [(3, 8), (16, 32), (128, 128)])
@@ -146,20 +148,21 @@ def test_margins_spare_most_rows_even_beside_a_far_centre(width, k, far):
 
 
 @pytest.mark.parametrize(("width", "k", "noise"), [(4, 600, 0), (64, 160, 0.01), (200, 130, 0.2)])
-def test_cells_spare_most_centres_and_change_no_label(width, k, noise, monkeypatch):
+def test_tile_bounds_spare_most_centres_and_change_no_label(width, k, noise, monkeypatch):
     random, scores = np.random.default_rng(0), []
     rows = random.random((3000, 3)) @ random.normal(size=(3, width)) + noise * random.normal(size=(3000, width))
     rows[::50], rows[1::50] = rows[0], np.nan
     is_whole, space = ~np.isnan(rows[:, 0]), Space.plain(width)
-    anchor = Assignment(
-        rows, None, space, k, grid(*extent_of(column_table(rows, space)[1]), 3000), has_tile_bounds=True
-    )
-    descent = LloydState(pad_rows(rows[is_whole][-k:]), space, 0, 6)
-    monkeypatch.setattr("dkmeans.blocks.assignment.assign", lambda *args: scores.append(assign(*args)))
-    while not descent.is_done:
-        sums = anchor.step(Centres(descent.centres))
-        assert np.array_equal(anchor.labels, np.where(is_whole, nearest(rows, descent.unpadded), -1))
-        descent.advance(sums)
+    block = as_block(rows)
+    assignment = block.assignment(space, k, grid(*block.survey(space).extent, 3000), spare_bytes=np.inf)
+    monkeypatch.setattr("dkmeans.blocks.dense_assignment.assign", lambda *args: scores.append(assign(*args)))
+
+    def checked_step(states):
+        sums = assignment.update(Centres(states[0].centres))
+        assert np.array_equal(assignment.labels, np.where(is_whole, nearest(rows, states[0].centres[:, :width]), -1))
+        return [(states[0], sums)]
+
+    lloyd([LloydState(pad_rows(rows[is_whole][-k:]), 0, 6)], checked_step, space)
     assert sum(scores[2:]) < 0.5 * 4 * scores[0]
 
 

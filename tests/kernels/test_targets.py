@@ -29,11 +29,13 @@ def fingerprint():
 
     import numpy as np
 
+    from dkmeans.blocks.dense import as_block
     from dkmeans.fit.starts.search import search
     from dkmeans.model import Space
 
     rows = np.random.default_rng(0).integers(1000, size=(1500, 70)).astype("f4") / 7
-    return hashlib.sha256(search(rows, None, Space.plain(70), 180, 0).tobytes()).hexdigest()
+    found = search(as_block(rows), Space.plain(70), 180, 1e8, np.random.default_rng(0))
+    return hashlib.sha256(found.centres.tobytes()).hexdigest()
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from sklearn import metrics, preprocessing
 
 import dkmeans
+from dkmeans.blocks.dense import DenseBlock
 from dkmeans.engine.context import Context
-from dkmeans.engine.loading import Block
 from dkmeans.errors import DataError
+from dkmeans.fit.labelling import Labelled
 from dkmeans.fit.problem import Problem
 from dkmeans.options.fitting import Settings
-from dkmeans.scoring.agreement import ContingencyProbe, agreement
+from dkmeans.scoring.agreement import ContingencyCollector, agreement
 from dkmeans.scoring.labelled import labelled_silhouette
 from dkmeans.scoring.silhouette import row_silhouettes
 
@@ -145,8 +146,13 @@ def test_a_rare_group_is_in_the_sample():
 
 
 def _table(labels, truth, pieces):
-    probe, spans = ContingencyProbe(), np.array_split(np.arange(len(labels)), pieces)
-    return probe.merge([probe.take(Block(0, None, None, truth[span]), None, labels[span], None) for span in spans])
+    collector, spans = ContingencyCollector(), np.array_split(np.arange(len(labels)), pieces)
+    return collector.merge(
+        [
+            collector.collect(Labelled(DenseBlock(None, truth=truth[span]), labels[span], None, None, 0))
+            for span in spans
+        ]
+    )
 
 
 @given(st.lists(st.tuples(st.integers(-1, 4), st.sampled_from([np.nan, -1, 0, 2.5, 1e9]))), st.integers(1, 5))
@@ -160,5 +166,5 @@ def test_agreement_is_scikit_learns_however_it_is_streamed(pairs, pieces):
 
 def test_agreement_survives_billions_of_rows_and_none():
     table = _table(np.int32([0, 0, 1, 1]), np.array([0, 1, 0, 1]), 1)
-    assert agreement(table | {"cell_count": np.array([9, 1, 1, 9]) * 10**10})["adjusted_rand"] == pytest.approx(0.64)
+    assert agreement(table._replace(counts=np.array([9, 1, 1, 9]) * 10**10))["adjusted_rand"] == pytest.approx(0.64)
     assert agreement(_table(np.int32([0]), np.array([-1]), 1)) == {"adjusted_rand": None, "nmi": None}

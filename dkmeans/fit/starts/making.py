@@ -1,30 +1,31 @@
-"""Where Lloyd's algorithm on all rows starts: the work on the sample, and the look for what the sample missed."""
+"""The starts of a fit: given, seeded, or searched for on the sample and checked against what the sample missed."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dkmeans.blocks.assignment import nearest
-from dkmeans.blocks.dense import Floats, to_points
-from dkmeans.engine.context import Arrays, Progress
-from dkmeans.engine.loading import Block
+from dkmeans.blocks.block import Block, join
+from dkmeans.blocks.dense import as_block
+from dkmeans.engine.context import Progress
 from dkmeans.errors import OptionError
-from dkmeans.fit.checks import LARGEST_VALUE
+from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import Sample, join, search_effort, search_rows
-from dkmeans.fit.starts.search import SampleLloyd, merge_costs, search_layout
+from dkmeans.fit.sampling import search_effort, search_rows, thinned
+from dkmeans.fit.starts.search import SampleLloyd, merge_costs, search
 from dkmeans.fit.starts.seeding import plus_plus, random_rows
 from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.space import pad_rows
-from dkmeans.model import Model, Space
+from dkmeans.limits import LARGEST_VALUE
+from dkmeans.model import Floats, Model, Space
 
 _FAR = 8
-"""A row is far when its error is this many times the mean."""
+"""A row is far when its error is this many times the mean. Few rows of a Gaussian cluster are."""
 _POLISH_GAIN = 2e-7
+"""Iterations on the sample cost far less than on all rows, so they go on until they gain as little as this."""
 
 
 class Start(NamedTuple):
@@ -35,7 +36,64 @@ class Start(NamedTuple):
     """What doing without one centre would add to that, at least."""
 
 
-class _Recipe(NamedTuple):
+def make_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
+    """`restarts` of them for each K, in order."""
+    settings, survey, plan = problem.settings, problem.survey, problem.plan
+    if not isinstance(settings.init, str):
+        given = [_given_centres(problem, k) for k in ks]
+        return [refit(problem, centres) if isinstance(settings.init, Model) else Start(centres) for centres in given]
+    sample = replace(survey.sample, truth=None)
+    threads = max(1, plan.threads // math.ceil(len(ks) * settings.restarts / plan.workers))
+    makers = [
+        _StartMaker(settings.init, problem.space, survey.weighted_rows, k, settings.seed, restart, threads)
+        for k in ks
+        for restart in range(settings.restarts)
+    ]
+    calls = [(_StartMaker.make, maker, sample) for maker in makers]
+    starts = _run(problem, calls, [f"search-{maker.k}-{maker.restart}" for maker in makers])
+    saw_everything = survey.period == 1 and all(sample.size < 2 * maker.size for maker in makers)
+    return starts if settings.init != "auto" or saw_everything else _with_far_groups(problem, sample, makers, starts)
+
+
+def refit(problem: Problem, centres: Floats) -> Start:
+    """A start from centres that were fitted before, and so tell how tight the clusters are."""
+    sample = problem.sample(16 * len(centres) + 4096)
+    weight = sample.total_weight
+    return Start(centres, float(_errors(sample, centres, problem.space).sum() / weight) if weight else math.inf)
+
+
+def _given_centres(problem: Problem, k: int) -> Floats:
+    init, shape = problem.settings.init, (k, problem.source.features)
+    try:
+        centres = np.array(init.centers if isinstance(init, Model) else init, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"init must be a method's name, an array of centres or a fitted model: {error}") from None
+    if centres.shape != shape:
+        raise OptionError(f"The shape of the initial centers, {centres.shape}, does not match {shape}.")
+    if problem.space.cosine:
+        centres = as_block(centres).points(Space.plain(shape[1], cosine=True))
+    if not (np.abs(centres) <= LARGEST_VALUE).all():
+        raise OptionError("The initial centers must be finite and below 1e+130, and not zero under the cosine metric.")
+    return centres
+
+
+def _errors(sample: Block, centres: Floats, space: Space) -> Floats:
+    return sample.nearest(space, centres)[1] * sample.weights_or_ones
+
+
+class _FarLevels(NamedTuple):
+    """The error above which a row is far, and that at which it is certain to be drawn."""
+
+    far: float
+    certain: float
+
+
+class _FarRows(NamedTuple):
+    rows: Block
+    errors: Floats
+
+
+class _StartMaker(NamedTuple):
     """All that a task needs, beside the sample, to make one start."""
 
     init: str
@@ -50,158 +108,92 @@ class _Recipe(NamedTuple):
     def size(self) -> int:
         return search_rows(self.rows, len(self.space.factors), self.k)
 
-    def random(self, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.k, self.restart, purpose])
+    def searched_part(self, sample: Block) -> Block:
+        return thinned(sample, self.size, self.seed + 2 + self.restart)
 
-    def thin(self, sample: Sample) -> Sample:
-        return sample.thinned(self.size, self.seed + 2 + self.restart)
+    def make(self, sample: Block) -> Start:
+        part = self.searched_part(sample)
+        if self.init != "auto":
+            seed = random_rows if self.init == "random" else plus_plus
+            return Start(seed(part, self.space, self.k, self._random(0)))
+        start = self._search(part, self.k, self._random(0))
+        return self._polish(sample, start) if part is not sample and sample.size < self.rows else start
 
-    def search(self, sample: Sample, start: Floats | int, purpose: int) -> Start:
-        width = len(self.space.factors)
-        effort = search_effort(self.rows, width, self.k) / (1 if isinstance(start, int) else 3)
-        layout = search_layout(
-            sample.rows, sample.weights, self.space, start, effort, self.random(purpose), self.threads
-        )
-        weight = layout.masses.sum()
-        cheapest = merge_costs(layout.centres, layout.masses, self.space)[0].min()
-        return Start(layout.centres[:, :width], layout.error / weight, cheapest / weight)
+    def remake(self, sample: Block, start: Start, drawn: _FarRows, levels: _FarLevels) -> Start:
+        """Search again, with the drawn rows standing for all far rows, and the sample for the others."""
 
-    def polish(self, sample: Sample, start: Start) -> Start:
-        bench = SampleLloyd(sample.rows, sample.weights, self.space, self.k, self.threads)
-        layout = bench.relax(pad_rows(start.centres), _POLISH_GAIN * self.k * start.spread, 100)
-        return start._replace(centres=layout.centres[:, : bench.width], spread=layout.error / bench.weight)
+        def with_far_rows(even: Block) -> Block:
+            near = even.take(np.flatnonzero(_errors(even, start.centres, self.space) <= levels.far))
+            stands_for = np.append([self.rows / even.size] * near.size, np.maximum(1, levels.certain / drawn.errors))
+            both = join([near, drawn.rows])
+            return replace(both, weights=stands_for.round(1) * both.weights_or_ones)
+
+        searched = self._search(with_far_rows(self.searched_part(sample)), start.centres, self._random(1))
+        return self._polish(with_far_rows(sample), searched)
+
+    def _random(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.k, self.restart, stream])
+
+    def _search(self, sample: Block, start: Floats | int, random: np.random.Generator) -> Start:
+        # From centres that were searched before, little is left to find.
+        effort = search_effort(self.rows, sample.features, self.k) / (1 if isinstance(start, int) else 3)
+        found = search(sample, self.space, start, effort, random, self.threads)
+        cheapest, weight = merge_costs(found.centres, found.masses, self.space)[0].min(), found.masses.sum()
+        return Start(found.centres[:, : sample.features], found.error / weight, cheapest / weight)
+
+    def _polish(self, sample: Block, start: Start) -> Start:
+        runs = SampleLloyd(sample, self.space, self.k, self.threads)
+        found = runs.run(pad_rows(start.centres), _POLISH_GAIN * self.k * start.spread, 100)
+        return start._replace(centres=found.centres[:, : sample.features], spread=found.error / runs.weight)
 
 
-def _make(sample: Sample, recipe: _Recipe) -> Start:
-    searched = recipe.thin(sample)
-    if recipe.init != "auto":
-        seed = random_rows if recipe.init == "random" else plus_plus
-        return Start(seed(searched.rows, searched.weights, recipe.space, recipe.k, recipe.random(0)))
-    start = recipe.search(searched, recipe.k, 0)
-    return recipe.polish(sample, start) if searched is not sample and len(sample.rows) < recipe.rows else start
-
-
-def _errors(sample: Sample, centres: Floats, space: Space) -> Floats:
-    return nearest(sample.rows, centres, space)[1] * (1 if sample.weights is None else sample.weights)
-
-
-class _FarRows(NamedTuple):
+class _FarRowsCollector(NamedTuple):
     """Draws far rows, each with a chance in proportion to its error, and so finds small groups that a sample missed."""
 
     seed: int
-    levels: dict[bytes, tuple[float, float]]
-    """For each set of centres: the error above which a row is far, and that at which it is certain to be drawn."""
+    levels: Mapping[int, _FarLevels]
 
-    def take(self, block: Block, centres: Floats, labels: NDArray[np.int32], squared: Floats) -> Arrays:
-        far, certain = self.levels[centres.tobytes()]
-        errors = squared if block.weights is None else squared * block.weights
+    def collect(self, labelled: Labelled) -> _FarRows:
+        block, (far, certain) = labelled.block, self.levels[labelled.model]
+        errors = labelled.squared if block.weights is None else labelled.squared * block.weights
         positions = np.flatnonzero(errors > far)
         positions = positions[uniform_at(self.seed, positions + block.start) * certain < errors[positions]]
-        return {**Sample.drawn(block._replace(truth=None), positions).arrays(), "error": errors[positions]}
+        return _FarRows(replace(block, truth=None).take(positions), errors[positions])
 
-    def merge(self, parts: Sequence[Arrays]) -> Arrays:
-        return join(parts, list(parts[0]))
-
-
-def _mend(sample: Sample, recipe: _Recipe, start: Start, drawn: Arrays, level: tuple[float, float]) -> Start:
-    """Search again, with the drawn rows standing for all far rows, and the sample for the others."""
-
-    def with_far_rows(even: Sample) -> Sample:
-        near = even.take(np.flatnonzero(_errors(even, start.centres, recipe.space) <= level[0]))
-        stands_for = np.concatenate(
-            [np.full(len(near.rows), recipe.rows / len(even.rows)), np.maximum(1, level[1] / drawn["error"])]
-        )
-        both = join([near._replace(truth=None).arrays(), drawn])
-        return Sample(both["rows"], both["index"], stands_for.round(1) * both.get("weights", np.ones(1)))
-
-    return recipe.polish(with_far_rows(sample), recipe.search(with_far_rows(recipe.thin(sample)), start.centres, 1))
+    def merge(self, parts: Sequence[_FarRows]) -> _FarRows:
+        return _FarRows(join([part.rows for part in parts]), np.concatenate([part.errors for part in parts]))
 
 
-def _with_far_groups(data: Problem, sample: Sample, recipes: list[_Recipe], starts: list[Start]) -> list[Start]:
-    mean_weight = 1.0 if sample.weights is None else float(sample.weights.mean())
-    levels = {}
-    for recipe, start in zip(recipes, starts, strict=True):
+def _with_far_groups(problem: Problem, sample: Block, makers: list[_StartMaker], starts: list[Start]) -> list[Start]:
+    """Read all rows for far ones, and search again where they hold enough error to earn a centre."""
+    mean_weight, levels, calls = sample.total_weight / sample.size, {}, {}
+    for position, (maker, start) in enumerate(zip(makers, starts, strict=True)):
         far = _FAR * start.spread * mean_weight
-        levels[start.centres.tobytes()] = far, far * recipe.rows / len(recipe.thin(sample).rows)
-    probe = _FarRows(data.settings.seed + 2**32, levels)
-    measured = measure(data, [start.centres for start in starts], [probe], f"far-{_name(recipes)}", anchors=True)
-    calls = {}
-    for position, (recipe, start, found) in enumerate(zip(recipes, starts, measured, strict=True)):
-        level, drawn = levels[start.centres.tobytes()], found.probed[0]
+        levels[position] = _FarLevels(far, far * maker.rows / maker.searched_part(sample).size)
+    collector = _FarRowsCollector(problem.settings.seed + 2**32, levels)
+    labellers = [Labeller.of(start.centres, problem.space) for start in starts]
+    measured = measure(problem, labellers, [collector], f"far-{makers[0].k}-{len(makers)}", problem.units)
+    for position, (maker, start) in enumerate(zip(makers, starts, strict=True)):
+        drawn, (far, certain) = measured[position].find(_FarRows), levels[position]
         # The search saw rows that are not much farther than `far` about as often as this draw does.
-        unseen = np.maximum(drawn["error"], level[1])[drawn["error"] > 4 * level[0]].sum()
-        if unseen > start.cheapest * mean_weight * recipe.rows / 2:
-            calls[position] = (_mend, sample, recipe, start, drawn, level)
-    mended = dict(zip(calls, _run(data, list(calls.values())), strict=True))
-    return [mended.get(position, start) for position, start in enumerate(starts)]
+        unseen = np.maximum(drawn.errors, certain)[drawn.errors > 4 * far].sum()
+        if unseen > start.cheapest * mean_weight * maker.rows / 2:
+            calls[position] = (_StartMaker.remake, maker, sample, start, drawn, levels[position])
+    remade = dict(zip(calls, _run(problem, list(calls.values())), strict=True))
+    return [remade.get(position, start) for position, start in enumerate(starts)]
 
 
-def _name(recipes: Sequence[_Recipe]) -> str:
-    return f"{recipes[0].k}-{recipes[-1].k}-{len(recipes)}"
-
-
-def _run(data: Problem, calls: list[tuple[object, ...]], names: Sequence[str] = ()) -> list[Start]:
-    """Named results are checkpointed, a few rounds of tasks at a time."""
-    journal, done = data.context.journal, {}
-    for position, name in enumerate(names):
-        if entry := journal.recall(name):
-            done[position] = Start(entry["centres"], *entry["figures"].tolist())
+def _run(problem: Problem, calls: Sequence[tuple[Any, ...]], names: Sequence[str] = ()) -> list[Start]:
+    """Make the calls as parallel tasks. Named results are checkpointed, a few rounds of tasks at a time."""
+    journal = problem.context.journal
+    done = {position: start for position, name in enumerate(names) if (start := journal.recall(name))}
     # The largest K takes longest: begin with it.
     waiting = [position for position in reversed(range(len(calls))) if position not in done]
-    length = 8 * data.plan.threads * data.plan.workers if data.is_journaled else len(waiting) + 1
+    length = 8 * problem.plan.threads * problem.plan.workers if problem.is_journaled else len(waiting) + 1
     for first in range(0, len(waiting), length):
-        data.context.observe(Progress("search", len(done), len(calls)))
+        problem.context.observe(Progress("search", len(done), len(calls)))
         batch = waiting[first : first + length]
-        done.update(zip(batch, data.run_tasks([calls[position] for position in batch]), strict=True))
+        done.update(zip(batch, problem.passes.run_tasks([calls[position] for position in batch]), strict=True))
         for position in batch if names else ():
-            journal.record(
-                names[position], {"centres": done[position].centres, "figures": np.array(done[position][1:])}
-            )
+            journal.record(names[position], done[position])
     return [done[position] for position in range(len(calls))]
-
-
-def from_centres(data: Problem, centres: Floats, is_fitted: bool) -> Start:
-    if not is_fitted:
-        return Start(centres)
-    sample = data.sample(16 * len(centres) + 4096)
-    weight = len(sample.rows) if sample.weights is None else sample.weights.sum()
-    return Start(centres, float(_errors(sample, centres, data.space).sum() / weight) if weight else math.inf)
-
-
-def given_centres(data: Problem, k: int) -> Floats:
-    init = data.settings.init
-    try:
-        centres = np.array(init.centers if isinstance(init, Model) else init, np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise OptionError(f"init must be a method's name, an array of centres or a fitted model: {error}") from None
-    if centres.shape != (k, data.source.features):
-        raise OptionError(
-            f"The shape of the initial centers, {centres.shape}, does not match {(k, data.source.features)}."
-        )
-    if data.settings.metric == "cosine":
-        centres = to_points(centres, Space.plain(centres.shape[1], cosine=True))
-    if not (np.abs(centres) <= LARGEST_VALUE).all():
-        raise OptionError("The initial centers must be finite and below 1e+130, and not zero under the cosine metric.")
-    return centres
-
-
-def make_starts(data: Problem, ks: Sequence[int]) -> list[Start]:
-    """`restarts` of them for each K, in order."""
-    settings = data.settings
-    if not isinstance(settings.init, str):
-        return [from_centres(data, given_centres(data, k), isinstance(settings.init, Model)) for k in ks]
-    survey, plan = data.survey, data.plan
-    sample, rows = survey.sample._replace(truth=None), survey.weighty_rows
-    threads = max(1, plan.threads // math.ceil(len(ks) * settings.restarts / plan.workers))
-    recipes = [
-        _Recipe(settings.init, data.space, rows, int(k), settings.seed, restart, threads)
-        for k in ks
-        for restart in range(settings.restarts)
-    ]
-    starts = _run(
-        data,
-        [(_make, sample, recipe) for recipe in recipes],
-        [f"search-{recipe.k}-{recipe.restart}" for recipe in recipes],
-    )
-    saw_everything = survey.period == 1 and all(sample.period_for(recipe.size) == 1 for recipe in recipes)
-    return starts if settings.init != "auto" or saw_everything else _with_far_groups(data, sample, recipes, starts)

@@ -1,43 +1,47 @@
-"""The swap search: on a sample, add centres where the error is largest, then merge those that are missed least."""
+"""The swap search, which takes Lloyd's algorithm on a sample out of its local minima.
+
+A swap adds centres to the clusters with the most error, iterates, merges the pairs that cost least to join, and
+iterates again. It is kept if the error has fallen.
+"""
 
 import math
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.assignment import Assignment, Centres
-from dkmeans.blocks.dense import Floats, column_table, distances_to, extent_of, to_points, weights_extent
+from dkmeans.blocks.block import Block
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.exact import UNIT_VECTORS, Extent, units_for
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
-from dkmeans.fit.lloyd import LloydState
-from dkmeans.fit.problem import units_for
-from dkmeans.fit.sampling import search_effort
+from dkmeans.fit.lloyd import LloydState, lloyd
+from dkmeans.fit.sampling import MOST_FOR_TILE_BOUNDS
 from dkmeans.fit.starts.seeding import plus_plus
 from dkmeans.kernels.dense.centres import empty_packed
 from dkmeans.kernels.dense.placing import cheapest_merges
-from dkmeans.kernels.dense.rows import as_stored, view_rows
 from dkmeans.kernels.space import FACTOR, pad_rows, space_table
-from dkmeans.kernels.sums.limbs import add_sums
-from dkmeans.model import Space
+from dkmeans.kernels.sums.limbs import Sums, add_sums
+from dkmeans.model import Floats, Labels, Space
 from dkmeans.threads import map_directly
 
 _CALL_COST = 30_000
-"""What an iteration costs however few the rows, in the unit of `row_cost`."""
+"""What an iteration costs however few the rows, in `row_cost`'s nanoseconds."""
 _TRIAL_GAIN, _FINAL_GAIN = 3e-4, 2e-5
-"""The share of the error that an iteration must still gain, for Lloyd to go on."""
+"""The share of the error that an iteration must still gain, for Lloyd to go on: in judging a swap, and at the end."""
 _WORTHWHILE = 1e-4
+"""A swap that gains a smaller share than this has only gone on converging, and counts as a failure."""
 _FEW = 12
 """So few centres are often better seeded afresh than swapped, and take turns at each."""
 
 
-class Layout(NamedTuple):
+class Partition(NamedTuple):
     """Padded centres, and how they divide the sample."""
 
     centres: Floats
     masses: Floats
     errors: Floats
-    labels: NDArray[np.int32]
+    labels: Labels
     squared: Floats
 
     @property
@@ -46,79 +50,106 @@ class Layout(NamedTuple):
 
 
 class SampleLloyd:
-    """Rows in memory, on which up to `most` centres can be tried again and again."""
+    """Lloyd's algorithm on a sample, from one start after another, each of up to `most` centres.
 
-    def __init__(self, rows: NDArray[Any], weights: Floats | None, space: Space, most: int, threads: int = 1) -> None:
-        self.rows, self.weights, self.space = as_stored(rows), weights, space
-        size, self.width = rows.shape
-        self._whole = view_rows(self.rows, space)
-        self.weight = float(size if weights is None else weights.sum())
-        extent = extent_of(column_table(self.rows, space)[1])
-        units = units_for(
-            extent._replace(finest=max(extent.finest, 2.0**-62 * space.cosine)),
-            None if weights is None else weights_extent(weights),
-            size,
-        )
-        parts = int(max(1, min(threads, size * row_cost(self.width, most) // WORK_FOR_A_THREAD)))
-        spans = [slice(*span) for span in pairwise(size * i // parts for i in range(parts + 1))]
-        self._packed = empty_packed(most, self.width)
+    The assignments last from run to run, so a start that differs in a few centres looks only at the rows near them.
+    """
+
+    def __init__(self, sample: Block, space: Space, most: int, threads: int = 1) -> None:
+        self.sample, self.space, self.weight, self.iterations = sample, space, sample.total_weight, 0
+        extent = sample.survey(space).extent
+        extent = extent._replace(finest=max(extent.finest, UNIT_VECTORS.finest * space.cosine))
+        units = units_for(extent, None if sample.weights is None else Extent.of(sample.weights), sample.size)
+        parts = int(max(1, min(threads, sample.size * row_cost(sample.features, most) // WORK_FOR_A_THREAD)))
+        spare_bytes = math.inf if most <= MOST_FOR_TILE_BOUNDS else 0
+        self._buffer = empty_packed(most, sample.features)
         self._parts = [
-            Assignment(self.rows[span], None if weights is None else weights[span], space, most, units, most <= 2048)
-            for span in spans
+            sample.take(slice(*span)).assignment(space, most, units, spare_bytes)
+            for span in pairwise(sample.size * i // parts for i in range(parts + 1))
         ]
-        self.iterations = 0
 
-    def _step(self, values: Floats) -> Any:
-        centres = Centres(values, self._packed)
-        self.iterations += 1
-        return add_sums(map_directly(lambda part: part.step(centres), self._parts, len(self._parts)))
-
-    def relax(self, centres: Floats, tolerance: float, max_iter: int) -> Layout:
-        """Lloyd's algorithm. An empty cluster is left for the search to move."""
-        descent = LloydState(centres, self.space, tolerance, max_iter)
-        while not descent.is_done:
-            descent.advance(self._step(descent.centres))
+    def run(self, centres: Floats, tolerance: float, max_iter: int) -> Partition:
+        """An empty cluster is left for the search to move."""
+        state = LloydState.starting(centres, self.space, tolerance, max_iter)
+        lloyd([state], self._assign, self.space)
+        self.iterations += len(state.shifts)
         labels = np.concatenate([part.labels for part in self._parts])
-        squared, errors, _ = distances_to(self._whole, self.weights, labels, descent.centres)
-        return Layout(descent.centres, descent.masses, errors, labels, squared)
+        squared, errors, _ = self.sample.distances(self.space, state.centres, labels)
+        return Partition(state.centres, state.masses, errors, labels, squared)
 
-    def tolerance(self, layout: Layout, gain: float) -> float:
-        """Moving each of K equal clusters' centres by s gains s^2 for each unit of weight."""
-        return gain * len(layout.centres) * layout.error / self.weight
+    def tolerance(self, partition: Partition, gain: float) -> float:
+        """The shift that gains this share of the error: moving K equal clusters' centres by s each gains s^2 a row."""
+        return gain * len(partition.centres) * partition.error / self.weight
+
+    def _assign(self, states: list[LloydState]) -> list[tuple[LloydState, Sums]]:
+        centres = Centres(states[0].centres, self._buffer)
+        return [(states[0], add_sums(map_directly(lambda part: part.update(centres), self._parts, len(self._parts))))]
+
+
+def search(
+    sample: Block, space: Space, start: Floats | int, effort: float, random: np.random.Generator, threads: int = 1
+) -> Partition:
+    """From given centres, or from k-means++ for a given K, swap until that stops helping or has cost `effort`."""
+    centres = pad_rows(start if isinstance(start, np.ndarray) else plus_plus(sample, space, start, random))
+    k, width = len(centres), sample.features
+    depth = min(k, max(3, k // 8))  # How many centres a swap adds and removes. It falls as swaps fail.
+    runs = SampleLloyd(sample, space, k + depth, threads)
+    # In few dimensions a swap disturbs only the rows near it, but bounds between all pairs of centres are kept.
+    cost = _CALL_COST + sample.size * row_cost(width, min(k, 4 << min(width, 20))) + k * k * (width <= 8) / 4
+    most_iterations = max(40, effort / cost)
+    best = runs.run(centres, 0, 1)
+    best = runs.run(best.centres, runs.tolerance(best, _TRIAL_GAIN), 20)
+    # More rows and more centres hide more improvements, and earn more failures in a row before the search ends.
+    failures, patience = 0, min(k + 1 + sample.size // 2000, 7) + min(k, 32) // 10
+    while k > 1 and best.error > 0 and failures < patience and runs.iterations < most_iterations:
+        tolerance = runs.tolerance(best, _TRIAL_GAIN * min(0.3, 8 * depth / k))
+        if failures % 2 and k <= _FEW:
+            centres = pad_rows(plus_plus(sample, space, k, random))
+        else:
+            # After a failure the next try differs: in how many it adds, where, for how long, and which it joins.
+            count = depth - (failures // 2 if k <= _FEW else failures) % depth
+            grown = runs.run(_split(sample, space, best, count, 1 + failures, random), tolerance, 4 + failures)
+            centres = _merge(grown.centres, grown.masses * (1 + failures * random.random(len(grown.masses))), k, space)
+        trial = runs.run(centres, tolerance, 20)
+        if trial.error > best.error * (1 - _WORTHWHILE):
+            depth, failures = (depth * 3 // 4, 0) if depth > 3 else (depth, failures + 1)
+        else:
+            failures = 0
+        best = trial if trial.error < best.error else best
+    return runs.run(best.centres, runs.tolerance(best, _FINAL_GAIN), 30)
 
 
 def merge_costs(centres: Floats, masses: Floats, space: Space) -> tuple[Floats, NDArray[np.int64]]:
+    """For each cluster, the least rise in error from joining it to another, and that other."""
     costs, partners = np.full(len(centres), math.inf), np.zeros(len(centres), np.int64)
     cheapest_merges(centres, space_table(space)[FACTOR], len(space.factors), masses, costs, partners)
     return costs, partners
 
 
-def _split(bench: SampleLloyd, layout: Layout, count: int, noise: float, random: np.random.Generator) -> Floats:
-    """Add a centre to each of the clusters with most error, a little way towards a row drawn by its error."""
-    claims = layout.errors * (1 + noise * random.random(len(layout.errors)))
-    chosen = np.argsort(-claims, kind="stable")[:count]
+def _split(
+    sample: Block, space: Space, now: Partition, count: int, noise: float, random: np.random.Generator
+) -> Floats:
+    """Add a centre to each of the clusters with most error, an eighth of the way to a row drawn by its error."""
+    claims = now.errors * (1 + noise * random.random(len(now.errors)))
     is_chosen = np.zeros(len(claims), bool)
-    is_chosen[chosen] = True
-    members = np.flatnonzero(is_chosen[layout.labels])
-    shares = layout.squared[members] * (1 if bench.weights is None else bench.weights[members])
+    is_chosen[np.argsort(-claims, kind="stable")[:count]] = True
+    members = np.flatnonzero(is_chosen[now.labels])
+    shares = now.squared[members] * (1 if sample.weights is None else sample.weights[members])
     # The largest of shares over exponential waits is a draw in proportion to the shares.
-    draws, labels, highest = (
-        shares / random.standard_exponential(len(members)),
-        layout.labels[members],
-        np.zeros(len(claims)),
-    )
+    draws, labels = shares / random.standard_exponential(len(members)), now.labels[members]
+    highest = np.zeros(len(claims))
     np.maximum.at(highest, labels, draws)
     winners = members[(draws == highest[labels]) & (draws > 0)][:count]
-    added = layout.centres[layout.labels[winners]]
-    added[:, : bench.width] += (to_points(bench.rows[winners], bench.space) - added[:, : bench.width]) / 8
-    if bench.space.cosine:
+    added = now.centres[now.labels[winners]]
+    added[:, : sample.features] += (sample.points(space, winners) - added[:, : sample.features]) / 8
+    if space.cosine:
         added /= np.sqrt((added * added).sum(axis=1, keepdims=True))
-    return np.concatenate([layout.centres, added])
+    return np.concatenate([now.centres, added])
 
 
-def _merge(layout: Layout, k: int, space: Space) -> Floats:
+def _merge(centres: Floats, masses: Floats, k: int, space: Space) -> Floats:
     """Join the cheapest pairs until `k` centres are left. The others keep their places, and so their margins."""
-    centres, masses = layout.centres.copy(), layout.masses.copy()
+    centres = centres.copy()
     while len(centres) > k:
         costs, partners = merge_costs(centres, masses, space)
         touched: set[int] = set()
@@ -136,60 +167,3 @@ def _merge(layout: Layout, k: int, space: Space) -> Floats:
         centres[holes], masses[holes] = centres[last], masses[last]
         centres, masses = centres[:left], masses[:left]
     return centres
-
-
-def first_depth(k: int) -> int:
-    """How many centres the first swaps add and remove."""
-    return min(k, max(3, k // 8))
-
-
-def improve(bench: SampleLloyd, start: Floats, effort: float, random: np.random.Generator) -> Layout:
-    """Swap until swapping stops helping, or has cost `effort`. The bench has room for `first_depth` more centres."""
-    k, size = len(start), len(bench.rows)
-    # In few dimensions a swap disturbs only the rows near it.
-    cost = _CALL_COST + size * row_cost(bench.width, min(k, 4 << min(bench.width, 20))) + k * k * (bench.width <= 8) / 4
-    last_iteration = bench.iterations + max(40, effort / cost)
-    best = bench.relax(start, 0, 1)
-    best = bench.relax(best.centres, bench.tolerance(best, _TRIAL_GAIN), 20)
-    depth, failures, patience = first_depth(k), 0, min(k + 1 + size // 2000, 7) + min(k, 32) // 10
-    while k > 1 and best.error > 0 and failures < patience and bench.iterations < last_iteration:
-        tolerance = bench.tolerance(best, _TRIAL_GAIN * min(0.3, 8 * depth / k))
-        if failures % 2 and k <= _FEW:
-            start = pad_rows(plus_plus(bench.rows, bench.weights, bench.space, k, random))
-        else:
-            # After a failure the next try differs: in how many it adds, where, for how long, and which it joins.
-            added = _split(
-                bench, best, depth - (failures // 2 if k <= _FEW else failures) % depth, 1 + failures, random
-            )
-            grown = bench.relax(added, tolerance, 4 + failures)
-            masses = grown.masses * (1 + failures * random.random(len(added)))
-            start = _merge(grown._replace(masses=masses), k, bench.space)
-        trial = bench.relax(start, tolerance, 20)
-        if trial.error > best.error * (1 - _WORTHWHILE):
-            depth, failures = (depth * 3 // 4, 0) if depth > 3 else (depth, failures + 1)
-        else:
-            failures = 0
-        best = trial if trial.error < best.error else best
-    return bench.relax(best.centres, bench.tolerance(best, _FINAL_GAIN), 30)
-
-
-def search_layout(
-    rows: NDArray[Any],
-    weights: Floats | None,
-    space: Space,
-    start: Floats | int,
-    effort: float,
-    random: np.random.Generator,
-    threads: int = 1,
-) -> Layout:
-    """From given centres, or from k-means++ for a given K."""
-    centres = start if isinstance(start, np.ndarray) else plus_plus(rows, weights, space, start, random)
-    bench = SampleLloyd(rows, weights, space, len(centres) + first_depth(len(centres)), threads)
-    return improve(bench, pad_rows(centres), effort, random)
-
-
-def search(rows: NDArray[Any], weights: Floats | None, space: Space, k: int, seed: int) -> Floats:
-    """Good centres for a small array, on this thread."""
-    size, width = rows.shape
-    layout = search_layout(rows, weights, space, k, search_effort(size, width, k), np.random.default_rng(seed))
-    return layout.centres[:, :width].copy()

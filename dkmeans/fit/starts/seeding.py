@@ -1,4 +1,4 @@
-"""Starting centres, from a sample."""
+"""Starting centres that are rows of a sample."""
 
 import math
 from typing import Any
@@ -6,47 +6,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.assignment import nearest
-from dkmeans.blocks.dense import Floats, to_points
+from dkmeans.blocks.block import Block
+from dkmeans.fit.sampling import SEEDING_VALUES
 from dkmeans.kernels.dense.placing import LANES, greedy_plus_plus
 from dkmeans.kernels.jit import aligned, padded
-from dkmeans.model import Space
+from dkmeans.model import Floats, Space
 
-SEEDING_VALUES = 2**20
-"""One run of k-means++ takes a float64 copy of no more than this, unless its K needs more."""
 _DIRECT_WORK = 3e8
-"""Rows x features x K above which seeding goes by two levels."""
+"""Rows x features x K above which k-means++ would take tenths of a second, and goes by two levels."""
 
 
-def random_rows(
-    rows: NDArray[Any], weights: Floats | None, space: Space, k: int, random: np.random.Generator
-) -> Floats:
+def random_rows(sample: Block, space: Space, k: int, random: np.random.Generator) -> Floats:
     """Different rows, each drawn in proportion to its weight."""
     with np.errstate(divide="ignore"):
-        waits = random.exponential(size=len(rows)) / (1 if weights is None else weights)
+        waits = random.exponential(size=sample.size) / sample.weights_or_ones
     order = np.argsort(waits)[:k]
-    return to_points(rows[np.resize(order[np.isfinite(waits[order])], k)], space)
+    return sample.points(space, np.resize(order[np.isfinite(waits[order])], k))
 
 
-def plus_plus(rows: NDArray[Any], weights: Floats | None, space: Space, k: int, random: np.random.Generator) -> Floats:
+def plus_plus(sample: Block, space: Space, k: int, random: np.random.Generator) -> Floats:
     """Greedy k-means++. It costs a pass for each centre, so many centres are seeded around each of a first few."""
-    weights = np.ones(len(rows)) if weights is None else weights
-    everyone = np.arange(len(rows))
-    first = (
-        k
-        if min(rows.size, max(SEEDING_VALUES, 8 * k * rows.shape[1])) * k <= _DIRECT_WORK
-        else min(k, 2 * math.isqrt(k))
-    )
-    centres = to_points(rows[_greedy(rows, weights, everyone, space, first, random)], space)
-    if first == k:
+    weights, values = sample.weights_or_ones, min(sample.size, _most_rows(sample, k)) * sample.features
+    groups = k if values * k <= _DIRECT_WORK else min(k, 2 * math.isqrt(k))
+    centres = sample.points(space, _greedy(sample, weights, np.arange(sample.size), space, groups, random))
+    if groups == k:
         return centres
-    owners, squared = nearest(rows, centres, space)
-    members = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners, minlength=first))[:-1])
-    shares = _apportion(k, np.bincount(owners, weights * squared, first), np.bincount(owners, minlength=first))
-    picks = [
-        _greedy(rows, weights, own, space, share, random) for own, share in zip(members, shares, strict=True) if share
-    ]
-    return to_points(rows[np.resize(np.concatenate(picks), k)], space)
+    labels, squared = sample.nearest(space, centres)
+    sizes = np.bincount(labels, minlength=groups)
+    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
+    shares = _apportion(k, np.bincount(labels, weights * squared, groups), sizes)
+    picks = [_greedy(sample, weights, own, space, n, random) for own, n in zip(members, shares, strict=True) if n]
+    return sample.points(space, np.resize(np.concatenate(picks), k))
+
+
+def _most_rows(sample: Block, k: int) -> int:
+    return max(8 * k, SEEDING_VALUES // sample.features)
 
 
 def _apportion(k: int, errors: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
@@ -58,22 +52,21 @@ def _apportion(k: int, errors: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.
 
 
 def _greedy(
-    rows: NDArray[Any], weights: Floats, among: NDArray[np.intp], space: Space, k: int, random: np.random.Generator
+    sample: Block, weights: Floats, among: NDArray[np.intp], space: Space, k: int, random: np.random.Generator
 ) -> NDArray[np.intp]:
-    """Which `k` of the rows `among` to take."""
-    width, trials = rows.shape[1], 2 + int(math.log(k))
-    if len(among) > (most := max(8 * k, SEEDING_VALUES // width)):
-        among = np.sort(random.choice(among, most, replace=False))
+    """Which `k` of the rows `among` to take. Each is the best of as many draws as scikit-learn makes."""
+    width, trials = sample.features, 2 + int(math.log(k))
+    if len(among) > _most_rows(sample, k):
+        among = np.sort(random.choice(among, _most_rows(sample, k), replace=False))
     size = len(among)
     room = max(padded(size, LANES), trials * LANES)
+    # The kernel takes the points transposed in groups of LANES rows. They are converted a slab at a time.
     columns, shares = aligned((room // LANES, width, LANES), np.float64), np.zeros(room)
     length = LANES * max(1, 2**13 // width)
     for first in range(0, size, length):
         slab = np.resize(among[first : first + length], padded(min(length, size - first), LANES))
-        points = to_points(rows[slab], space) * space.factors
-        columns[first // LANES : (first + length) // LANES][: len(slab) // LANES] = points.reshape(
-            -1, LANES, width
-        ).transpose(0, 2, 1)
+        groups = (sample.points(space, slab) * space.factors).reshape(-1, LANES, width)
+        columns[first // LANES :][: len(groups)] = groups.transpose(0, 2, 1)
     shares[:size] = weights[among]
     chosen, work = np.empty(k, np.int64), aligned((3 + trials, room), np.float64)
     work[0] = 1

@@ -1,0 +1,76 @@
+"""What the estimator and the functions share, between a caller's arguments and a fit."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from dkmeans.engine.context import Progress
+from dkmeans.errors import ClusteringWarning, DataError
+from dkmeans.fit.problem import Problem
+from dkmeans.readers.arrays.inputs import is_instance
+from dkmeans.readers.source import Source
+
+
+def is_eager(X: Any, source: Source) -> bool:
+    """Whether per-row results are NumPy arrays: for rows that the caller holds, and not for files or lazy arrays."""
+    return (
+        isinstance(X, np.ndarray)
+        or is_instance(X, "pandas", "DataFrame")
+        or (isinstance(source.data, np.ndarray) and source.fingerprint is None)
+    )
+
+
+def weights_of(sample_weight: Any) -> Any:
+    """To `open`, a whole number would be a column's position."""
+    return float(sample_weight) if isinstance(sample_weight, Integral) else sample_weight
+
+
+def seed_of(random_state: Any) -> Any:
+    if isinstance(random_state, Integral):
+        return random_state
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if not isinstance(random_state, np.random.RandomState | None):
+        raise TypeError(
+            f"random_state must be a whole number, a RandomState, a Generator or None, not {random_state!r}."
+        )
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+class Reporter:
+    """One line for each stage and each iteration."""
+
+    def __init__(self) -> None:
+        self._last: tuple[str, int | None] | None = None
+
+    def __call__(self, progress: Progress) -> None:
+        if self._last != (progress.stage, progress.iteration):
+            self._last = progress.stage, progress.iteration
+            number = f" {progress.iteration}" if progress.iteration else ""
+            shift = (
+                ""
+                if progress.shift is None
+                else f": last shift {progress.shift:.3g}, tolerance {progress.tolerance:.3g}"
+            )
+            print(f"dkmeans: {progress.stage}{number}{shift}", file=sys.stderr)
+
+
+def fingerprint_of(source: Source) -> str | None:
+    return source.fingerprint() if source.fingerprint else None
+
+
+@contextmanager
+def checked(problem: Problem, fingerprint: str | None) -> Iterator[Problem]:
+    """Around the work on a problem: refuses its result if the input has changed, and raises its warnings."""
+    with problem:
+        yield problem
+    if fingerprint_of(problem.source) != fingerprint:
+        raise DataError(f"{problem.source.name} changed while it was being fitted.")
+    for warning in problem.warnings:
+        warnings.warn(warning, ClusteringWarning, stacklevel=4)

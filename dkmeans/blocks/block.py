@@ -1,0 +1,177 @@
+"""What the algorithms may ask of rows in memory: survey them, assign them, measure them, and take some of them.
+
+Nothing above this package knows how a block stores its rows; `dense` is the implementation for a NumPy array.
+A *point* is a stored row as the model's `Space` sees it: in float64, filled in and, under cosine, normalised.
+A row is *usable* if its point is finite. Any other is skipped, and has the label -1.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.exact import Exact, Extent, Moments
+from dkmeans.kernels.space import pad_rows
+from dkmeans.kernels.sums.limbs import Sums
+from dkmeans.model import Floats, Labels, Space
+
+ASSIGNMENT_ROW_BYTES = 8
+"""What an assignment holds for each row: a label and a margin."""
+ASSIGNMENT_FIXED_BYTES = 2**16
+"""The most that it holds beside those and its sums."""
+
+
+class ColumnSummary(NamedTuple):
+    """Of the usable rows' points, unweighted."""
+
+    rows: int
+    mean: Floats
+    squares: Floats
+    """Summed squared deviations from the mean."""
+    minimum: Floats
+    maximum: Floats
+    extent: Extent
+
+
+class Distances(NamedTuple):
+    squared: Floats
+    """From each row to the centre of its label; NaN where that is -1."""
+    errors: Floats
+    """The weighted sum of those for each centre."""
+    total: tuple[float, float]
+    """The weighted sum over all rows, as a leading and a trailing part."""
+
+
+class Assignment(Protocol):
+    """A block's labels and its clusters' exact sums, kept up to date as the centres move.
+
+    It remembers how safe each label is, so that an update after a small move looks at few rows.
+    """
+
+    sums: Sums
+
+    @property
+    def labels(self) -> Labels: ...
+
+    def update(self, centres: Centres) -> Sums:
+        """Give each row the label of its nearest centre. The labels and sums change in place."""
+
+    def met_bad_values(self) -> bool:
+        """Whether the last update may have met a value that is NaN, infinite or huge."""
+
+    def shrink(self, allowance: float) -> bool:
+        """Drop all but `allowance` bytes of rows, keeping those nearest a boundary. Says whether that can help."""
+
+    def can_update(self, centres: Centres) -> bool:
+        """Whether every row that `shrink` dropped is sure to keep its label under `centres`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block(ABC):
+    """Consecutive rows of the input, or a sample of its rows."""
+
+    values: Any
+    weights: Floats | None = None
+    truth: NDArray[Any] | None = None
+    """Each row's known class."""
+    start: int = 0
+    """The input's row at which consecutive rows begin."""
+    sampled: NDArray[np.int64] | None = None
+
+    @property
+    def size(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def features(self) -> int:
+        return int(self.values.shape[1])
+
+    @property
+    def index(self) -> NDArray[np.int64]:
+        """Each row's position in the input."""
+        return np.arange(self.start, self.start + self.size) if self.sampled is None else self.sampled
+
+    @property
+    def weights_or_ones(self) -> Floats:
+        return np.ones(self.size) if self.weights is None else self.weights
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.size if self.weights is None else self.weights.sum())
+
+    # Survey
+
+    @abstractmethod
+    def survey(self, space: Space) -> ColumnSummary: ...
+
+    @abstractmethod
+    def moments(self, space: Space, summary: ColumnSummary) -> Moments:
+        """The weighted moments of the usable rows, of which `summary` is the survey."""
+
+    @abstractmethod
+    def present_totals(self) -> tuple[Exact, Exact]:
+        """For each column, over the values that are not NaN: their weighted sum, and their weight."""
+
+    @abstractmethod
+    def usable(self, space: Space) -> NDArray[np.bool_]: ...
+
+    @abstractmethod
+    def first_bad_value(self, allows_nan: bool, cosine: bool) -> tuple[int, int, float] | None:
+        """The row, column and value of the first that is past the limits, if any is. Slow beside the kernels."""
+
+    # Assign
+
+    @abstractmethod
+    def assignment(self, space: Space, k: int, units: Floats | None = None, spare_bytes: float = 0) -> Assignment:
+        """For up to `k` centres, with sums in these `units`; without them it labels once, and keeps no sums.
+
+        It may use `spare_bytes` for each row to make its updates quicker.
+        """
+
+    @abstractmethod
+    def move_rows(self, sums: Sums, space: Space, new: NDArray[Any], old: NDArray[Any] | None = None) -> Sums:
+        """Add each row to `sums` under its `new` label unless that is -1, and take it from under its `old` one."""
+
+    # Measure
+
+    @abstractmethod
+    def distances(self, space: Space, centres: Floats, labels: NDArray[Any]) -> Distances:
+        """From each row to the padded centre that its label names, whether or not that is the nearest."""
+
+    @abstractmethod
+    def distance_table(self, space: Space, centres: Centres, out: NDArray[Any]) -> bool:
+        """Fill `out` with every row's distance to every centre. Says whether it may have met a bad value."""
+
+    def nearest(self, space: Space, centres: Floats) -> tuple[Labels, Floats]:
+        """Each row's label and squared distance."""
+        assignment, padded = self.assignment(space, len(centres)), pad_rows(centres)
+        assignment.update(Centres(padded))
+        return assignment.labels, self.distances(space, padded, assignment.labels).squared
+
+    # Take
+
+    @abstractmethod
+    def points(self, space: Space, positions: NDArray[Any] | slice = slice(None)) -> Floats:
+        """The points of these rows, as a dense array. They are not scaled."""
+
+    @abstractmethod
+    def take(self, positions: NDArray[Any] | slice) -> Self: ...
+
+    @classmethod
+    @abstractmethod
+    def _stack(cls, values: Sequence[Any]) -> Any: ...
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """The rows of all the blocks, in order."""
+    kind, first = type(blocks[0]), blocks[0]
+    weights = None if first.weights is None else np.concatenate([block.weights_or_ones for block in blocks])
+    truth = None if first.truth is None else np.concatenate([np.asarray(block.truth) for block in blocks])
+    index = np.concatenate([block.index for block in blocks])
+    return kind(kind._stack([block.values for block in blocks]), weights, truth, sampled=index)
