@@ -122,9 +122,7 @@ def import_(inputs: tuple[str, ...], store: str, replace: bool, quiet: bool | No
     from dkmeans.results.importing import import_store
 
     written = import_store(list(inputs), store, overwrite=replace, **_given(values))
-    _warn(written.warnings)
-    if not quiet:
-        _print([*written.notes, printing.describe_store(store, written.rows, written.features)])
+    _show([*written.notes, printing.describe_store(store, written.rows, written.features)], quiet, written.warnings)
 
 
 @_command("generate", takes=["quiet"])
@@ -139,8 +137,7 @@ def generate(store: str, rows: int, features: int, clusters: int, draw: int, rep
     from dkmeans.results.generate import generate as write
 
     write(store, rows, features, clusters, draw, overwrite=replace)
-    if not quiet:
-        _print([printing.describe_store(store, rows, features)])
+    _show([printing.describe_store(store, rows, features)], quiet)
 
 
 def _execute(job: Job) -> None:
@@ -148,17 +145,14 @@ def _execute(job: Job) -> None:
         from dkmeans.jobs import running
 
         facts, location = running.run(job, listener)
-    _warn(facts.get("warnings", ()))
+    lines = printing.describe_plan(facts) if job.dry_run else printing.describe_result(facts, location)
+    _show(lines, job.json or (job.quiet and not job.dry_run), facts.get("warnings", ()))
     if job.json:
         click.echo(json.dumps(facts, indent=2))
-    elif job.dry_run or not job.quiet:
-        _print(printing.describe_plan(facts) if job.dry_run else printing.describe_result(facts, location))
 
 
-def _warn(warnings: Iterable[str]) -> None:
+def _show(lines: Iterable[str], quiet: bool | None, warnings: Iterable[str] = ()) -> None:
     for warning in warnings:
         tell(f"dkmeans: warning: {warning}")
-
-
-def _print(lines: Iterable[str]) -> None:
-    click.echo("\n".join(map(printable, lines)))
+    if not quiet:
+        click.echo("\n".join(map(printable, lines)))

@@ -90,16 +90,13 @@ class Live(Log):
 
 @contextmanager
 def listener(quiet: bool) -> Iterator[Silent]:
-    if quiet or not sys.stderr.isatty():
-        yield Silent() if quiet else Log()
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress
+    if not quiet and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress
 
-    console = Console(stderr=True)
-    if not console.is_interactive:
-        yield Log()
-        return
-    columns = ("{task.description:<8}", BarColumn(12), "{task.fields[words]}")
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=5) as bar:
-        yield Live(bar)
+        if (console := Console(stderr=True)).is_interactive:
+            parts = ("{task.description:<8}", BarColumn(12), "{task.fields[words]}")
+            with Progress(*parts, console=console, transient=True, redirect_stdout=False, refresh_per_second=5) as bar:
+                yield Live(bar)
+            return
+    yield Silent() if quiet else Log()

@@ -64,7 +64,8 @@ def load_model(location: storage.PathLike) -> Model:
         if stores.kind_of(storage.join(location, MODEL)) != "model":
             problem = "is neither a saved model nor a result folder" if storage.exists(location) else "does not exist"
             raise DataError(f"{name} {problem}.")
-        if storage.exists(storage.join(location, WORK)) and not storage.exists(storage.join(location, SUMMARY)):
+        has_work, has_summary = (storage.exists(storage.join(location, each)) for each in (WORK, SUMMARY))
+        if has_work and not has_summary:
             raise DataError(f"{name} is being published, or its publication was cut short; run its command again.")
         location = storage.join(location, MODEL)
     with storage.blaming(f"The model in {name} is damaged"):
