@@ -34,7 +34,9 @@ def is_transient(error: BaseException) -> bool:
     """Whether an error comes from the storage or the network, rather than from what is stored or asked."""
     if _is_from_network(error):
         return "Credentials" not in type(error).__name__ and getattr(error, "status", 500) not in (401, 403, 404)
-    if isinstance(error, _LASTING):
+    # A damaged archive makes zipfile seek before its start. s3fs uses the same number for a server's answers.
+    is_bad_seek = getattr(error, "errno", None) == errno.EINVAL and error.__cause__ is None
+    if isinstance(error, _LASTING) or is_bad_seek:
         return False
     # Decoders raise OSError too, but with no error number.
     return isinstance(error, ConnectionError | TimeoutError) or (isinstance(error, OSError) and bool(error.errno))

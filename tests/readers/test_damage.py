@@ -78,3 +78,12 @@ def test_an_imported_store_that_lost_its_ids_is_refused(tmp_path):
     (tmp_path / "x.zarr/id_0/zarr.json").unlink()
     with pytest.raises(DataError, match="lost its array 'id_0'"):
         dkmeans.open(tmp_path / "x.zarr")
+
+
+def test_an_archive_that_points_before_its_start_is_not_retried(tmp_path):
+    path = save(tmp_path / "x.csv.zip")
+    content = bytearray(path.read_bytes())
+    content[-3] = 1  # The top byte of the offset of its directory.
+    path.write_bytes(content)
+    with pytest.raises(DataError, match="cannot be read"):
+        read(path)
