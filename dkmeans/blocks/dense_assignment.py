@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import ASSIGNMENT_FIXED_BYTES, ASSIGNMENT_ROW_BYTES
 from dkmeans.blocks.centres import Centres
 from dkmeans.kernels.dense.assign import Workspace, assign, workspace_for
-from dkmeans.kernels.dense.margins import fresh_margins
+from dkmeans.kernels.dense.margins import LAST_K, LAST_SCALE, fresh_margins
 from dkmeans.kernels.dense.rows import view_rows
 from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes, with_tile_bounds
 from dkmeans.kernels.sums.limbs import Sums, zero_sums
@@ -45,13 +45,13 @@ class DenseAssignment:
     @property
     def margins(self) -> Floats:
         """How much nearer each row is to its centre than to any other, at least."""
-        margins: Floats = self._margins.values[: self._rows.size] / self._margins.last[1]
+        margins: Floats = self._margins.values[: self._rows.size] / self._margins.last[LAST_SCALE]
         return margins
 
     def update(self, centres: Centres) -> Sums:
         assert len(centres.values) <= self._most_centres, "Kernels do not check their indices."
         # Tiles are made of rows in order of label, so they wait for the second update.
-        if self._has_tile_bounds and self._margins.last[0] and not len(self._margins.order):
+        if self._has_tile_bounds and self._margins.last[LAST_K] and not len(self._margins.order):
             self._margins = with_tile_bounds(self._margins, self.labels)
         packed = centres.packed(self._rows)
         workspace = self._workspace or workspace_for(self._rows, packed, self._has_tile_bounds)
@@ -79,11 +79,12 @@ class DenseAssignment:
         self._weights = None if self._weights is None else self._weights[kept]
         self._rows = view_rows(self._values, self._space)
         self._margins = fresh_margins(self._rows, 0)._replace(
-            ledger=whole.ledger, centres=whole.centres, last=whole.last
+            clusters=whole.clusters, centres=whole.centres, last=whole.last
         )
         self._margins.labels[: len(kept)], self._margins.values[: len(kept)] = whole.labels[kept], whole.values[kept]
         self._workspace, self._has_tile_bounds = None, False
-        self._centres_when_shrunk, self._least_dropped_margin = whole.centres.copy(), float(cut) / whole.last[1]
+        self._centres_when_shrunk = whole.centres.copy()
+        self._least_dropped_margin = float(cut) / whole.last[LAST_SCALE]
         return True
 
     def can_update(self, centres: Centres) -> bool:

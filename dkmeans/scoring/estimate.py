@@ -32,7 +32,7 @@ _COVERAGE = 2.58
 """Standard deviations in half of a normal 99% interval."""
 
 
-class Moments(NamedTuple):
+class ClusterMoments(NamedTuple):
     """Of each cluster, over all its rows, in the fitted space."""
 
     masses: Floats
@@ -43,7 +43,7 @@ class Moments(NamedTuple):
     """The mean distance to the mean."""
 
 
-class Draw(NamedTuple):
+class WeightedSample(NamedTuple):
     """A sample that holds rows of every cluster, as positions in an array of points."""
 
     which: Indices
@@ -66,7 +66,7 @@ class _Misses(NamedTuple):
 
 
 class _Estimator:
-    def __init__(self, points: Floats, draw: Draw, moments: Moments, seed: int, threads: int) -> None:
+    def __init__(self, points: Floats, draw: WeightedSample, moments: ClusterMoments, seed: int, threads: int) -> None:
         order = np.argsort(draw.labels.astype(np.min_scalar_type(len(moments.masses))), kind="stable")
         self.which, self.labels = draw.which[order], draw.labels[order]
         self.weights, self.chances = draw.weights[order], draw.chances[order]
@@ -182,9 +182,11 @@ class _Estimator:
         )
 
 
-def estimate_silhouette(points: Floats, draw: Draw, moments: Moments, seed: int, threads: int) -> Silhouette:
+def estimate_silhouette(
+    points: Floats, draw: WeightedSample, moments: ClusterMoments, seed: int, threads: int
+) -> Silhouette:
     """Two clusters or more have weight, and so has every drawn row."""
     used = np.flatnonzero(moments.masses > 0).astype(np.int32)
     draw = draw._replace(labels=(np.cumsum(moments.masses > 0, dtype=np.int32) - 1)[draw.labels])
-    found = _Estimator(points, draw, Moments(*(column[used] for column in moments)), seed, threads).run()
+    found = _Estimator(points, draw, ClusterMoments(*(column[used] for column in moments)), seed, threads).run()
     return found._replace(labels=used[found.labels])

@@ -10,7 +10,7 @@ from dkmeans.blocks.block import Block, join
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.space import pad_rows
 from dkmeans.model import Floats
-from dkmeans.scoring.estimate import Draw, Moments, estimate_silhouette
+from dkmeans.scoring.estimate import ClusterMoments, WeightedSample, estimate_silhouette
 from dkmeans.scoring.silhouette import UNDEFINED, Silhouette, row_silhouettes
 from dkmeans.scoring.statistics import ClusterStatistics, middle_of
 from dkmeans.threads import default_threads, map_directly
@@ -38,7 +38,7 @@ class SilhouetteSample:
             for first in range(0, rows.size, step):
                 out[first : first + step] = self.place(rows.points(problem.space, slice(first, first + step)))
 
-    def draw(self, statistics: ClusterStatistics) -> Draw:
+    def draw(self, statistics: ClusterStatistics) -> WeightedSample:
         """The even sample and the statistics's own strata, less the rows that have no label or no weight."""
         even, space = self.even, self._problem.space
         unseen = np.flatnonzero(~np.isin(statistics.strata.index, even.index, assume_unique=True, kind="sort"))
@@ -56,7 +56,7 @@ class SilhouetteSample:
                 weights / statistics.refused[clusters, 0], weights * squares / statistics.refused[clusters, 1]
             )
         missed = (1 - even.size / self._problem.survey.weighted_rows) * (1 - np.minimum(claims, 1))
-        return Draw(positions, clusters, weights, 1 - missed)
+        return WeightedSample(positions, clusters, weights, 1 - missed)
 
     def place(self, centres: Floats) -> Floats:
         """Points, centres or means, in the terms of `points`."""
@@ -94,6 +94,6 @@ class SilhouetteSample:
         variances = np.maximum(
             0, statistics.errors / masses - ((means - self.place(statistics.pivots)) ** 2).sum(axis=1)
         )
-        moments = Moments(statistics.masses, means, variances, statistics.distances / masses)
+        moments = ClusterMoments(statistics.masses, means, variances, statistics.distances / masses)
         found = estimate_silhouette(self.points, self.draw(statistics), moments, self._problem.settings.seed, threads)
         return found if keep_values else UNDEFINED._replace(score=found.score, error=found.error)

@@ -22,7 +22,7 @@ from dkmeans.kernels.draws import uniform
 from dkmeans.kernels.jit import aligned
 from dkmeans.kernels.space import DOUBLES, pad_rows
 from dkmeans.kernels.sums.limbs import Sums, add_sums, grid, zero_sums
-from dkmeans.kernels.sums.spreads import tally
+from dkmeans.kernels.sums.spreads import add_spreads
 from dkmeans.model import Floats, Labels, Space
 
 _EVEN_ROWS, _EVEN_VALUES = 40_000, 2**23
@@ -159,7 +159,7 @@ class StatisticsCollector(NamedTuple):
         limbs, counts = aligned((k, len(self.units), DOUBLES), np.int64), np.zeros(k, np.int64)
         keys = np.zeros((2 * k, self._heap_size(k)))
         picks, draws = np.zeros(keys.shape, np.int64), _draws.of(self.seed, block.start, block.size)
-        tally(
+        add_spreads(
             labels, kernel_weights(block.weights), squared, draws, self.scales, self.units, limbs, counts, keys, picks
         )
         heaps, places = np.nonzero(keys)

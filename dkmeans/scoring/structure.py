@@ -12,7 +12,7 @@ import numpy as np
 from dkmeans.blocks.dense import as_block
 from dkmeans.fit.starts.search import search
 from dkmeans.model import Floats, Space
-from dkmeans.scoring.estimate import Draw
+from dkmeans.scoring.estimate import WeightedSample
 from dkmeans.scoring.silhouette import Silhouette, row_silhouettes
 from dkmeans.scoring.statistics import effective_rows
 from dkmeans.threads import map_directly
@@ -44,7 +44,7 @@ class _Shape(NamedTuple):
     """Under the cosine metric: the mean along each axis, and then its distance from all of them."""
 
 
-def _shape_of(points: Floats, draw: Draw, origin: Floats | None, seed: int) -> _Shape:
+def _shape_of(points: Floats, draw: WeightedSample, origin: Floats | None, seed: int) -> _Shape:
     """`origin` is where the cosine metric has it among the points."""
     weights, most = draw.weights / draw.chances, max(256, min(8192, _SHAPE_VALUES // points.shape[1]))
     # Thin the sample by weight, but keep a quarter of the rows that it favoured: those of small clusters, and far ones.
@@ -88,7 +88,7 @@ def _trial(shape: _Shape, rows: int, k: int, seed: list[int]) -> tuple[float, fl
 class Noise:
     """Noise that is matched to a weighted sample. On few rows chance alone makes clusters, so it has no more rows."""
 
-    def __init__(self, points: Floats, draw: Draw, origin: Floats | None, seed: int, threads: int) -> None:
+    def __init__(self, points: Floats, draw: WeightedSample, origin: Floats | None, seed: int, threads: int) -> None:
         self._shape, self._seed, self._threads = _shape_of(points, draw, origin, seed), seed, threads
         self._most_rows = effective_rows(draw.weights / draw.chances)
 

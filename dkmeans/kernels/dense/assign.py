@@ -122,7 +122,7 @@ def _keep_results(which: Any, count: int, margins: Margins, tracked: bool, resul
         labels[i], values[i] = new, results[MARGIN + r]
         lists[_MOVED + moved], lists[_NEW + moved], lists[_OLD + moved] = i, new, old
         moved += new != old
-    radii = pointer(margins.ledger, RADIUS * margins.ledger.shape[1])
+    radii = pointer(margins.clusters, RADIUS * margins.clusters.shape[1])
     for r in range(count if tracked else 0):
         if winners[r] >= 0 and results[DISTANCE + r] > radii[winners[r]]:
             radii[winners[r]] = results[DISTANCE + r]

@@ -35,7 +35,7 @@ class Margins(NamedTuple):
 
     labels: NDArray[np.int32]  # -1 for a row that is not finite.
     values: NDArray[np.float32]  # NaN for such a row, and for the padding.
-    ledger: NDArray[np.float32]  # The table of clusters, with a column for each.
+    clusters: NDArray[np.float32]  # The table of clusters, with a column for each.
     centres: NDArray[np.float64]
     last: NDArray[np.float64]  # LAST_K, how many those centres are (0 at first), and LAST_SCALE, their packed `scale`.
     order: NDArray[np.int32] = np.empty(0, np.int32)  # The rows, tile by tile, once there are tile bounds.
@@ -89,7 +89,7 @@ def _bound_far_centres(rows: RowView, centres: Any, packed: PackedCentres, clust
 def measure_drift(rows: RowView, centres: Any, packed: PackedCentres, margins: Margins) -> Any:
     """Work out each cluster's LOSS and CAP for the move to `centres`. Returns the factor from old units to new."""
     (k, stride), known, scale = centres.shape, int(margins.last[LAST_K]), packed.scale[0]
-    clusters, slots = pointer(margins.ledger, 0), margins.ledger.shape[1]
+    clusters, slots = pointer(margins.clusters, 0), margins.clusters.shape[1]
     factors = pointer(rows.space, FACTOR * stride)
     largest = runner_up = 0.0
     for j in range(k):
@@ -120,7 +120,7 @@ def measure_drift(rows: RowView, centres: Any, packed: PackedCentres, margins: M
 @helper
 def shrink_margins(margins: Margins, start: int, stop: int, k: int, ratio: Any, capped: bool) -> None:
     """Take from the margins of the rows from `start` to `stop` what `measure_drift` found."""
-    losses, caps = pointer(margins.ledger, 0), pointer(margins.ledger, CAP * margins.ledger.shape[1])
+    losses, caps = pointer(margins.clusters, 0), pointer(margins.clusters, CAP * margins.clusters.shape[1])
     for i in range(start, stop, SINGLES):
         labels = load(margins.labels, i, SINGLES)
         labels = where(labels < 0, 0, labels)

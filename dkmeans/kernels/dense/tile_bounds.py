@@ -44,7 +44,7 @@ def with_tile_bounds(margins: Margins, labels: NDArray[np.int32]) -> Margins:
     keys = np.append(places + 1, 0).astype(np.min_scalar_type(k))[labels]
     order = np.zeros(len(labels) + LOOKAHEAD, np.int32)[: len(labels) - skipped]
     order[:] = np.argsort(keys, kind="stable")[skipped:]
-    bounds = aligned((-(-len(order) // TILE), margins.ledger.shape[1]), np.float32)
+    bounds = aligned((-(-len(order) // TILE), margins.clusters.shape[1]), np.float32)
     return margins._replace(order=order, tile_bounds=bounds)
 
 
@@ -55,7 +55,7 @@ def shortlist_centres(margins: Margins, tile: int, k: int, ratio: Any, overhead:
     None are listed if screening its expired rows against every centre is cheaper. `overhead` is a row's, in centres.
     """
     slots = margins.tile_bounds.shape[1]
-    bounds, drifts = pointer(margins.tile_bounds, tile * slots), pointer(margins.ledger, DRIFT * slots)
+    bounds, drifts = pointer(margins.tile_bounds, tile * slots), pointer(margins.clusters, DRIFT * slots)
     rows = pointer(margins.order, tile * TILE)
     own, expired_rows = np.float32(0), 0
     for r in range(min(TILE, len(margins.order) - tile * TILE)):

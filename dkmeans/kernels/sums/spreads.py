@@ -27,7 +27,7 @@ def _replace_least(keys: Any, picks: Any, size: int, key: float, pick: int) -> N
 
 
 @kernel
-def tally(
+def add_spreads(
     labels: Any,
     weights: Any,
     squared: Any,
