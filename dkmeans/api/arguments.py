@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from dkmeans.engine.context import Progress
 from dkmeans.errors import ClusteringWarning, DataError
 from dkmeans.fit.problem import Problem
-from dkmeans.readers.arrays.inputs import is_instance
+from dkmeans.readers.rows import is_instance
 from dkmeans.readers.source import Source
 
 

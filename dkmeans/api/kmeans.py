@@ -24,7 +24,7 @@ from dkmeans.fit.runner import Runner, needs_of
 from dkmeans.kernels.space import pad_rows
 from dkmeans.model import Model
 from dkmeans.options.fitting import Settings
-from dkmeans.options.sizes import parse_size
+from dkmeans.options.reading import parse_size
 from dkmeans.readers.source import Source
 
 

@@ -5,8 +5,6 @@ A *point* is a stored row as the model's `Space` sees it: in float64, filled in 
 A row is *usable* if its point is finite. Any other is skipped, and has the label -1.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass

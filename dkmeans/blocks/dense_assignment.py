@@ -42,12 +42,6 @@ class DenseAssignment:
     def labels(self) -> Labels:
         return self._margins.labels[: self._rows.size]
 
-    @property
-    def margins(self) -> Floats:
-        """How much nearer each row is to its centre than to any other, at least."""
-        margins: Floats = self._margins.values[: self._rows.size] / self._margins.last[LAST_SCALE]
-        return margins
-
     def update(self, centres: Centres) -> Sums:
         assert len(centres.values) <= self._most_centres, "Kernels do not check their indices."
         # Tiles are made of rows in order of label, so they wait for the second update.

@@ -12,7 +12,7 @@ from dkmeans.engine.context import Context
 from dkmeans.engine.loading import cut, is_resident, natural_edges
 from dkmeans.engine.resources import MB, find_resources
 from dkmeans.errors import OptionError
-from dkmeans.readers.arrays.inputs import is_reader
+from dkmeans.readers.rows import is_reader
 from dkmeans.readers.source import Source
 
 _BLOCK_BYTES, _BLOCK_ROWS = 32 * 2**20, 2**20

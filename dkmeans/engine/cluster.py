@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 LOOPBACK = "127.0.0.1"
-_POLL_INTERVAL = 0.2  # Seconds between reports of progress. A pass that ends sooner returns at once.
+_POLL_INTERVAL = 0.2  # Seconds between looks at the clock while waiting. A pass that ends sooner returns at once.
 _WORKERS_INTERVAL = 1.0  # Seconds between looks at which workers there are.
 # Ctrl-C reaches every process of the terminal. The client stops its workers, once it has made its checkpoint.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
@@ -58,9 +58,8 @@ def active_client() -> Client | None:
     return None if client.asynchronous else client
 
 
-def gather(client: Client, futures: Sequence[Future[Any]], on_done: Callable[[int], None] | None = None) -> list[Any]:
-    """The futures' results, in order. `on_done` is told the position of each as it finishes, on this thread."""
-    pending = set(range(len(futures)))
+def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
+    """The futures' results, in order. While it waits, it checks new workers, and that there are any."""
     known = _known_workers.setdefault(client, _KnownWorkers())
     with _cluster_faults():
         results = _start(client, client.gather(list(futures), asynchronous=True))
@@ -70,10 +69,6 @@ def gather(client: Client, futures: Sequence[Future[Any]], on_done: Callable[[in
                 values: list[Any] = results.result() if finished else []
                 if time.monotonic() - known.checked_at > _WORKERS_INTERVAL:
                     _check_new_workers(client, known)
-                if on_done:
-                    for position in sorted(p for p in pending if finished or futures[p].status == "finished"):
-                        pending.remove(position)
-                        on_done(position)
                 if finished:
                     return values
         finally:

@@ -1,7 +1,7 @@
 """What a caller lends to a run: threads, memory, someone to tell of progress, somewhere to keep checkpoints."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 
@@ -22,18 +22,11 @@ class Journal(Protocol):
     An entry is made of numbers, arrays, tuples, lists, blocks and the passes' named tuples.
     """
 
-    def recall(self, name: str) -> Any: ...
+    def recall(self, name: str) -> Any:
+        """The entry, or None."""
 
     def record(self, name: str, entry: Any) -> None:
         """Replace the entry. When it reaches storage is the journal's choice; entries get there in order."""
-
-
-class NoJournal:
-    def recall(self, name: str) -> Any:
-        return None
-
-    def record(self, name: str, entry: Any) -> None:
-        pass
 
 
 @dataclass(frozen=True)
@@ -45,4 +38,4 @@ class Context:
     """What dkmeans adds to each process that does the work, or the whole of this process and its local workers."""
     observe: Callable[[Progress], None] = lambda progress: None
     """Called on the caller's thread. An exception from it ends the run."""
-    journal: Journal = field(default_factory=NoJournal)
+    journal: Journal | None = None

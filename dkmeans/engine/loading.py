@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.readers.arrays.inputs import is_reader
+from dkmeans.readers.rows import is_reader
 from dkmeans.readers.source import Rows
 
 if TYPE_CHECKING:

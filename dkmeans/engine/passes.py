@@ -1,7 +1,5 @@
 """The pass: map a function over the blocks, and merge its small results in a tree."""
 
-from __future__ import annotations
-
 import uuid
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -1,7 +1,5 @@
 """One task of a pass: visit a run of blocks, and merge the results."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import platform

@@ -51,7 +51,8 @@ class _Iteration:
         self._means: dict[LloydState, Floats] = {}
         for key, start in zip(keys_for([len(start.centres) for start in starts]), starts, strict=True):
             first_trail = [start.centres] if start.centres.size <= _LARGEST_TRAIL else []
-            centres, shifts, trail = problem.context.journal.recall(f"{name}-{key}") or (start.centres, [], first_trail)
+            saved = problem.context.journal and problem.context.journal.recall(f"{name}-{key}")
+            centres, shifts, trail = saved or (start.centres, [], first_trail)
             state = LloydState.starting(
                 pad_rows(centres), problem.space, _tolerance(problem, start), problem.settings.max_iter
             )
@@ -79,9 +80,8 @@ class _Iteration:
         centres, trail = state.centres[:, : self._problem.source.features], self._trails[state]
         if trail:
             trail.append(centres.copy())
-        if self._problem.is_journaled:
-            entry = centres, list(state.shifts), list(trail)
-            self._problem.context.journal.record(f"{self._name}-{self.keys[state]}", entry)
+        if journal := self._problem.context.journal:
+            journal.record(f"{self._name}-{self.keys[state]}", (centres, list(state.shifts), list(trail)))
 
     def solutions(self) -> list[Solution]:
         while self._lacking_means():

@@ -18,7 +18,7 @@ from dkmeans.errors import DataError
 from dkmeans.fit.checks import BadValue
 from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.runner import needs_of
-from dkmeans.readers.arrays.inputs import read_rows
+from dkmeans.readers.rows import read_rows
 from dkmeans.readers.source import Source
 from dkmeans.threads import default_threads, map_directly
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import Block
 from dkmeans.engine import cluster
 from dkmeans.engine.budget import Budget, Needs
-from dkmeans.engine.context import Context, NoJournal, Progress
+from dkmeans.engine.context import Context, Progress
 from dkmeans.engine.passes import Passes
 from dkmeans.engine.tasks import BlockHandle
 from dkmeans.fit.checks import BadValue
@@ -61,7 +61,6 @@ class Runner:
         self._budget = Budget(source, context, client, needs)
         self.plan = self._budget.plan(needs)
         self.passes = Passes(source, self.plan, client)
-        self.is_journaled = not isinstance(context.journal, NoJournal)
         self._announcing = announcing_compiles(lambda: context.observe(Progress("compile")))
 
     def __enter__(self) -> Self:
@@ -107,17 +106,17 @@ class Runner:
         if stage == "label" and not uses_caches:
             self.passes.close()
         try:
-            if name is None or not self.is_journaled:
+            if name is None or not (journal := self.context.journal):
                 return self.passes.over_rows(visit, merge, self.counter(Progress(stage)), None, uses_caches)
             digests, edges = [zlib.crc32(np.ascontiguousarray(values).data) for values in inputs], self.plan.edges
-            saved, saved_digests, done = self.context.journal.recall(name) or (None, None, 0)
+            saved, saved_digests, done = journal.recall(name) or (None, None, 0)
             # A retry may have other blocks; it can go on only from one of their edges.
             done = done if saved_digests == digests and done in edges else 0
             parts: list[Any] = [saved] if done else []
             count = self.counter(Progress(stage, done))
             for batch in self.passes.batches(edges.index(done), uses_caches):
                 parts = [merge([*parts, self.passes.over_rows(visit, merge, count, batch, uses_caches)])]
-                self.context.journal.record(name, (parts[0], digests, edges[batch.stop]))
+                journal.record(name, (parts[0], digests, edges[batch.stop]))
             return parts[0]  # type: ignore[no-any-return]
         except BadValue as bad:
             raise bad.explain(self.source) from None

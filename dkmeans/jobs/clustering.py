@@ -18,9 +18,9 @@ from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.runner import Runner, needs_of
 from dkmeans.jobs.inputs import Inputs
-from dkmeans.jobs.job import Job
 from dkmeans.jobs.summary import command_line, summarise, summarise_sweep
 from dkmeans.model import Model
+from dkmeans.options.job import Job
 from dkmeans.readers.source import Source
 from dkmeans.results.labels import LabelWriter, label_map
 from dkmeans.results.models import save_model
@@ -119,8 +119,8 @@ class Clustering:
 
     def _collectors(self, folder: Folder, runner: Runner) -> tuple[LabelWriter, list[Collector[Any]]]:
         """The writer of the labels, and what feeds it and scores them against any known classes."""
-        if not folder.children() and self.context.journal.recall("label"):
-            self.context.journal.record("label", None)  # Somebody has deleted the labels that it counts as written.
+        if (journal := self.context.journal) and not folder.children() and journal.recall("label"):
+            journal.record("label", None)  # Somebody has deleted the labels that it counts as written.
         writer = LabelWriter(self.source, folder.location, runner.plan.edges)
         collectors: list[Collector[Any]] = [LabelCollector(writer)]
         if self.source.truth is not None:

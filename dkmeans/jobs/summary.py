@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from dkmeans import __version__, storage
-from dkmeans.jobs.job import Job, spell
+from dkmeans.options.declaration import spell
+from dkmeans.options.job import Job
 from dkmeans.scoring.agreement import Contingency, agreement
 
 if TYPE_CHECKING:

@@ -68,13 +68,13 @@ class FitOptions:
     tol: float = _model(
         1e-4, "X", "Stop when the centres move less than this, relative to the variance.", click.FLOAT, _check_tolerance
     )
-    seed: int = _model(
-        0, "N", "The same seed gives the same model.", click.IntRange(0), lambda _, n: check_count("The seed", n, 0)
-    )
     metric: str = _choice(("euclidean", "cosine"), "euclidean or cosine.")
     scale: str | None = _choice((None, "standard", "minmax"), "Scale each column: standard or minmax.")
     missing: str = _choice(
         ("auto", "error", "skip", "mean"), "error, skip or mean; auto skips only declared nodata.", commands=COMMANDS
+    )
+    seed: int = _model(
+        0, "N", "The same seed gives the same model.", click.IntRange(0), lambda _, n: check_count("The seed", n, 0)
     )
 
 

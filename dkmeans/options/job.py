@@ -92,5 +92,4 @@ class Job(InputOptions, FitOptions, _Task):
         }
 
 
-# In the order of the help, where these two close their section.
-OPTIONS = dict(sorted(options_of(Job).items(), key=lambda item: item[0] in ("seed", "report")))
+OPTIONS = options_of(Job)

@@ -7,14 +7,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
 from dkmeans.errors import OptionError
 from dkmeans.options.declaration import COUNT, apply_checks, option, options_of, spell
-from dkmeans.options.sizes import parse_size
 from dkmeans.threads import streaming_threads
 
 if TYPE_CHECKING:
@@ -36,6 +35,21 @@ def names_file(value: str) -> bool:
 def parse_names(value: str | Sequence[str]) -> Names:
     """Text is split at its commas later, once the input's own names are known. A job file can give a list."""
     return value if isinstance(value, str) else tuple(value)
+
+
+def parse_size(size: str | float) -> int:
+
+    from dask.utils import parse_bytes
+
+    if isinstance(size, bool) or not isinstance(size, str | Real):
+        raise TypeError(f"memory must be a number of bytes or a size such as '2GB', not {size!r}.")
+    try:
+        count = int(parse_bytes(size))
+    except (ValueError, OverflowError):
+        count = 0
+    if count <= 1:
+        raise OptionError(f"Cannot read {size!r} as an amount of memory; write it as 700MB or 2GB.")
+    return count
 
 
 def _parse_header(text: str) -> int | str:
@@ -107,7 +121,7 @@ class ReadOptions(InputOptions):
         return self.like.reading.get(name) if self.like else None
 
     @property
-    def allowance(self) -> int:
+    def max_read_bytes(self) -> int:
         """The most bytes of rows to decode at once: a small share of the budget, since several threads do so."""
         return max(8 << 20, self.memory // 16) if self.memory else 256 << 20
 

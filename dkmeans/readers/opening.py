@@ -1,7 +1,5 @@
 """The one way in: any input becomes a Source. Files go by the table in `formats`, and objects by their type."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

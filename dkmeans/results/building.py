@@ -11,7 +11,7 @@ from dkmeans import storage
 from dkmeans.errors import ResultError, RetryableError
 from dkmeans.readers.zarr.chunks import MARK
 from dkmeans.results.publication import put_in_place
-from dkmeans.results.stores import _attributes, consolidate, create_group
+from dkmeans.results.stores import attributes_of, consolidate, create_group
 from dkmeans.storage.folders import Folder, open_folder
 
 _ROOT = "zarr.json"
@@ -32,7 +32,7 @@ def building(location: storage.PathLike, kind: str, *, replace: bool) -> Iterato
     name, location = storage.display(location), storage.resolve_output(location)
     if not storage.is_url(location):
         location = os.path.realpath(location)
-    present, attributes = _top_level(location), _attributes(location)
+    present, attributes = _top_level(location), attributes_of(location)
     if present and (attributes.get(MARK) != kind or present - {".DS_Store", *attributes.get("members", ())}):
         raise ResultError(f"{name} already holds something other than a dkmeans {kind} store; choose another place.")
     if present and not replace:

@@ -1,12 +1,11 @@
 """A store of Gaussian clusters, of any size, made in parallel in little memory."""
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from dkmeans import storage
 from dkmeans.errors import OptionError
 from dkmeans.limits import MAX_CLUSTERS, MAX_FEATURES
-from dkmeans.readers.zarr.chunks import Chunked
+from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.results import stores
 from dkmeans.results.building import building
 from dkmeans.threads import for_each
@@ -19,14 +18,12 @@ def generate(
     clusters: int,
     seed: int = 0,
     *,
-    spread: float = 1.0,
-    dtype: DTypeLike = "float32",
     overwrite: bool = False,
     threads: int | None = None,
 ) -> None:
     """Write a group with the arrays `data`, `truth` (each row's cluster) and `centers`.
 
-    Rows scatter with deviation `spread` about centres that lie well apart. A seed always gives the same store.
+    Rows scatter with deviation 1 about centres that lie well apart. A seed always gives the same store.
     """
     for name, count, most in (
         ("rows", rows, 1 << 48),
@@ -37,16 +34,14 @@ def generate(
             raise OptionError(f"--{name} must be from 1 to {most:,}, not {count:,}.")
     if clusters * features > 1 << 28:  # The centres are held in memory: 1 GiB of float32.
         raise OptionError(f"--clusters times --features must be at most {1 << 28:,}.")
-    if seed < 0 or not 0 <= spread < np.inf or np.dtype(dtype).kind != "f":
-        raise OptionError("The seed and the spread must be at least 0, and the type must be a float.")
     centers = _centers(np.random.default_rng([seed, 0]), clusters, features)
-    step = stores.chunk_rows(rows, features * np.dtype(dtype).itemsize)
+    step = stores.chunk_rows(rows, features * 4)
     with building(output, "data", replace=overwrite) as draft:
         group = stores.create_group(draft, "data", {"seed": seed})
         data, truth, known = (
-            Chunked.of(stores.create_array(group, name, shape, kind, chunks, dims), draft)
+            ArrayHandle.of(stores.create_array(group, name, shape, kind, chunks, dims), draft)
             for name, shape, kind, chunks, dims in (
-                ("data", (rows, features), dtype, (step, features), ("row", "feature")),
+                ("data", (rows, features), np.float32, (step, features), ("row", "feature")),
                 ("truth", (rows,), np.int32, (step,), ("row",)),
                 ("centers", centers.shape, np.float32, centers.shape, ("cluster", "feature")),
             )
@@ -57,9 +52,8 @@ def generate(
             span = slice(start, min(start + step, rows))
             members = random.integers(clusters, size=span.stop - start, dtype=np.int32)
             points = random.standard_normal((len(members), features), dtype=np.float32)
-            points *= spread
             points += centers[members]
-            data.write((span, slice(0, features)), points.astype(dtype, copy=False), atomic=False)
+            data.write((span, slice(0, features)), points, atomic=False)
             truth.write((span,), members, atomic=False)
 
         known.write((slice(0, clusters), slice(0, features)), centers)

@@ -1,7 +1,5 @@
 """Any input, streamed into a well-chunked, checksummed store that keeps its names, ids and grid."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +18,7 @@ from dkmeans.readers import finding, opening
 from dkmeans.readers.boxes import boxes, run_shape
 from dkmeans.readers.rows import mask_nodata, read_rows, with_nodata
 from dkmeans.readers.source import Records, Rows, Source
-from dkmeans.readers.zarr.chunks import Chunked
+from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.results import stores
 from dkmeans.results.building import building
 from dkmeans.threads import for_each, in_order
@@ -28,7 +26,7 @@ from dkmeans.threads import for_each, in_order
 _UNKNOWN_ROWS = 1 << 40
 """The length of an array until its text has been parsed: more rows than any input has."""
 _Runs = dict[str, NDArray[Any]]
-_Write = tuple[Chunked, Any, list[NDArray[Any]]]
+_Write = tuple[ArrayHandle, Any, list[NDArray[Any]]]
 """An array, the box of one of its chunks, and the runs of rows that fill it."""
 
 
@@ -80,15 +78,15 @@ class _Appender:
     ) -> None:
         self.group, self.draft, self.name, self.dims, self.grid = group, draft, name, dims, tuple(grid)
         self.attributes = attributes
-        self.array: Chunked | None = None
+        self.array: ArrayHandle | None = None
         self.held: list[NDArray[Any]] = []
         self.start = 0
 
-    def _create(self, grid: Sequence[int], like: NDArray[Any], chunks: Sequence[int]) -> Chunked:
+    def _create(self, grid: Sequence[int], like: NDArray[Any], chunks: Sequence[int]) -> ArrayHandle:
         dims = [*self.dims, "feature"][: len(grid) + like.ndim - 1]
         shape, dtype = (*grid, *like.shape[1:]), np.dtypes.StringDType() if like.dtype.kind == "O" else like.dtype
         array = stores.create_array(self.group, self.name, shape, dtype, chunks, dims, attributes=self.attributes)
-        return Chunked.of(array, self.draft)
+        return ArrayHandle.of(array, self.draft)
 
     def add(self, rows: NDArray[Any]) -> Iterator[_Write]:
         """The writes that these rows complete."""
@@ -230,5 +228,5 @@ def _runs(rows: Rows, options: ReadOptions) -> Iterator[NDArray[Any]]:
     largest = max(high - low for low, high in pairwise([*edges, count])) * row_bytes * getattr(rows, "overhead", 2)
     largest += getattr(rows, "reserve", 0)
     # Six times the limit on one read is 3/8 of the budget. Two more runs are with the writer.
-    threads = max(1, min(options.parallelism, int(6 * options.allowance // largest) - 2))
+    threads = max(1, min(options.parallelism, int(6 * options.max_read_bytes // largest) - 2))
     return in_order(lambda span: read_rows(rows, *span), pairwise([*edges, count]), threads)

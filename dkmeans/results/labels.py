@@ -1,7 +1,5 @@
 """Labels and distances, written by the workers into labels.zarr on the input's own grid."""
 
-from __future__ import annotations
-
 import math
 import uuid
 from bisect import bisect_left, bisect_right
@@ -18,7 +16,7 @@ from dkmeans.errors import DataError
 from dkmeans.readers import npy
 from dkmeans.readers.boxes import boxes, boxes_of, run_edges, run_shape
 from dkmeans.readers.source import Source
-from dkmeans.readers.zarr.chunks import Chunked, open_array
+from dkmeans.readers.zarr.chunks import ArrayHandle, open_array
 from dkmeans.results import stores
 from dkmeans.threads import for_each
 
@@ -45,13 +43,13 @@ class LabelWriter:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_source"}
 
-    def _reopen(self) -> list[Chunked]:
+    def _reopen(self) -> list[ArrayHandle]:
         if stores.kind_of(self._location) != "labels":
             return []
         arrays = [_open_array(self._location, name, writable=True) for name in _ARRAYS]
         return arrays if arrays[0].shape == self._shape else []
 
-    def _create(self, edges: Sequence[int]) -> list[Chunked]:
+    def _create(self, edges: Sequence[int]) -> list[ArrayHandle]:
         storage.remove(self._location)
         storage.remove(self._leftovers)
         grid = self._source.grid
@@ -65,7 +63,7 @@ class LabelWriter:
         ]
         # Marked last, so that a store whose making was cut short is made anew.
         stores.create_group(self._location, "labels")
-        return [Chunked.of(array, self._location) for array in arrays]
+        return [ArrayHandle.of(array, self._location) for array in arrays]
 
     def write(self, start: int, labels: NDArray[np.int32], distances: NDArray[np.floating[Any]]) -> None:
         stop = start + len(labels)
@@ -155,8 +153,8 @@ def _chunk_shape(shape: Sequence[int], edges: Sequence[int]) -> tuple[int, ...]:
     return run_shape(shape, min(_LARGEST_CHUNK, max(1 << 16, typical // 4)))
 
 
-def _open_array(location: str, name: str, *, writable: bool = False) -> Chunked:
-    return Chunked.of(open_array(storage.store(location, writable=writable), name, location), location)
+def _open_array(location: str, name: str, *, writable: bool = False) -> ArrayHandle:
+    return ArrayHandle.of(open_array(storage.store(location, writable=writable), name, location), location)
 
 
 def label_map(source: Source, folder: storage.PathLike, longest: int = 600) -> NDArray[np.int32] | None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.model import Model, Space
-from dkmeans.readers.zarr.chunks import Chunked
+from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.results import stores
 from dkmeans.results.building import building
 from dkmeans.results.publication import MODEL, SUMMARY, WORK
@@ -68,7 +68,8 @@ def load_model(location: storage.PathLike) -> Model:
         if has_work and not has_summary:
             raise DataError(f"{name} is being published, or its publication was cut short; run its command again.")
         location = storage.join(location, MODEL)
-    with storage.blaming(f"The model in {name} is damaged"):
+    # Nothing here is logic of ours: it only looks up what the store's own JSON says that it holds.
+    with storage.blaming(f"The model in {name} is damaged", storage.BAD_METADATA):
         group = storage.retry(lambda: zarr.open_group(storage.store(location), mode="r", zarr_format=3), location)
         attributes: dict[str, Any] = dict(group.attrs)
         if (version := attributes.get("format_version")) != FORMAT_VERSION:
@@ -85,7 +86,7 @@ def _read_arrays(group: zarr.Group, location: str, names: list[str]) -> dict[str
     for name in names:
         array = group[name]
         assert isinstance(array, zarr.Array)
-        handle = Chunked.of(array, location)
+        handle = ArrayHandle.of(array, location)
         handle.check_present(array, listed)
         arrays[name] = handle.read(tuple(slice(0, size) for size in array.shape))
     return arrays

@@ -1,7 +1,5 @@
 """Writing Zarr stores of our own: every chunk is written and checksummed, and a store appears whole."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -73,7 +71,7 @@ def write_coordinates(grid: Grid, location: str) -> dict[str, str]:
     return {key: value for key, value in (("grid_mapping", grid.mapping), ("coordinates", " ".join(others))) if value}
 
 
-def _attributes(location: str) -> dict[str, Any]:
+def attributes_of(location: str) -> dict[str, Any]:
     fs, path = storage.filesystem(storage.join(location, "zarr.json"))
     try:
         return dict(json.loads(storage.retry(lambda: fs.cat_file(path), location))["attributes"])
@@ -83,4 +81,4 @@ def _attributes(location: str) -> dict[str, Any]:
 
 def kind_of(location: str) -> str | None:
     """What store of ours is at this location, if any."""
-    return _attributes(location).get(MARK)
+    return attributes_of(location).get(MARK)

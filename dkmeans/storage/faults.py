@@ -84,7 +84,7 @@ def reason(error: BaseException) -> str:
 
 
 @contextmanager
-def blaming(what: str, errors: Errors = BAD_METADATA) -> Iterator[None]:
+def blaming(what: str, errors: Errors) -> Iterator[None]:
     """Around a library's decoding call: turn the `errors` that bad input causes into a DataError that begins `what`.
 
     A lasting refusal by the storage, and a panic in a Rust decoder, count too. Anything else is a bug, and passes.

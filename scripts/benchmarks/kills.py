@@ -60,8 +60,8 @@ def time_checkpoints(store):
     """A fit in this process, with the time inside its flushes added up."""
     from dkmeans.cli.progress import Silent
     from dkmeans.jobs.checkpoint import Checkpoint
-    from dkmeans.jobs.job import Job
     from dkmeans.jobs.running import run as run_job
+    from dkmeans.options.job import Job
     from dkmeans.storage.folders import open_folder
 
     flush, flushes, result = Checkpoint.flush, [], str(store.with_name("result"))

@@ -17,7 +17,7 @@ from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.options.fitting import Settings
-from dkmeans.options.sizes import parse_size
+from dkmeans.options.reading import parse_size
 from dkmeans.scoring.sweep import run_sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore::dkmeans.errors.ClusteringWarning", "error::RuntimeWarning")

@@ -24,15 +24,13 @@ def test_looking_for_a_client_does_not_import_distributed():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["None", "False"]
 
 
-def test_gather_keeps_order_reports_each_future_once_and_passes_errors_on(cluster):
+def test_gather_keeps_order_and_passes_errors_on(cluster):
     cluster.add_worker()
     with connect(scheduler=cluster.address) as client:
         assert active_client() is client
         assert [worker["nthreads"] for worker in workers_of(client).values()] == [1]
-        done = []
         futures = [client.submit(abs, -3), client.submit(time.sleep, 0.5), client.submit(abs, -1)]
-        assert gather(client, futures, done.append) == [3, None, 1]
-        assert sorted(done) == [0, 1, 2]
+        assert gather(client, futures) == [3, None, 1]
         with pytest.raises(ZeroDivisionError):
             gather(client, [client.submit(divmod, 1, 0)])
     assert active_client() is None

@@ -170,7 +170,7 @@ def unreliable(endpoint, fault):
 def _hurry_retries():
     from dkmeans import storage
 
-    storage.PAUSES = (0.01,) * len(storage.PAUSES)
+    storage.faults.PAUSES = (0.01,) * len(storage.faults.PAUSES)
 
 
 def test_passing_storage_errors_change_nothing(s3, s3_endpoint, tmp_path):

@@ -11,7 +11,7 @@ from dkmeans.fit.lloyd import LloydState, lloyd
 from dkmeans.kernels import target
 from dkmeans.kernels.dense.assign import assign, workspace_for
 from dkmeans.kernels.dense.centres import uses_bytes
-from dkmeans.kernels.dense.margins import fresh_margins
+from dkmeans.kernels.dense.margins import LAST_SCALE, fresh_margins
 from dkmeans.kernels.dense.rows import view_rows
 from dkmeans.kernels.space import pad_rows
 from dkmeans.kernels.sums.limbs import grid, zero_sums
@@ -110,7 +110,8 @@ def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, i
         assert np.array_equal(sums.limbs, afresh.limbs)
         if len(centres) > 1:
             closest = np.sqrt(np.sort(squares, axis=1)[:, :2])
-            assert (assignment.margins <= closest[:, 1] - closest[:, 0]).all()
+            margins = assignment._margins.values[: len(rows)] / assignment._margins.last[LAST_SCALE]
+            assert (margins <= closest[:, 1] - closest[:, 0]).all()
         centres = _moved(random, centres)
 
 

@@ -101,7 +101,7 @@ def test_refusals(value, options, error, message):
 
 
 def test_a_large_frame_is_converted_block_by_block(monkeypatch):
-    monkeypatch.setattr(ReadOptions, "allowance", 100)
+    monkeypatch.setattr(ReadOptions, "max_read_bytes", 100)
     frame = pd.DataFrame(
         {"a": X[:, 0], "b": np.arange(50), "c": pd.array([None, *range(49)]), "d": X[:, 1].astype(object), "e": True}
     )

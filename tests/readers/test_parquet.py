@@ -48,7 +48,7 @@ def test_embeddings_are_read_as_stored_and_labelled_by_id(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("has_room", [True, False])
 def test_a_huge_row_group_is_read_in_parts(tmp_path, monkeypatch, has_room):
-    monkeypatch.setattr(ReadOptions, "allowance", 20 * 16)
+    monkeypatch.setattr(ReadOptions, "max_read_bytes", 20 * 16)
     monkeypatch.setattr(ScratchFolder, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_parts(tmp_path))
     assert isinstance(source.data, ScratchCopy) if has_room else np.diff(source.data.edges).max() == 20
@@ -56,7 +56,7 @@ def test_a_huge_row_group_is_read_in_parts(tmp_path, monkeypatch, has_room):
 
 
 def test_threads_decode_each_huge_row_group_once_between_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(ReadOptions, "allowance", 5 * 16)
+    monkeypatch.setattr(ReadOptions, "max_read_bytes", 5 * 16)
     source = dkmeans.open(save_parts(tmp_path / "in"), scratch=tmp_path / "scratch")
     decoded, stream = [], row_groups._stream
     monkeypatch.setattr(row_groups, "_stream", lambda group, *rest: decoded.append(group) or stream(group, *rest))

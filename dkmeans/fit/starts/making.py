@@ -186,14 +186,15 @@ def _with_far_groups(problem: Problem, sample: Block, makers: list[_StartMaker],
 def _run(problem: Problem, calls: Sequence[tuple[Any, ...]], names: Sequence[str] = ()) -> list[Start]:
     """Make the calls as parallel tasks. Named results are checkpointed, a few rounds of tasks at a time."""
     journal = problem.context.journal
-    done = {position: start for position, name in enumerate(names) if (start := journal.recall(name))}
+    done = {position: start for position, name in enumerate(names) if journal and (start := journal.recall(name))}
     # The largest K takes longest: begin with it.
     waiting = [position for position in reversed(range(len(calls))) if position not in done]
-    length = 8 * problem.plan.threads * problem.plan.workers if problem.is_journaled else len(waiting) + 1
+    length = 8 * problem.plan.threads * problem.plan.workers if journal else len(waiting) + 1
     for first in range(0, len(waiting), length):
         problem.context.observe(Progress("search", len(done), len(calls)))
         batch = waiting[first : first + length]
         done.update(zip(batch, problem.passes.run_tasks([calls[position] for position in batch]), strict=True))
-        for position in batch if names else ():
-            journal.record(names[position], done[position])
+        if journal and names:
+            for position in batch:
+                journal.record(names[position], done[position])
     return [done[position] for position in range(len(calls))]

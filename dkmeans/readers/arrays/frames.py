@@ -102,7 +102,7 @@ def _common_type(frame: Any, labels: Sequence[Any]) -> np.dtype[Any]:
 
 def _is_too_large_to_copy(size: int, options: ReadOptions) -> bool:
     """On a cluster the budget is the workers', and a reader would bring the whole frame to each of their tasks."""
-    return size > options.allowance and not has_cluster() and bool(options.memory or size > spare_memory())
+    return size > options.max_read_bytes and not has_cluster() and bool(options.memory or size > spare_memory())
 
 
 def _is_one_array(frame: pd.DataFrame, dtype: np.dtype[Any]) -> bool:

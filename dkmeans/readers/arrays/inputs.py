@@ -1,7 +1,5 @@
 """NumPy arrays, memory maps, Dask arrays and .npy files as rows."""
 
-from __future__ import annotations
-
 import math
 import mmap
 import sys
@@ -17,10 +15,7 @@ from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions
 from dkmeans.readers import npy
-from dkmeans.readers.rows import check_numeric, with_nan
-from dkmeans.readers.rows import is_instance as is_instance
-from dkmeans.readers.rows import is_reader as is_reader
-from dkmeans.readers.rows import read_rows as read_rows
+from dkmeans.readers.rows import check_numeric, is_instance, with_nan
 from dkmeans.readers.source import Reader, Rows, Source
 from dkmeans.threads import in_order
 

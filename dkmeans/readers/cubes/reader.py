@@ -178,7 +178,7 @@ def within_memory(reader: CubeReader, options: ReadOptions) -> tuple[Reader, tup
     """
     slab = math.prod(slab_shape(reader.grid, reader.chunks))
     one_chunk = max(math.prod(variable.stored.chunks) for variable in reader.variables) * reader.dtype.itemsize
-    room = max(1, max(options.allowance, one_chunk) // reader.row_bytes)
+    room = max(1, max(options.max_read_bytes, one_chunk) // reader.row_bytes)
     if slab <= room:
         return reader, ()
     cut = replace(reader, run=run_shape(reader.grid, room))

@@ -160,7 +160,7 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
 def _within_memory(reader: ParquetReader, options: ReadOptions) -> Reader:
     """A row group decodes only from its start, and ten times slower than plain rows are read. So it is copied to
     scratch if it is large, or if the rows will not stay in memory."""
-    reader = replace(reader, step=max(1, options.allowance // reader.row_bytes))
+    reader = replace(reader, step=max(1, options.max_read_bytes // reader.row_bytes))
     is_split = max(group.rows for group in reader.groups) > reader.step
-    is_reread = not options.is_read_once and reader.shape[0] * reader.row_bytes > 8 * options.allowance
+    is_reread = not options.is_read_once and reader.shape[0] * reader.row_bytes > 8 * options.max_read_bytes
     return (via_scratch(reader, options.scratch) if is_split or is_reread else None) or reader

@@ -30,7 +30,7 @@ _CHUNK_KEY = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 
 
 @dataclass(frozen=True)
-class Chunked:
+class ArrayHandle:
     """A handle on an array. Each process opens the array for itself, so that one which cannot see it says so
     rather than read fill values."""
 
@@ -47,7 +47,7 @@ class Chunked:
     """Keeps a store that was rewritten at the same path apart from what was cached of the old one."""
 
     @classmethod
-    def of(cls, array: zarr.Array[Any], location: str) -> Chunked:
+    def of(cls, array: zarr.Array[Any], location: str) -> ArrayHandle:
         if _is_regular(array):
             chunks = tuple(map(int, array.chunks))
         else:  # A rectilinear grid: any regular tiling reads it correctly.
@@ -171,12 +171,12 @@ def _key(array: zarr.Array[Any], tile: Box) -> str:
     return chunk_key(array, tile) if _is_regular(array) else f"at {tuple(side.start for side in tile)}"
 
 
-def _opened(handle: Chunked) -> tuple[zarr.Array[Any], LocalCodec | None]:
+def _opened(handle: ArrayHandle) -> tuple[zarr.Array[Any], LocalCodec | None]:
     # The cache would keep a store in memory alive after its user has dropped it.
     return (_open if isinstance(handle.store, MemoryStore) else _open_once)(handle)
 
 
-def _open(handle: Chunked) -> tuple[zarr.Array[Any], LocalCodec | None]:
+def _open(handle: ArrayHandle) -> tuple[zarr.Array[Any], LocalCodec | None]:
     array = open_array(handle.store, handle.path, handle.name, handle.zarr_format)
     return array, LocalCodec.of(array) if array.ndim and _is_regular(array) else None
 

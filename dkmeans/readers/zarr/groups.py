@@ -21,7 +21,7 @@ from dkmeans.readers.cubes.layout import ArrayInfo, Cube, open_cube
 from dkmeans.readers.cubes.reader import PACKING, Variable
 from dkmeans.readers.source import Source
 from dkmeans.readers.zarr import imported
-from dkmeans.readers.zarr.chunks import MARK, Chunked, quietly
+from dkmeans.readers.zarr.chunks import MARK, ArrayHandle, quietly
 from dkmeans.readers.zarr.zarr_internals import ZipAnywhere, find_files
 
 if TYPE_CHECKING:
@@ -83,10 +83,10 @@ def open_node(
     warnings: list[str] = []
     used: list[str] = []
 
-    def handle(key: str) -> Chunked:
+    def handle(key: str) -> ArrayHandle:
         if key not in arrays:
             raise DataError(f"{name} has lost its array {key!r}; import it again.")
-        chunked = Chunked.of(arrays[key], location or name)
+        chunked = ArrayHandle.of(arrays[key], location or name)
         if type(chunked.store) is LocalStore and location:
             chunked = replace(chunked, store=storage.store(location))
         warnings.extend(chunked.check_present(arrays[key], _files(node.store, location, chunked.path)))

@@ -9,7 +9,7 @@ from dkmeans.options.reading import ReadOptions, names_file
 from dkmeans.readers.names import listing, named_roles, pick, pick_all
 from dkmeans.readers.rows import as_column, select_features
 from dkmeans.readers.source import Records, Source
-from dkmeans.readers.zarr.chunks import Chunked
+from dkmeans.readers.zarr.chunks import ArrayHandle
 
 
 def cube_options(options: ReadOptions, arrays: Container[str]) -> ReadOptions:
@@ -21,7 +21,7 @@ def cube_options(options: ReadOptions, arrays: Container[str]) -> ReadOptions:
     return replace(options, array="data", feature_dims="feature", weights=weights, columns=None)
 
 
-def restore(source: Source, attributes: dict[str, Any], ids: list[Chunked], options: ReadOptions) -> Source:
+def restore(source: Source, attributes: dict[str, Any], ids: list[ArrayHandle], options: ReadOptions) -> Source:
     names, features, rows = attributes.get("ids", []), attributes.get("feature_names"), source.rows
 
     def batches() -> Iterator[Any]:
