@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from dkmeans.engine.context import Progress
-from dkmeans.errors import ClusteringWarning, DataError
+from dkmeans.errors import ClusteringWarning
 from dkmeans.fit.problem import Problem
 from dkmeans.readers.rows import is_instance
 from dkmeans.readers.source import Source
@@ -61,16 +61,11 @@ class Reporter:
             print(f"dkmeans: {progress.stage}{number}{shift}", file=sys.stderr)
 
 
-def fingerprint_of(source: Source) -> str | None:
-    return source.fingerprint() if source.fingerprint else None
-
-
 @contextmanager
-def checked(problem: Problem, fingerprint: str | None) -> Iterator[Problem]:
+def checked(problem: Problem, check_unchanged: Callable[[], None]) -> Iterator[Problem]:
     """Around the work on a problem: refuses its result if the input has changed, and raises its warnings."""
     with problem:
         yield problem
-    if fingerprint_of(problem.source) != fingerprint:
-        raise DataError(f"{problem.source.name} changed while it was being fitted.")
+    check_unchanged()
     for warning in problem.warnings:
         warnings.warn(warning, ClusteringWarning, stacklevel=4)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dkmeans import limits
 from dkmeans.api import opening
-from dkmeans.api.arguments import checked, fingerprint_of, is_eager
+from dkmeans.api.arguments import checked, is_eager
 from dkmeans.api.kmeans import KMeans
 from dkmeans.errors import OptionError
 from dkmeans.fit.checks import Checks
@@ -74,11 +74,11 @@ def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None
     wanted: list[Any] = first_auto_ks(source.rows) if is_auto else list(islice(ks, limits.MAX_CLUSTERS + 1))
     if not wanted:
         raise OptionError("ks is empty: give at least one K.")
-    fingerprint = fingerprint_of(source)
-    with checked(Problem(source, settings, context, wanted), fingerprint) as problem:
+    check_unchanged = source.watch()
+    with checked(Problem(source, settings, context, wanted), check_unchanged) as problem:
         found = Sweep(run_sweep(problem, is_auto))
     for model in found.models.values():
-        model._label_later(source, fingerprint, is_eager(X, source))
+        model._label_later(source, check_unchanged, is_eager(X, source))
     return found
 
 

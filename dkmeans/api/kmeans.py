@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.utils.validation import check_is_fitted
 
 from dkmeans.api import opening
-from dkmeans.api.arguments import Reporter, checked, fingerprint_of, is_eager, seed_of, weights_of
+from dkmeans.api.arguments import Reporter, checked, is_eager, seed_of, weights_of
 from dkmeans.blocks.centres import Centres
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError, OptionError
@@ -96,21 +96,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         source, settings, context = self._prepare(X, sample_weight)
-        is_in_memory, fingerprint = is_eager(X, source), fingerprint_of(source)
-        with checked(Problem(source, settings, context, [self.n_clusters], wants_sample=False), fingerprint) as problem:
+        is_in_memory, check = is_eager(X, source), source.watch()
+        with checked(Problem(source, settings, context, [self.n_clusters], wants_sample=False), check) as problem:
             out = np.empty(source.rows, np.int32) if is_in_memory and problem.passes.client is None else None
             model, measured, _ = fit(problem, [LabelCollector(out)] if is_in_memory else [])
         self._adopt(model)
         if is_in_memory:
             self._labels = measured.find(np.ndarray) if out is None else out
         else:
-            self._label_later(source, fingerprint, is_in_memory)
+            self._label_later(source, check, is_in_memory)
         return self
 
     def predict(self, X: Any) -> Any:
         """The label of each row's nearest centre."""
         source = self._open_like(X)
-        return self._per_row(PerRow.labels(self._labeller(source)), X, source)
+        return PerRow.labels(self._labeller(source)).over(source, self._context(), is_eager(X, source))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -118,7 +118,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre, in the fitted space."""
         source = self._open_like(X)
-        return self._per_row(PerRow.distances(self._labeller(source), source), X, source)
+        return PerRow.distances(self._labeller(source), source).over(source, self._context(), is_eager(X, source))
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).transform(X)
@@ -128,7 +128,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         source = self._open_like(X, sample_weight)
         labeller = self._labeller(source)
         with Runner(source, self._context(), needs_of(source, [labeller.k])) as runner:
-            return -measure(runner, [labeller], name="label")[0].inertia
+            return -measure(runner, [labeller], is_last=True)[0].inertia
 
     def save(self, path: Any) -> None:
         """Write the model, without data or labels, as a Zarr group that `dkmeans.load` opens."""
@@ -163,9 +163,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 _labels=self._labels if isinstance(self._labels, np.ndarray) else None,
             )
         return state
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
 
     def __sklearn_clone__(self) -> Self:
         """A fitted model given as `init` stays fitted."""
@@ -217,15 +214,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.feature_names_in_ = np.array(model.feature_names, object)
         return self
 
-    def _label_later(self, source: Source, fingerprint: str | None, is_in_memory: bool) -> None:
+    def _label_later(self, source: Source, check_unchanged: Callable[[], None], is_in_memory: bool) -> None:
         """Have `labels_` made on first use, from the `source` that was fitted."""
         labels = PerRow.labels(Labeller.for_new_rows(self._model, source))
-        lazily = partial(labels.lazily, source, self._context(), fingerprint)
-        self._make_labels = partial(labels.compute, source) if is_in_memory else lazily
+        self._make_labels = partial(labels.over, source, self._context(), is_in_memory, check_unchanged)
 
     def _current_model(self) -> Model:
         """The model, with any change that the user has made to `cluster_centers_`."""
-        check_is_fitted(self)
+        check_is_fitted(self, "_model")
         centres = np.array(self.cluster_centers_, np.float64, order="C")
         if centres.shape[1:] != self._model.centers.shape[1:] or not centres.size or not np.isfinite(centres).all():
             raise OptionError(f"cluster_centers_ must be finite, with {self._model.centers.shape[1]} columns.")
@@ -241,14 +237,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             last = self._packed["last"] = model, Centres(pad_rows(model.centers))
         return Labeller.for_new_rows(last[0], source, last[1])
 
-    def _per_row(self, result: PerRow, X: Any, source: Source) -> Any:
-        return result.compute(source) if is_eager(X, source) else result.lazily(source, self._context())
-
     def _open_like(self, X: Any, sample_weight: Any = None) -> Source:
         if not hasattr(self, "_model"):
-            check_is_fitted(self)
-        memory = None if self.memory is None else parse_size(self.memory)
-        source = opening.open(X, weights=weights_of(sample_weight), like=self._model, memory=memory)
+            check_is_fitted(self, "_model")
+        source = opening.open(X, weights=weights_of(sample_weight), like=self._model, memory=self._context().memory)
         check_shape(source)
         return source
 

@@ -81,6 +81,7 @@ class Block(ABC):
     start: int = 0
     """The input's row at which consecutive rows begin."""
     sampled: NDArray[np.int64] | None = None
+    """Or, for a sample, where each of its rows is in the input."""
 
     @property
     def size(self) -> int:

@@ -18,7 +18,7 @@ from dkmeans.kernels.dense.moves import add_rows
 from dkmeans.kernels.dense.rows import RowView, as_stored, points_buffer, view_rows
 from dkmeans.kernels.jit import aligned
 from dkmeans.kernels.space import DOUBLES
-from dkmeans.kernels.sums.limbs import Sums, grid, zero_sums
+from dkmeans.kernels.sums.limbs import Sums, limb_units, zero_sums
 from dkmeans.limits import LARGEST_VALUE, SMALLEST_SPREAD
 from dkmeans.model import Floats, Space
 
@@ -53,8 +53,8 @@ class DenseBlock(Block):
         rows, is_weighted = view_rows(self.values, space), self.weights is not None
         products = summary.extent.including(ONE).times(ONE if self.weights is None else Extent.of(self.weights))
         terms = 4 * rows.size  # A weighted square is added in four parts, none of them rounded.
-        plain = zero_sums(1, rows.width, grid(*products, terms), is_weighted)
-        squares = zero_sums(1, rows.width, grid(*products.times(summary.extent), terms), False)
+        plain = zero_sums(1, rows.width, limb_units(*products, terms), is_weighted)
+        squares = zero_sums(1, rows.width, limb_units(*products.times(summary.extent), terms), False)
         scans.add_moments(rows, kernel_weights(self.weights), plain, squares, *_buffers(rows))
         exponent, totals = Exact.of(plain)
         weight = totals[-DOUBLES] if is_weighted else summary.rows << -exponent

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dkmeans.kernels.space import space_table
-from dkmeans.kernels.sums.limbs import Sums, grid
+from dkmeans.kernels.sums.limbs import Sums, limb_units
 from dkmeans.kernels.sums.means import move_centres
 from dkmeans.model import Floats, Space
 
@@ -45,7 +45,7 @@ def _power_below(value: float) -> float:
 
 def units_for(points: Extent, weights: Extent | None, rows: int) -> Floats:
     """The units of limbs in which sums of weighted points, and of the weights, are exact."""
-    return grid(*(points if weights is None else points.including(ONE).times(weights)), rows)
+    return limb_units(*(points if weights is None else points.including(ONE).times(weights)), rows)
 
 
 def means_of(sums: Sums, space: Space) -> tuple[Floats, Floats]:

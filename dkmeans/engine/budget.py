@@ -9,10 +9,10 @@ import numpy as np
 
 from dkmeans.blocks.block import ASSIGNMENT_FIXED_BYTES, ASSIGNMENT_ROW_BYTES
 from dkmeans.engine.context import Context
-from dkmeans.engine.loading import cut, is_resident, natural_edges
+from dkmeans.engine.loading import is_resident
 from dkmeans.engine.resources import MB, find_resources
 from dkmeans.errors import OptionError
-from dkmeans.readers.rows import is_reader
+from dkmeans.readers.rows import cut, is_reader, natural_edges
 from dkmeans.readers.source import Source
 
 _BLOCK_BYTES, _BLOCK_ROWS = 32 * 2**20, 2**20

@@ -7,13 +7,22 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 class Progress(NamedTuple):
     stage: str
-    """"compile", "survey", "search", "iterate", "measure" or "label"."""
+    """One of compile, survey, search, iterate, measure and label; in a job also open, write, report and publish."""
     done: int = 0
     total: int = 0
     """`done` of `total` rows (searches, in "search") are finished in this pass; 0 when there is no count."""
     iteration: int | None = None
     shift: float | None = None
     tolerance: float | None = None
+
+
+class Listener(Protocol):
+    """Whom a job tells what it is doing."""
+
+    def note(self, text: str) -> None:
+        """A choice or an event, in a sentence."""
+
+    def observe(self, progress: Progress) -> None: ...
 
 
 class Journal(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,7 +10,6 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkmeans.readers.rows import is_reader
 from dkmeans.readers.source import Rows
@@ -26,28 +26,8 @@ def is_resident(data: Rows) -> bool:
     return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative and data.itemsize <= 8
 
 
-def natural_edges(data: Any) -> NDArray[np.int64] | None:
-    """Where the rows can be cut for free; None if anywhere."""
-    if isinstance(data, np.ndarray):
-        return None
-    return np.unique(data.edges if is_reader(data) else np.cumsum((0, *data.chunks[0])))
-
-
-def cut(rows: int, natural: NDArray[np.int64] | None, target: int) -> list[int]:
-    """Edges of blocks of at most `target` rows, or of one natural piece where that is longer."""
-    if natural is None:
-        return [*range(0, rows, target), rows]
-    edges = [0]
-    while edges[-1] < rows:
-        after, reach = np.searchsorted(natural, [edges[-1], edges[-1] + target], side="right")
-        edges.append(int(natural[max(after, reach - 1)]))
-    return edges
-
-
 def as_dask(data: Rows, edges: Sequence[int]) -> da.Array:
     """The rows as a Dask array with one chunk for each block."""
-    import uuid
-
     import dask.array as da
     from dask.task_spec import Task
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import count, cycle, pairwise
+from operator import itemgetter
 from typing import Any, TypeAlias, TypeVar
 
 import dask.threaded
@@ -121,7 +122,7 @@ class Passes:
 
         def shared(value: Any) -> TaskRef:
             key = f"value-{name}-{id(value)}"
-            graph[key] = Task(key, _Opaque(_same, value))
+            graph[key] = Task(key, _Opaque(itemgetter(0), [value]))
             return TaskRef(key)
 
         keys = [(name, position) for position in range(len(calls))]
@@ -211,10 +212,6 @@ class Passes:
         for position in range(len(watched)):
             on_done(position)
         return values
-
-
-def _same(value: T) -> T:
-    return value
 
 
 def _run_spans(spans: list[Span], run: _Opaque, *inputs: Any) -> Any:

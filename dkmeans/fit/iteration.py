@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkmeans.blocks.block import join
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.exact import means_of
 from dkmeans.engine.context import Progress
 from dkmeans.engine.tasks import BlockHandle
 from dkmeans.fit.caching import CachePolicy, ModelKey, keys_for
 from dkmeans.fit.labelling import Labelled, Labeller
-from dkmeans.fit.lloyd import Farthest, LloydState, lloyd
+from dkmeans.fit.lloyd import FarRows, LloydState, lloyd, noise
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.starts.making import Start
@@ -53,10 +52,8 @@ class _Iteration:
             first_trail = [start.centres] if start.centres.size <= _LARGEST_TRAIL else []
             saved = problem.context.journal and problem.context.journal.recall(f"{name}-{key}")
             centres, shifts, trail = saved or (start.centres, [], first_trail)
-            state = LloydState.starting(
-                pad_rows(centres), problem.space, _tolerance(problem, start), problem.settings.max_iter
-            )
-            state.shifts, self.keys[state], self._trails[state] = list(shifts), key, list(trail)
+            state = LloydState(pad_rows(centres), _tolerance(problem, start), problem.settings.max_iter)
+            state.shifts, self.keys[state], self._trails[state] = list(map(float, shifts)), key, list(trail)
         self._centres = {key: Centres(state.centres) for state, key in self.keys.items()}
 
     def assign(self, running: list[LloydState]) -> list[tuple[LloydState, Sums]]:
@@ -71,17 +68,17 @@ class _Iteration:
         self._means |= {state: means_of(sums, self._problem.space)[0] for state, sums in found if state in finished}
         return [(state, sums) for state, sums in found if state not in finished]
 
-    def find_farthest(self, state: LloydState, count: int) -> Farthest:
+    def find_farthest(self, state: LloydState, count: int) -> FarRows:
         labeller = Labeller(Centres(state.centres), self._problem.space)
         [measured] = measure(self._problem, [labeller], [_FarthestRows(count)], None, keys=[self.keys[state]])
-        return measured.find(Farthest)
+        return measured.find(FarRows)
 
     def record(self, state: LloydState) -> None:
         centres, trail = state.centres[:, : self._problem.source.features], self._trails[state]
         if trail:
             trail.append(centres.copy())
         if journal := self._problem.context.journal:
-            journal.record(f"{self._name}-{self.keys[state]}", (centres, list(state.shifts), list(trail)))
+            journal.record(f"{self._name}-{self.keys[state]}", (centres, np.array(state.shifts), np.array(trail)))
 
     def solutions(self) -> list[Solution]:
         while self._lacking_means():
@@ -100,7 +97,8 @@ class _Iteration:
 def _tolerance(problem: Problem, start: Start) -> float:
     """One far row inflates the variance, so from a good start it counts as at most ten times that within clusters."""
     variance = float(np.mean(problem.survey.variance * problem.space.factors**2))
-    return problem.settings.tol * min(variance, 10 * start.spread / problem.source.features)
+    tolerance = float(problem.settings.tol * min(variance, 10 * start.spread / problem.source.features))
+    return max(tolerance, noise(problem.space) * len(start.centres))
 
 
 def sum_clusters(problem: Problem, models: Mapping[ModelKey, Centres], progress: Progress) -> dict[ModelKey, Sums]:
@@ -150,15 +148,15 @@ class _AssignPass(NamedTuple):
 class _FarthestRows(NamedTuple):
     wanted: int
 
-    def collect(self, labelled: Labelled) -> Farthest:
+    def collect(self, labelled: Labelled) -> FarRows:
         block, labels, squared = labelled.block, labelled.labels, labelled.squared
         counts = labels >= 0 if block.weights is None else (labels >= 0) & (block.weights > 0)
         keys = np.where(counts, squared, -1)
         cut = np.partition(keys, -self.wanted)[-self.wanted] if self.wanted < len(keys) else -1
         chosen = np.union1d(np.flatnonzero(keys > cut), np.flatnonzero(counts & (keys == cut))[: self.wanted])
-        return self.merge([Farthest(block.take(chosen), labels[chosen], squared[chosen])])
+        return self.merge([FarRows(block.take(chosen), labels[chosen], squared[chosen])])
 
-    def merge(self, parts: Sequence[Farthest]) -> Farthest:
-        rows, labels, squared = zip(*parts, strict=True)
-        order = np.argsort(-np.concatenate(squared), kind="stable")[: self.wanted]
-        return Farthest(join(rows).take(order), np.concatenate(labels)[order], np.concatenate(squared)[order])
+    def merge(self, parts: Sequence[FarRows]) -> FarRows:
+        rows, labels, squared = FarRows.join(parts)
+        order = np.argsort(-squared, kind="stable")[: self.wanted]
+        return FarRows(rows.take(order), labels[order], squared[order])

@@ -43,10 +43,6 @@ class Labeller(NamedTuple):
     def k(self) -> int:
         return len(self.centres.values)
 
-    @property
-    def unpadded(self) -> Floats:
-        return self.centres.values[:, : len(self.space.factors)]
-
     def assign(self, block: Block, assignment: Assignment | None = None) -> Labels:
         """The position of each row's nearest centre, or -1. An earlier `assignment` of the block saves work."""
         assignment = assignment or block.assignment(self.space, self.k)
@@ -74,7 +70,7 @@ class Labelled(NamedTuple):
     """Positions of centres. A collector must copy them to keep them."""
     squared: Floats
     labeller: Labeller
-    model: int
+    position: int
     """The labeller's place among those of the pass."""
 
 

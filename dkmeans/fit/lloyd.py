@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkmeans.blocks.block import Block
+from dkmeans.blocks.block import Block, join
 from dkmeans.kernels.space import space_table
 from dkmeans.kernels.sums.limbs import Sums
 from dkmeans.kernels.sums.means import move_centres
@@ -19,7 +19,7 @@ def lloyd(
     states: Sequence[LloydState],
     assign: Callable[[list[LloydState]], Iterable[tuple[LloydState, Sums]]],
     space: Space,
-    find_farthest: Callable[[LloydState, int], Farthest] | None = None,
+    find_farthest: Callable[[LloydState, int], FarRows] | None = None,
     after_step: Callable[[LloydState], None] = lambda state: None,
 ) -> None:
     """Iterate each state until it is done. There is one for each restart and each K, so that they share their reads.
@@ -27,12 +27,12 @@ def lloyd(
     `assign` gives each row to its nearest centre, and returns each cluster's sums for some or all of the states.
     An empty cluster restarts at a row from `find_farthest`; without that, its centre stays where it is.
     """
-    means = _Means(space)
+    update_step = _UpdateStep(space)
     while running := [state for state in states if not state.is_done]:
         for state, sums in assign(running):
-            update = means.of(sums, state.centres)
+            update = update_step(sums, state.centres)
             if update.empty and find_farthest:
-                update = means.restarting_empty(sums, state.centres, update, find_farthest(state, update.empty))
+                update = update_step.restart_empty(sums, state.centres, update, find_farthest(state, update.empty))
             state.centres, state.masses = update.centres, update.masses
             state.shifts.append(update.shift)
             after_step(state)
@@ -58,17 +58,18 @@ class LloydState:
     def is_done(self) -> bool:
         return self.converged or len(self.shifts) >= self.max_iter
 
-    @classmethod
-    def starting(cls, centres: Floats, space: Space, tolerance: float, max_iter: int) -> LloydState:
-        return cls(centres, max(float(tolerance), _noise(space) * len(centres)), max_iter)
 
-
-class Farthest(NamedTuple):
-    """Rows in falling order of their distance from their centre."""
+class FarRows(NamedTuple):
+    """Rows that lie far from their centres."""
 
     rows: Block
     labels: Labels
-    squared: Floats
+    errors: Floats
+
+    @classmethod
+    def join(cls, parts: Sequence[FarRows]) -> FarRows:
+        rows, labels, errors = zip(*parts, strict=True)
+        return cls(join(rows), np.concatenate(labels), np.concatenate(errors))
 
 
 class _Update(NamedTuple):
@@ -79,26 +80,26 @@ class _Update(NamedTuple):
     """How many clusters have no weight."""
 
 
-def _noise(space: Space) -> float:
+def noise(space: Space) -> float:
     """The squared distance that normalising a unit vector again can put between it and itself."""
     return 1e-29 * space.cosine
 
 
-class _Means:
-    """The update step: each centre moves to the mean of its rows."""
+class _UpdateStep:
+    """Each centre moves to the mean of its rows."""
 
     def __init__(self, space: Space) -> None:
         self._space, self._table, self._features = space, space_table(space), len(space.factors)
 
-    def of(self, sums: Sums, centres: Floats) -> _Update:
+    def __call__(self, sums: Sums, centres: Floats) -> _Update:
         means, masses = np.zeros(centres.shape), np.empty(len(centres))
         shift, empty = move_centres(sums, self._table, self._features, self._space.cosine, centres, means, masses)
         return _Update(means, masses, shift, empty)
 
-    def restarting_empty(self, sums: Sums, centres: Floats, update: _Update, farthest: Farthest) -> _Update:
+    def restart_empty(self, sums: Sums, centres: Floats, update: _Update, farthest: FarRows) -> _Update:
         """Each empty cluster takes one of the farthest rows. With none left that is off its centre, it repeats one."""
         empty = np.flatnonzero(update.masses <= 0)
-        takers = np.where(farthest.squared > _noise(self._space), empty[: farthest.rows.size], -1)
-        update = self.of(farthest.rows.move_rows(sums.copy(), self._space, takers, farthest.labels), centres)
+        takers = np.where(farthest.errors > noise(self._space), empty[: farthest.rows.size], -1)
+        update = self(farthest.rows.move_rows(sums.copy(), self._space, takers, farthest.labels), centres)
         update.centres[np.setdiff1d(empty, takers), : self._features] = farthest.rows.points(self._space, slice(1))
         return update

@@ -13,6 +13,7 @@ from dkmeans.fit.caching import CachePolicy, ModelKey, keys_for
 from dkmeans.fit.checks import check_weights
 from dkmeans.fit.labelling import Collector, Labelled, Labeller
 from dkmeans.fit.runner import Runner
+from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats
 
 T = TypeVar("T")
@@ -45,16 +46,18 @@ def measure(
     name: str | None = "measure",
     units: Floats | None = None,
     keys: Sequence[ModelKey] = (),
+    is_last: bool = False,
 ) -> list[Measured]:
     """One read for all the labellers, checkpointed under `name`.
 
     With the `units` of the sums, the assignments are cached for Lloyd's algorithm to go on from.
     `keys` say which cached assignments to start from, where the labellers are only some of the models.
+    The pass that `is_last` gives the user's labels, and may have the memory of the caches.
     """
     models = dict(zip(keys or keys_for([labeller.k for labeller in labellers]), labellers, strict=True))
     step = _MeasurePass(models, collectors, CachePolicy.of(runner.plan, units, len(models)))
     inputs = [labeller.centres.values for labeller in labellers]
-    return runner.read("label" if name == "label" else "measure", name, step.visit, step.merge, inputs)
+    return runner.read("label" if is_last else "measure", name, step.visit, step.merge, inputs)
 
 
 class _MeasurePass(NamedTuple):
@@ -72,9 +75,11 @@ class _MeasurePass(NamedTuple):
         for position, (key, labeller) in enumerate(self.models.items()):
             assignment = cached.get(key) or self.policy.new(block, labeller.space, labeller.k)
             labels, counts = labeller.assign(block, assignment), assignment.sums.counts
+            squared, _, total = block.distances(labeller.space, labeller.centres.values, labels)
             if labeller.checks:
                 check_weights(block)
-            squared, _, total = block.distances(labeller.space, labeller.centres.values, labels)
+                if not total[0] < LARGEST_VALUE:  # Far from a lone centre, a huge value still has a margin.
+                    labeller.checks.check_values(block)
             sizes = counts.copy() if len(counts) else np.bincount(labels + 1, minlength=labeller.k + 1)[1:]
             masses = sizes if block.weights is None else np.bincount(labels + 1, block.weights, labeller.k + 1)[1:]
             labelled = Labelled(block, labels, squared, labeller, position)

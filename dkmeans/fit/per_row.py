@@ -14,7 +14,6 @@ from dkmeans.blocks.dense import as_block
 from dkmeans.engine.budget import Budget, row_cost
 from dkmeans.engine.context import Context
 from dkmeans.engine.loading import as_dask
-from dkmeans.errors import DataError
 from dkmeans.fit.checks import BadValue
 from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.runner import needs_of
@@ -46,7 +45,12 @@ class PerRow(NamedTuple):
         dtype = np.float32 if source.data.dtype == np.float32 else np.float64
         return cls(labeller.distances, labeller.k, (labeller.k,), dtype)
 
-    def compute(self, source: Source) -> NDArray[Any]:
+    def over(self, source: Source, context: Context, is_eager: bool, check: Callable[[], None] | None = None) -> Any:
+        """A NumPy array now, or else a Dask array. `check` is called before any of it is computed."""
+        if not is_eager:
+            return self._lazily(source, context, check)
+        if check:
+            check()
         out = np.empty((source.rows, *self.shape), self.dtype)
         length = max(1024, int(_SLAB_COST / row_cost(source.features, self.k)))
 
@@ -57,8 +61,7 @@ class PerRow(NamedTuple):
         map_directly(visit, range(0, len(out), length), default_threads() if len(out) > length else 1)
         return out
 
-    def lazily(self, source: Source, context: Context, fingerprint: str | None = None) -> Any:
-        """A Dask array. It refuses to be computed unless the source still has the `fingerprint`, if one is given."""
+    def _lazily(self, source: Source, context: Context, check: Callable[[], None] | None) -> Any:
         import dask.array as da
         from dask.delayed import delayed
 
@@ -69,9 +72,7 @@ class PerRow(NamedTuple):
         length = max(1, room // (np.dtype(self.dtype).itemsize * self.shape[0])) if self.shape else source.rows
         edges = [*(start for span in pairwise(plan.edges) for start in range(*span, length)), source.rows]
         rows, starts = as_dask(source.data, edges), da.from_array(np.array(edges[:-1]), chunks=1, name=False)
-        inputs: list[Any] = [rows, "if", starts, "i"]
-        if fingerprint and source.fingerprint:
-            inputs += delayed(partial(_check_unchanged, source.name, source.fingerprint, fingerprint))(), None
+        inputs = [rows, "if", starts, "i", *([delayed(check)(), None] if check else [])]
         # Tasks carry only what words an error, and not the rows.
         wording = Source(np.empty((0, 0)), name=source.name, feature_names=source.feature_names, locate=source.locate)
         return da.blockwise(
@@ -99,8 +100,3 @@ class PerRow(NamedTuple):
 
 def _fill_labels(labeller: Labeller, block: Block, out: NDArray[Any]) -> None:
     out[:] = labeller.numbered(labeller.assign(block))
-
-
-def _check_unchanged(name: str, fingerprint: Callable[[], str], expected: str) -> None:
-    if fingerprint() != expected:
-        raise DataError(f"{name} has changed since it was fitted, so these labels no longer describe it; call predict.")

@@ -59,7 +59,8 @@ class Problem(Runner):
     def make_room(self, ks: Sequence[int]) -> None:
         """Divide the memory anew, to fit these Ks together."""
         self._check_ks(ks, self.survey.rows)
-        self.revise(self._needs(ks, len(self.units)))
+        self.plan = self._budget.revise(self.plan, self._needs(ks, len(self.units)))
+        self.passes.replan(self.plan)
 
     def _check_ks(self, ks: Sequence[int], rows: int) -> None:
         for k in ks:

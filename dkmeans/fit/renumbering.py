@@ -36,8 +36,8 @@ class Previous:
 
     @classmethod
     def of(cls, model: Model, next_id: int, source: Source) -> "Previous":
-        ids, centers = model.cluster_ids, centers_for(source, model, "--previous")
-        return cls(centers, ids, model.sizes, max(next_id, int(ids.max()) + 1))
+        ids = model.cluster_ids
+        return cls(centers_for(source, model, "--previous"), ids, model.sizes, max(next_id, int(ids.max()) + 1))
 
 
 class Numbering(NamedTuple):

@@ -76,10 +76,6 @@ class Runner:
         """Rows read, over the rows that there are."""
         return self.passes.rows_read / self.source.rows
 
-    def revise(self, needs: Needs) -> None:
-        self.plan = self._budget.revise(self.plan, needs)
-        self.passes.replan(self.plan)
-
     def counter(self, progress: Progress) -> Callable[[int], None]:
         """Reports the start of a pass now, and its progress when called with more finished rows."""
         stage, done, _, *facts = progress

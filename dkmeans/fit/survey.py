@@ -27,8 +27,6 @@ class Survey(NamedTuple):
     moments: Moments | None
     """Only for standard scaling, which is part of the model and so must not depend on the blocks."""
     sample: Block
-    period: int
-    """The sample has one row in this many."""
 
     @property
     def rows(self) -> int:
@@ -67,6 +65,7 @@ class SurveyPass(NamedTuple):
     checks: Checks
     seed: int
     period: int
+    """The sample gets one row in this many."""
     wants_moments: bool
 
     def visit(self, block: Block, _: BlockHandle) -> Survey:
@@ -85,13 +84,13 @@ class SurveyPass(NamedTuple):
             sample = sample.take(np.flatnonzero(sample.usable(self.space)))
         moments = block.moments(self.space, columns) if self.wants_moments else None
         if block.weights is None:
-            return Survey(columns, columns.rows, columns.rows, None, moments, sample, self.period)
+            return Survey(columns, columns.rows, columns.rows, None, moments, sample)
         weights = block.weights[block.usable(self.space)] if has_skipped else block.weights
         weighing = float(weights.sum()), int(np.count_nonzero(weights)), Extent.of(weights)
-        return Survey(columns, *weighing, moments, sample, self.period)
+        return Survey(columns, *weighing, moments, sample)
 
     def merge(self, parts: Sequence[Survey]) -> Survey:
-        columns, weights, weighted_rows, extents, moments, samples, _ = zip(*parts, strict=True)
+        columns, weights, weighted_rows, extents, moments, samples = zip(*parts, strict=True)
         return Survey(
             _merge_columns(columns),
             float(np.sum(weights)),
@@ -99,7 +98,6 @@ class SurveyPass(NamedTuple):
             extents[0] and reduce(Extent.including, extents),
             moments[0] and Moments(*map(Exact.add, zip(*moments, strict=True))),
             join(samples),
-            self.period,
         )
 
 

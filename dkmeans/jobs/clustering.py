@@ -1,7 +1,5 @@
 """What a fit, a sweep and a prediction compute, and the parts of the result that they write."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,6 +24,7 @@ from dkmeans.results.labels import LabelWriter, label_map
 from dkmeans.results.models import save_model
 from dkmeans.results.publication import MODEL, REPORT
 from dkmeans.scoring.agreement import ContingencyCollector
+from dkmeans.scoring.sweep import first_auto_ks, run_sweep
 from dkmeans.storage.folders import Folder
 
 
@@ -67,8 +66,6 @@ class Clustering:
 
     def _ks(self) -> Sequence[int]:
         if self.job.k == "auto":
-            from dkmeans.scoring.sweep import first_auto_ks
-
             return first_auto_ks(self.source.rows)
         return self.job.k or ()
 
@@ -83,8 +80,6 @@ class Clustering:
     def _fit(self, folder: Folder, problem: Problem, previous: renumbering.Previous | None) -> dict[str, Any]:
         sweep = None
         if self.job.sweeps:
-            from dkmeans.scoring.sweep import run_sweep
-
             sweep = run_sweep(problem, is_auto=self.job.k == "auto")
         writer, collectors = self._collectors(folder, problem)
         if self.job.report:
@@ -113,7 +108,7 @@ class Clustering:
         labeller = Labeller.for_new_rows(_with_missing(model, self.job.missing), self.source)
         with self._runner(model) as runner:
             writer, collectors = self._collectors(folder, runner)
-            [measured] = measure(runner, [labeller], collectors, "label")
+            [measured] = measure(runner, [labeller], collectors, "label", is_last=True)
         self._finish(folder, writer, model)
         return summarise(self.job, self.source, model, measured, runner.reads, ())
 

@@ -17,10 +17,9 @@ from numpy.typing import NDArray
 
 from dkmeans import __version__, storage
 from dkmeans.api import opening
-from dkmeans.engine.context import Progress
+from dkmeans.engine.context import Listener, Progress
 from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
 from dkmeans.fit.renumbering import Previous, centers_for
-from dkmeans.jobs.listener import Listener
 from dkmeans.jobs.work import OutputFolder
 from dkmeans.model import Model
 from dkmeans.options.declaration import options_of

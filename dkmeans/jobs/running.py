@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 from dkmeans import storage
 from dkmeans.engine import cluster
-from dkmeans.engine.context import Context, Progress
+from dkmeans.engine.context import Context, Listener, Progress
 from dkmeans.errors import DataError, OptionError
 from dkmeans.jobs.checkpoint import Checkpoint
 from dkmeans.jobs.inputs import InputChangedError, Inputs
-from dkmeans.jobs.listener import Listener
 from dkmeans.jobs.locks import LOCK
 from dkmeans.jobs.work import OutputFolder, WorkFolder
 from dkmeans.options.job import Job

@@ -1,21 +1,17 @@
 """What summary.json says of a result, and the command that would repeat it."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dkmeans import __version__, storage
+from dkmeans.fit.measure import Measured
+from dkmeans.model import Model
 from dkmeans.options.declaration import spell
 from dkmeans.options.job import Job
+from dkmeans.readers.source import Source
 from dkmeans.scoring.agreement import Contingency, agreement
-
-if TYPE_CHECKING:
-    from dkmeans.fit.measure import Measured
-    from dkmeans.model import Model
-    from dkmeans.readers.source import Source
-    from dkmeans.scoring.sweep import SweepResult
+from dkmeans.scoring.sweep import SweepResult
 
 
 def summarise(
@@ -44,14 +40,7 @@ def summarise(
 
 
 def summarise_sweep(sweep: SweepResult) -> dict[str, Any]:
-    return {
-        "best_k": sweep.best_k,
-        "elbow_k": sweep.elbow_k,
-        "structure": sweep.structure,
-        "runners_up": list(sweep.runners_up),
-        "verdict": sweep.verdict,
-        "table": sweep.table,
-    }
+    return {name: getattr(sweep, name) for name in ("best_k", "elbow_k", "structure", "runners_up", "verdict", "table")}
 
 
 def command_line(job: Job) -> str:
@@ -59,7 +48,9 @@ def command_line(job: Job) -> str:
     words = ["dkmeans", job.command, job.input, "-k", _ks(job.k), "-o", job.output]
     given = {"seed": job.seed, **job.given("model"), **job.given("reading"), "previous": job.previous}
     for name, value in given.items():
-        if name not in ("k", "report") and value != "":
+        if isinstance(value, bool):
+            words.append(spell(name if value else f"no_{name}"))
+        elif name != "k" and value != "":
             words += [spell(name), ",".join(value) if isinstance(value, tuple) else str(value)]
     return shlex.join(map(storage.display, words))
 

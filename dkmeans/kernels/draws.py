@@ -19,10 +19,6 @@ def uniform_at(seed: int, index: NDArray[np.int64]) -> NDArray[np.float64]:
     return (state.view(np.int64) + 0.5) * 2.0**-52
 
 
-def uniform(seed: int, start: int, count: int) -> NDArray[np.float64]:
-    return uniform_at(seed, np.arange(start, start + count))
-
-
 def one_in_each(seed: int, period: int, start: int, stop: int) -> NDArray[np.int64]:
     """One random index from each run of `period` indices; those from `start` to `stop` are returned."""
     if period == 1:

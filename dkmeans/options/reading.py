@@ -105,7 +105,7 @@ class ReadOptions(InputOptions):
     scratch: PathLike | None = _python(
         "", "Where large text is parsed to, which workers must see; by default the temporary folder."
     )
-    is_read_once: bool = False
+    is_read_once: bool = False  # As in an import, which gains nothing from a decoded copy.
 
     def __post_init__(self) -> None:
         apply_checks(self)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Box: TypeAlias = tuple[slice, ...]
 
 
-def extent(box: Box) -> tuple[int, ...]:
+def box_shape(box: Box) -> tuple[int, ...]:
     return tuple(side.stop - side.start for side in box)
 
 
@@ -35,8 +35,8 @@ def boxes(start: int, stop: int, shape: Sequence[int]) -> Iterator[Box]:
 def boxes_of(rows: NDArray[Any], start: int, shape: Sequence[int]) -> Iterator[tuple[Box, NDArray[Any]]]:
     """The boxes of the `rows` that begin at cell `start`, each with a view of its rows in its own shape."""
     for box in boxes(start, start + len(rows), shape):
-        own, rows = np.split(rows, [math.prod(extent(box))])
-        yield box, own.reshape(*extent(box), *rows.shape[1:])
+        own, rows = np.split(rows, [math.prod(box_shape(box))])
+        yield box, own.reshape(*box_shape(box), *rows.shape[1:])
 
 
 def tiles(box: Box, chunks: Sequence[int]) -> Iterator[Box]:

@@ -16,7 +16,8 @@ class Format(NamedTuple):
     magic: tuple[bytes, ...]
     """What a file may begin with, in up to 8 bytes."""
     opener: str
-    """A function `(locations, name, options) -> Source`. It is imported on first use, with its libraries."""
+    """A function `(locations, name, options) -> Source`. It is imported on first use, with its libraries,
+    and calls `options.refuse` for the options that it has no use for."""
     is_parsed: bool = False
     """Whether it is read only from start to end. Then the opener gives the `Table` of one file to a `TableParser`."""
 
@@ -45,6 +46,10 @@ def by_extension(location: str) -> Format | None:
 def by_content(location: str) -> Format:
     """Binary formats are known by their first bytes, whatever the file is called."""
     start, shown = storage.parse_file(location, lambda file: file.read(8)), storage.display(location)
+    for format in FORMATS:
+        # Zipped text and arrays begin as a workbook does.
+        if start.startswith(format.magic) and not (format.is_parsed and location.lower().endswith((".zip", ".npz"))):
+            return format
     if start.startswith((b"\x89HDF", b"CDF\x01", b"CDF\x02", b"II*\x00", b"MM\x00*")):
         raise DataError(
             f"{shown} is NetCDF, HDF5 or TIFF; open it with xarray and pass that to dkmeans.open, or save it as Zarr."
@@ -55,9 +60,5 @@ def by_content(location: str) -> Format:
         raise DataError(f"{shown} is compressed with gzip; add .gz to its name.")
     if location.lower().endswith(".npz"):
         raise DataError(f"{shown} is an .npz archive; save the array by itself as .npy.")
-    for format in FORMATS:
-        # Zipped text begins as a workbook does.
-        if start.startswith(format.magic) and not (format.is_parsed and location.lower().endswith(".zip")):
-            return format
     # A damaged file is left to its own reader to refuse, but exports often call text ".xls".
     return named if (named := by_extension(location)) and not named.is_parsed else TEXT

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.source import Reader, Rows, Source
+
+if TYPE_CHECKING:
+    pass
 
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
@@ -107,3 +110,21 @@ def select_features(source: Source, names: Sequence[str]) -> Source:
     locate = source.locate
     relocate = (lambda row, feature: locate(row, columns[feature])) if locate else None
     return replace(source, data=data, feature_names=tuple(names), locate=relocate)
+
+
+def natural_edges(data: Any) -> NDArray[np.int64] | None:
+    """Where the rows can be cut for free; None if anywhere."""
+    if isinstance(data, np.ndarray):
+        return None
+    return np.unique(data.edges if is_reader(data) else np.cumsum((0, *data.chunks[0])))
+
+
+def cut(rows: int, natural: NDArray[np.int64] | None, target: int) -> list[int]:
+    """Edges of blocks of at most `target` rows, or of one natural piece where that is longer."""
+    if natural is None:
+        return [*range(0, rows, target), rows]
+    edges = [0]
+    while edges[-1] < rows:
+        after, reach = np.searchsorted(natural, [edges[-1], edges[-1] + target], side="right")
+        edges.append(int(natural[max(after, reach - 1)]))
+    return edges

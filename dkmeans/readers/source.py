@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -106,6 +107,11 @@ class Source:
     def features(self) -> int:
         return int(self.data.shape[1])
 
+    def watch(self) -> Callable[[], None]:
+        """A check, for any process, that raises if the stored input is no longer as it is now."""
+        fingerprint = self.fingerprint or str
+        return partial(_check_unchanged, self.name, fingerprint, fingerprint())
+
     def on_grid(self, values: ArrayLike, name: str = "labels") -> xr.DataArray:
         """One value for each row, such as a model's `labels_`, on the cube's grid and with its coordinates."""
         import xarray as xr
@@ -118,3 +124,8 @@ class Source:
         attributes = {"grid_mapping": self.grid.mapping} if self.grid.mapping else {}
         cube = xr.decode_cf(self.grid.coordinates())
         return cube.assign({name: (self.grid.dims, flat.reshape(self.grid.shape), attributes)})[name]
+
+
+def _check_unchanged(name: str, fingerprint: Callable[[], str], expected: str) -> None:
+    if fingerprint() != expected:
+        raise DataError(f"{name} has changed since it was first read; run again when nothing is writing to it.")

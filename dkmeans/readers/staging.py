@@ -24,14 +24,14 @@ class Copyable(Reader, Protocol):
     """A reader that can write its rows to files, part by part."""
 
     @property
-    def units(self) -> Sequence[int]:
+    def part_edges(self) -> Sequence[int]:
         """Row offsets between the parts that decode cheaply only as a whole."""
 
     @property
     def copy_bytes(self) -> int:
         """The memory that a copy takes."""
 
-    def copy_unit(self, index: int, file: IO[bytes]) -> None:
+    def copy_part(self, index: int, file: IO[bytes]) -> None:
         """Write one part's rows as plain bytes."""
 
 
@@ -47,7 +47,7 @@ class ScratchCopy:
 
     def __init__(self, inner: Copyable, scratch: ScratchFolder) -> None:
         scratch.create()
-        self.inner, self.scratch, self.units = inner, scratch, inner.units
+        self.inner, self.scratch, self.part_edges = inner, scratch, inner.part_edges
         self.shape, self.dtype, self.overhead, self.reserve = inner.shape, inner.dtype, inner.overhead, inner.copy_bytes
 
     @property
@@ -58,9 +58,9 @@ class ScratchCopy:
         if not Path(self.scratch.folder).is_dir():  # A worker on another machine does without.
             return self.inner.read(start, stop)
         out = np.empty((stop - start, self.shape[1]), self.dtype)
-        for index, low, share in npy.spans(self.units, start, out):
+        for index, low, share in npy.spans(self.part_edges, start, out):
             storage.retry(partial(self._await_copy, index), self.scratch.folder)
-            rows = self.units[index + 1] - self.units[index]
+            rows = self.part_edges[index + 1] - self.part_edges[index]
             npy.read_into(share, npy.ArrayFile(str(self._path(index)), 0, (rows,), self.dtype), low)
         return out
 
@@ -71,7 +71,7 @@ class ScratchCopy:
         """While another thread or process copies this part, copy a later one rather than idle."""
         from filelock import Timeout
 
-        for other in range(index, min(index + _LOOKAHEAD, len(self.units) - 1)):
+        for other in range(index, min(index + _LOOKAHEAD, len(self.part_edges) - 1)):
             with suppress(Timeout):
                 self._copy(other, timeout=0)
             if self._path(index).exists():
@@ -87,5 +87,5 @@ class ScratchCopy:
         with FileLock(path.with_suffix(".lock"), timeout=timeout):
             if not path.exists():
                 with path.with_suffix(".partial").open("wb") as file:
-                    self.inner.copy_unit(index, file)
+                    self.inner.copy_part(index, file)
                 path.with_suffix(".partial").rename(path)

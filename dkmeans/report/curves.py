@@ -1,18 +1,12 @@
 """A sweep's scores against K, and a fit's convergence."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from dkmeans.api.plotting import TITLES, is_geometric, is_steep
 from dkmeans.model import Model
 from dkmeans.report import words
 from dkmeans.report.chart import Axis, Chart, linear_axis, log_axis
-
-if TYPE_CHECKING:
-    from dkmeans.scoring.sweep import SweepResult
+from dkmeans.scoring.sweep import SweepResult
 
 _CAPTIONS = {
     "inertia": "Summed squared distance to the centres. It always falls; past the elbow it falls slowly.",

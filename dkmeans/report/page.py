@@ -1,10 +1,8 @@
 """report.html: one page that needs no network and runs no script."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -22,9 +20,7 @@ from dkmeans.report.scatter import HEIGHT, Plane
 from dkmeans.report.subject import CROWD, Subject, gather
 from dkmeans.scoring.agreement import Contingency
 from dkmeans.scoring.statistics import PartialStatistics
-
-if TYPE_CHECKING:
-    from dkmeans.scoring.sweep import SweepResult
+from dkmeans.scoring.sweep import SweepResult
 
 _HALF, _WHOLE = 520, 1090
 _MAP_HEIGHT, _MOST_IN_LEGEND = 620, 30

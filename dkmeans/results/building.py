@@ -18,9 +18,7 @@ _ROOT = "zarr.json"
 
 
 def _top_level(location: str) -> set[str]:
-    # Where nothing stands, a listing would take a name such as "run[1]" for a pattern.
-    listed = storage.files(location) if storage.is_url(location) or Path(location).exists() else []
-    return {file.location[len(location) + 1 :].partition("/")[0] for file in listed}
+    return {name.partition("/")[0] for name in open_folder(location).files()}
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dkmeans import storage
 from dkmeans.errors import OptionError
 from dkmeans.limits import MAX_CLUSTERS, MAX_FEATURES
 from dkmeans.readers.zarr.chunks import ArrayHandle
@@ -11,16 +10,7 @@ from dkmeans.results.building import building
 from dkmeans.threads import for_each
 
 
-def generate(
-    output: storage.PathLike,
-    rows: int,
-    features: int,
-    clusters: int,
-    seed: int = 0,
-    *,
-    overwrite: bool = False,
-    threads: int | None = None,
-) -> None:
+def generate(output: str, rows: int, features: int, clusters: int, seed: int = 0, *, overwrite: bool = False) -> None:
     """Write a group with the arrays `data`, `truth` (each row's cluster) and `centers`.
 
     Rows scatter with deviation 1 about centres that lie well apart. A seed always gives the same store.
@@ -57,7 +47,7 @@ def generate(
             truth.write((span,), members, atomic=False)
 
         known.write((slice(0, clusters), slice(0, features)), centers)
-        for_each(write_chunk, range(0, rows, step), threads)
+        for_each(write_chunk, range(0, rows, step))
 
 
 def _centers(random: np.random.Generator, clusters: int, features: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import finding, opening
 from dkmeans.readers.boxes import boxes, run_shape
-from dkmeans.readers.rows import mask_nodata, read_rows, with_nodata
+from dkmeans.readers.rows import cut, mask_nodata, natural_edges, read_rows, with_nodata
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.results import stores
@@ -49,10 +49,9 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
                 source = _import_text(found, options, draft, ids_as_text=True)
         else:
             source = opening.open_with(inputs, options)
-            before = source.fingerprint and source.fingerprint()
+            check_unchanged = source.watch()
             _import_source(source, options, draft)
-            if source.fingerprint and source.fingerprint() != before:
-                raise finding.changed(source.name)
+            check_unchanged()
         if beside:
             storage.remove(beside)
         stores.create_group(draft, "data", _attributes(source))
@@ -215,18 +214,9 @@ def _import_source(source: Source, options: ReadOptions, draft: str) -> None:
 
 def _runs(rows: Rows, options: ReadOptions) -> Iterator[NDArray[Any]]:
     """The rows in order, read in parallel between their own edges."""
-    some: Any = rows
     count, row_bytes = rows.shape[0], max(1, math.prod(rows.shape[1:]) * rows.dtype.itemsize)
-    least = stores.chunk_rows(count, row_bytes)
-    natural = getattr(rows, "edges", None) or (
-        np.cumsum(some.chunks[0]) if hasattr(rows, "chunks") else range(0, count, least)
-    )
-    edges = [0]
-    for edge in map(int, natural):
-        if edges[-1] + least <= edge < count:
-            edges.append(edge)
-    largest = max(high - low for low, high in pairwise([*edges, count])) * row_bytes * getattr(rows, "overhead", 2)
-    largest += getattr(rows, "reserve", 0)
+    edges = cut(count, natural_edges(rows), stores.chunk_rows(count, row_bytes))
+    largest = int(np.diff(edges).max()) * row_bytes * getattr(rows, "overhead", 2) + getattr(rows, "reserve", 0)
     # Six times the limit on one read is 3/8 of the budget. Two more runs are with the writer.
     threads = max(1, min(options.parallelism, int(6 * options.max_read_bytes // largest) - 2))
-    return in_order(lambda span: read_rows(rows, *span), pairwise([*edges, count]), threads)
+    return in_order(lambda span: read_rows(rows, *span), pairwise(edges), threads)

@@ -17,7 +17,7 @@ from dkmeans.readers import arrow
 from dkmeans.readers.source import Source
 from dkmeans.threads import in_order, streaming_threads
 
-Labels: TypeAlias = Callable[[int, int], list[NDArray[Any]]]
+ReadLabels: TypeAlias = Callable[[int, int], list[NDArray[Any]]]
 
 _BATCH_ROWS = 1 << 17  # One thread's work, and one row group of labels.parquet: a few MB.
 _FORMULA = r"^(?:[\t\r]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
@@ -26,17 +26,14 @@ _NUMBER = r"^[+-]\d+(\.\d+)?$"
 _NEEDS_QUOTES = r'[",;\t\r\n]|^ '
 
 
-def write_label_tables(source: Source, labels: Labels, folder: str) -> list[str]:
+def write_label_tables(source: Source, labels: ReadLabels, folder: str) -> None:
     """Where CSV cannot hold an id exactly and safely, Parquet is written as well."""
-    written = []
     if not (source.records and source.records.parquet):
         location = storage.join(folder, "labels.csv")
-        written.append("labels.csv")
         if storage.retry(lambda: _write_csv(source, labels, location), location):
-            return written
+            return
     location = storage.join(folder, "labels.parquet")
     storage.retry(lambda: _write_parquet(source, labels, location), location)
-    return [*written, "labels.parquet"]
 
 
 def _names(source: Source) -> list[str]:
@@ -45,7 +42,7 @@ def _names(source: Source) -> list[str]:
     return [f"input_{name}" if name in own else name for name in source.records.ids] + own
 
 
-def _tables(source: Source, labels: Labels, finish: Callable[[pa.Table], Any]) -> Iterator[Any]:
+def _tables(source: Source, labels: ReadLabels, finish: Callable[[pa.Table], Any]) -> Iterator[Any]:
     def build(batch: tuple[int, int, list[pa.Array]]) -> Any:
         start, stop, ids = batch
         return finish(pa.Table.from_arrays([*ids, *map(arrow.from_numbers, labels(start, stop))], _names(source)))
@@ -69,7 +66,7 @@ def _batches(source: Source) -> Iterator[tuple[int, int, list[pa.Array]]]:
         held = None if held is None else held.slice(count)
 
 
-def _write_parquet(source: Source, labels: Labels, location: str) -> None:
+def _write_parquet(source: Source, labels: ReadLabels, location: str) -> None:
     import pyarrow.parquet as pq
 
     tables = _tables(source, labels, lambda table: table)
@@ -82,7 +79,7 @@ def _write_parquet(source: Source, labels: Labels, location: str) -> None:
             writer.write_table(table)
 
 
-def _write_csv(source: Source, labels: Labels, location: str) -> bool:
+def _write_csv(source: Source, labels: ReadLabels, location: str) -> bool:
     """Returns whether every id went in unaltered."""
     header = io.StringIO()
     names = _defused(arrow.from_strings(_names(source))).to_pylist()

@@ -94,8 +94,8 @@ class LabelWriter:
         parts = list(boxes(start, stop, self._shape))
         return [np.concatenate([array.read(box).reshape(-1) for box in parts]) for array in self._arrays]
 
-    def close(self) -> list[str]:
-        """Complete the labels, and return the names of what now stands in the folder."""
+    def close(self) -> None:
+        """Complete the labels, and for a table write them beside its ids."""
         edges = run_edges(self._shape, self._arrays[0].chunks)
         by_chunk: dict[int, list[tuple[int, str]]] = {}
         for file in storage.files(self._leftovers):
@@ -109,11 +109,10 @@ class LabelWriter:
                 storage.remove(file.location)
         self._check_whole(len(edges) - 1)
         stores.consolidate(self._location)
-        if self._source.records is None:
-            return ["labels.zarr"]
-        from dkmeans.results.label_tables import write_label_tables
+        if self._source.records:
+            from dkmeans.results.label_tables import write_label_tables
 
-        return ["labels.zarr", *write_label_tables(self._source, self._get, self._folder)]
+            write_label_tables(self._source, self._get, self._folder)
 
     def _merge(self, leftovers: list[tuple[int, str]]) -> None:
         """Write one chunk's leftovers, each unbroken run of them at once."""

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from dkmeans import limits
 from dkmeans.blocks.exact import means_of
-from dkmeans.engine.loading import as_dask, cut, natural_edges
+from dkmeans.engine.loading import as_dask
 from dkmeans.errors import DataError
 from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.sums.limbs import Sums, add_sums
 from dkmeans.model import Floats, Labels
+from dkmeans.readers.rows import cut, natural_edges
 from dkmeans.readers.source import Source
 from dkmeans.scoring.agreement import is_known
 from dkmeans.scoring.sample import SilhouetteSample

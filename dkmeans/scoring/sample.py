@@ -39,7 +39,7 @@ class SilhouetteSample:
                 out[first : first + step] = self.place(rows.points(problem.space, slice(first, first + step)))
 
     def draw(self, statistics: ClusterStatistics) -> WeightedSample:
-        """The even sample and the statistics's own strata, less the rows that have no label or no weight."""
+        """The even sample and the clustering's own strata, less the rows that have no label or no weight."""
         even, space = self.even, self._problem.space
         unseen = np.flatnonzero(~np.isin(statistics.strata.index, even.index, assume_unique=True, kind="sort"))
         samples = even, statistics.strata.take(unseen)
@@ -63,7 +63,7 @@ class SilhouetteSample:
         return np.ascontiguousarray((centres - self.origin) * self._problem.space.factors)
 
     def silhouettes(self, keep_values: bool = False, exact_rows: float = EXACT_ROWS) -> list[Silhouette]:
-        """One for each statistics: exact if the sample holds every row and they are few, and otherwise estimated."""
+        """One for each clustering: exact if the sample holds every row and they are few, and otherwise estimated."""
         defined = [i for i, statistics in enumerate(self._clusterings) if np.count_nonzero(statistics.masses) > 1]
         clusterings = [self._clusterings[i] for i in defined]
         if (

@@ -30,11 +30,8 @@ def explained(statistics: ClusterStatistics, factors: Floats) -> float:
 
 def calinski_harabasz(statistics: ClusterStatistics, factors: Floats) -> float:
     """A row counts as its weight in rows, unless weights average below one. No spread gives 1, as in scikit-learn."""
-    k, rows, within = (
-        np.count_nonzero(statistics.masses),
-        max(statistics.masses.sum(), statistics.counts.sum()),
-        statistics.errors.sum(),
-    )
+    k, within = np.count_nonzero(statistics.masses), statistics.errors.sum()
+    rows = max(statistics.masses.sum(), statistics.counts.sum())
     if k < 2:
         return math.nan
     return float(between_clusters(statistics, factors) / within * ((rows - k) / (k - 1))) if within else 1.0
@@ -44,10 +41,8 @@ def davies_bouldin(statistics: ClusterStatistics, factors: Floats) -> float:
     used = statistics.masses > 0
     if used.sum() < 2:
         return math.nan
-    means, radii = (
-        (statistics.means[used] - statistics.means[statistics.masses.argmax()]) * factors,
-        statistics.distances[used] / statistics.masses[used],
-    )
+    means = (statistics.means[used] - statistics.means[statistics.masses.argmax()]) * factors
+    radii = statistics.distances[used] / statistics.masses[used]
     worst = []
     for some in np.array_split(np.arange(len(means)), 1 + len(means) // 256):
         apart = distances(means, some, means, np.zeros(len(means)))

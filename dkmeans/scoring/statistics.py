@@ -18,10 +18,10 @@ from dkmeans.blocks.dense_assignment import kernel_weights
 from dkmeans.blocks.exact import means_of
 from dkmeans.fit.labelling import Labelled
 from dkmeans.fit.problem import Problem
-from dkmeans.kernels.draws import uniform
+from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.jit import aligned
 from dkmeans.kernels.space import DOUBLES, pad_rows
-from dkmeans.kernels.sums.limbs import Sums, add_sums, grid, zero_sums
+from dkmeans.kernels.sums.limbs import Sums, add_sums, limb_units, zero_sums
 from dkmeans.kernels.sums.spreads import add_spreads
 from dkmeans.model import Floats, Labels, Space
 
@@ -70,9 +70,9 @@ class _Draws(threading.local):
 
     place: tuple[int, int, int] | None = None
 
-    def of(self, *place: Any) -> Floats:
-        if place != self.place:
-            self.place, self.values = place, uniform(*place)
+    def of(self, seed: int, block: Block) -> Floats:
+        if (place := (seed, block.start, block.size)) != self.place:
+            self.place, self.values = place, uniform_at(seed, block.index)
         return self.values
 
 
@@ -136,7 +136,7 @@ class StatisticsCollector(NamedTuple):
         heaviest, finest = survey.weights_extent or (1.0, 1.0)
         scales = np.ldexp(1.0, -np.frexp([heaviest, farthest])[1] - 1)
         # Rounding to this grid is far below what tight clusters, or a far row among them, can notice.
-        units = grid(1.0, 2.0**-70 * (usual * scales[1]) * (finest * scales[0]), problem.source.rows)
+        units = limb_units(1.0, 2.0**-70 * (usual * scales[1]) * (finest * scales[0]), problem.source.rows)
         # Where weights are uneven, or most rows have no label, the even sample tells little and needs topping up.
         wanted, weights = min(_even_size(problem) // 2, _TOP_UP_VALUES // even.features), even.weights_or_ones
         is_partial, level = even.size < survey.weighted_rows, math.inf
@@ -154,11 +154,11 @@ class StatisticsCollector(NamedTuple):
 
     def collect(self, labelled: Labelled) -> PartialStatistics:
         block, labels, squared, k = labelled.block, labelled.labels, labelled.squared, labelled.labeller.k
-        if k in self.means and not np.array_equal(labelled.labeller.unpadded, self.means[k]):
-            squared = block.distances(self.space, pad_rows(self.means[k]), labels).squared
+        if k in self.means and not np.array_equal(labelled.labeller.centres.values, means := pad_rows(self.means[k])):
+            squared = block.distances(self.space, means, labels).squared
         limbs, counts = aligned((k, len(self.units), DOUBLES), np.int64), np.zeros(k, np.int64)
         keys = np.zeros((2 * k, self._heap_size(k)))
-        picks, draws = np.zeros(keys.shape, np.int64), _draws.of(self.seed, block.start, block.size)
+        picks, draws = np.zeros(keys.shape, np.int64), _draws.of(self.seed, block)
         add_spreads(
             labels, kernel_weights(block.weights), squared, draws, self.scales, self.units, limbs, counts, keys, picks
         )

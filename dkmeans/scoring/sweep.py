@@ -19,12 +19,7 @@ from dkmeans.model import Floats, Model
 from dkmeans.scoring import choice, scores
 from dkmeans.scoring.sample import SilhouetteSample
 from dkmeans.scoring.silhouette import Silhouette
-from dkmeans.scoring.statistics import (
-    ClusterStatistics,
-    PartialStatistics,
-    StatisticsCollector,
-    even_sample,
-)
+from dkmeans.scoring.statistics import ClusterStatistics, PartialStatistics, StatisticsCollector, even_sample
 from dkmeans.scoring.structure import Noise, Standing
 
 AUTO_KS = range(2, 21)
@@ -57,7 +52,7 @@ class SweepResult:
         }[self.structure]
 
 
-class _Fit(NamedTuple):
+class _Scored(NamedTuple):
     solution: Solution
     measured: Measured
     statistics: ClusterStatistics
@@ -70,7 +65,7 @@ class _Sweeper:
                 'Given centres suit one K only: in a sweep, init must be "auto", "k-means++" or "random".'
             )
         self.problem, self.even = problem, even_sample(problem)
-        self.fits: dict[int, _Fit] = {}
+        self.fits: dict[int, _Scored] = {}
         self.silhouettes: dict[int, Silhouette] = {}
         self._names = (f"sweep-{number}" for number in count())
 
@@ -100,10 +95,10 @@ class _Sweeper:
         found = measure(self.problem, labellers, [collector], next(self._names))
         for (k, solution), measured in zip(solutions.items(), found, strict=True):
             statistics = collector.conclude(measured.find(PartialStatistics), solution.centers)
-            self.fits[k] = _Fit(solution, measured._replace(collected=[]), statistics)
+            self.fits[k] = _Scored(solution, measured._replace(collected=[]), statistics)
             self.silhouettes.pop(k, None)
 
-    def _worse_than_smaller(self) -> dict[int, _Fit]:
+    def _worse_than_smaller(self) -> dict[int, _Scored]:
         """Each K whose inertia is above that of a smaller K, with the best fit of those."""
         better, best = {}, self.fits[min(self.fits)]
         for k in sorted(self.fits):

@@ -216,3 +216,8 @@ def test_lazy_labels_notice_a_changed_store_and_are_not_pickled(tmp_path):
     store[:100] = 0.5
     with pytest.raises(ValueError, match="has changed"):
         model.labels_.compute()
+
+
+def test_a_huge_value_is_refused_by_score_even_with_one_centre():
+    with pytest.raises(ValueError, match="too large to square"):
+        fit(np.eye(2), 1).score(np.full((1, 2), 1e131))

@@ -124,3 +124,11 @@ def test_the_plot_shows_the_table(tmp_path):
         np.testing.assert_array_equal(curve.get_ydata(), found.table[name])
         assert chosen.get_xdata()[0] == 3
     figure.savefig(tmp_path / "curves.png")
+
+
+def test_labels_of_a_memory_map_that_was_rewritten_are_refused(tmp_path):
+    np.save(path := tmp_path / "rows.npy", np.arange(40.0).reshape(20, 2))
+    model = dkmeans.sweep(np.load(path, mmap_mode="r"), [2, 3]).models[3]
+    np.save(path, np.zeros((21, 2)))
+    with pytest.raises(ValueError, match="has changed"):
+        _ = model.labels_

@@ -14,7 +14,7 @@ from dkmeans.kernels.dense.centres import uses_bytes
 from dkmeans.kernels.dense.margins import LAST_SCALE, fresh_margins
 from dkmeans.kernels.dense.rows import view_rows
 from dkmeans.kernels.space import pad_rows
-from dkmeans.kernels.sums.limbs import grid, zero_sums
+from dkmeans.kernels.sums.limbs import limb_units, zero_sums
 from dkmeans.model import Space
 from tests.reference import nearest, overlapping, squared_distances
 
@@ -100,7 +100,7 @@ def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, i
     rows = rows.clip(-3.4e38, 3.4e38).astype(dtype)
     space = Space(10.0 ** random.uniform(-2, 2, width) if is_scaled else np.ones(width), np.full(width, np.nan))
     block = as_block(rows)
-    units = grid(*block.survey(space).extent, len(rows))
+    units = limb_units(*block.survey(space).extent, len(rows))
     assignment = block.assignment(space, k + 6, units, spare_bytes=np.inf)
     for _ in range(6):
         sums = assignment.update(Centres(pad_rows(centres)))
@@ -155,7 +155,7 @@ def test_tile_bounds_spare_most_centres_and_change_no_label(width, k, noise, mon
     rows[::50], rows[1::50] = rows[0], np.nan
     is_whole, space = ~np.isnan(rows[:, 0]), Space.plain(width)
     block = as_block(rows)
-    assignment = block.assignment(space, k, grid(*block.survey(space).extent, 3000), spare_bytes=np.inf)
+    assignment = block.assignment(space, k, limb_units(*block.survey(space).extent, 3000), spare_bytes=np.inf)
     monkeypatch.setattr("dkmeans.blocks.dense_assignment.assign", lambda *args: scores.append(assign(*args)))
 
     def checked_step(states):

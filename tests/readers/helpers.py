@@ -3,6 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from dkmeans import storage
 from dkmeans.readers.rows import is_reader, read_rows
 from dkmeans.results.labels import LabelWriter
 
@@ -28,4 +29,5 @@ def ids_of(source):
 def write_labels(source, folder):
     writer = LabelWriter(source, folder, [0, source.rows])
     writer.write(0, np.arange(source.rows, dtype=np.int32) % 3, np.arange(source.rows) / 2)
-    return writer.close()
+    writer.close()
+    return [name for name in ("labels.zarr", "labels.csv", "labels.parquet") if storage.exists(f"{folder}/{name}")]

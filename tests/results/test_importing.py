@@ -1,5 +1,6 @@
 import errno
 
+import dask
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -75,7 +76,8 @@ def test_a_failed_import_leaves_nothing_and_no_store_is_replaced_unasked(tmp_pat
 
 def test_a_seed_gives_one_store_of_true_clusters(tmp_path):
     for threads in (1, 2):
-        generate(tmp_path / str(threads), 1000, 4, 5, seed=3, threads=threads)
+        with dask.config.set(num_workers=threads):
+            generate(tmp_path / str(threads), 1000, 4, 5, seed=3)
     one, two = (dkmeans.open(tmp_path / name, truth="truth") for name in "12")
     rows, centers = whole(one.data), xr.open_zarr(tmp_path / "1")["centers"].values
     np.testing.assert_array_equal(rows, whole(two.data))

@@ -30,7 +30,8 @@ def test_blocks_of_any_size_land_in_place(tmp_path, monkeypatch, edges, shape):
     source = dkmeans.open(xr.DataArray(np.zeros(shape), name="v"), variables="v")
     labels = write_all(source, tmp_path, edges)
     for _ in range(2):
-        assert LabelWriter(source, tmp_path, edges).close() == ["labels.zarr"]
+        LabelWriter(source, tmp_path, edges).close()
+        assert [path.name for path in tmp_path.iterdir()] == ["labels.zarr"]
     assert [path.name for path in tmp_path.iterdir()] == ["labels.zarr"]
     result = xr.open_zarr(tmp_path / "labels.zarr")
     assert result["labels"].dtype == np.int32

@@ -12,6 +12,7 @@ from dkmeans.blocks.dense import as_block
 from dkmeans.engine.context import Progress
 from dkmeans.errors import OptionError
 from dkmeans.fit.labelling import Labelled, Labeller
+from dkmeans.fit.lloyd import FarRows
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sampling import search_effort, search_rows, thinned
@@ -51,7 +52,7 @@ def make_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
     ]
     calls = [(_StartMaker.make, maker, sample) for maker in makers]
     starts = _run(problem, calls, [f"search-{maker.k}-{maker.restart}" for maker in makers])
-    saw_everything = survey.period == 1 and all(sample.size < 2 * maker.size for maker in makers)
+    saw_everything = sample.size == survey.weighted_rows and all(sample.size < 2 * maker.size for maker in makers)
     return starts if settings.init != "auto" or saw_everything else _with_far_groups(problem, sample, makers, starts)
 
 
@@ -88,11 +89,6 @@ class _FarLevels(NamedTuple):
     certain: float
 
 
-class _FarRows(NamedTuple):
-    rows: Block
-    errors: Floats
-
-
 class _StartMaker(NamedTuple):
     """All that a task needs, beside the sample, to make one start."""
 
@@ -119,7 +115,7 @@ class _StartMaker(NamedTuple):
         start = self._search(part, self.k, self._random(0))
         return self._polish(sample, start) if part is not sample and sample.size < self.rows else start
 
-    def remake(self, sample: Block, start: Start, drawn: _FarRows, levels: _FarLevels) -> Start:
+    def remake(self, sample: Block, start: Start, drawn: FarRows, levels: _FarLevels) -> Start:
         """Search again, with the drawn rows standing for all far rows, and the sample for the others."""
 
         def with_far_rows(even: Block) -> Block:
@@ -153,15 +149,15 @@ class _FarRowsCollector(NamedTuple):
     seed: int
     levels: Mapping[int, _FarLevels]
 
-    def collect(self, labelled: Labelled) -> _FarRows:
-        block, (far, certain) = labelled.block, self.levels[labelled.model]
+    def collect(self, labelled: Labelled) -> FarRows:
+        block, (far, certain) = labelled.block, self.levels[labelled.position]
         errors = labelled.squared if block.weights is None else labelled.squared * block.weights
         positions = np.flatnonzero(errors > far)
         positions = positions[uniform_at(self.seed, positions + block.start) * certain < errors[positions]]
-        return _FarRows(replace(block, truth=None).take(positions), errors[positions])
+        return FarRows(replace(block, truth=None).take(positions), labelled.labels[positions], errors[positions])
 
-    def merge(self, parts: Sequence[_FarRows]) -> _FarRows:
-        return _FarRows(join([part.rows for part in parts]), np.concatenate([part.errors for part in parts]))
+    def merge(self, parts: Sequence[FarRows]) -> FarRows:
+        return FarRows.join(parts)
 
 
 def _with_far_groups(problem: Problem, sample: Block, makers: list[_StartMaker], starts: list[Start]) -> list[Start]:
@@ -174,7 +170,7 @@ def _with_far_groups(problem: Problem, sample: Block, makers: list[_StartMaker],
     labellers = [Labeller.of(start.centres, problem.space) for start in starts]
     measured = measure(problem, labellers, [collector], f"far-{makers[0].k}-{len(makers)}", problem.units)
     for position, (maker, start) in enumerate(zip(makers, starts, strict=True)):
-        drawn, (far, certain) = measured[position].find(_FarRows), levels[position]
+        drawn, (far, certain) = measured[position].find(FarRows), levels[position]
         # The search saw rows that are not much farther than `far` about as often as this draw does.
         unseen = np.maximum(drawn.errors, certain)[drawn.errors > 4 * far].sum()
         if unseen > start.cheapest * mean_weight * maker.rows / 2:

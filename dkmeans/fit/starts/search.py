@@ -15,7 +15,7 @@ from dkmeans.blocks.block import Block
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.exact import UNIT_VECTORS, Extent, units_for
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
-from dkmeans.fit.lloyd import LloydState, lloyd
+from dkmeans.fit.lloyd import LloydState, lloyd, noise
 from dkmeans.fit.sampling import MOST_FOR_TILE_BOUNDS
 from dkmeans.fit.starts.seeding import plus_plus
 from dkmeans.kernels.dense.centres import empty_packed
@@ -70,7 +70,7 @@ class SampleLloyd:
 
     def run(self, centres: Floats, tolerance: float, max_iter: int) -> Partition:
         """An empty cluster is left for the search to move."""
-        state = LloydState.starting(centres, self.space, tolerance, max_iter)
+        state = LloydState(centres, max(tolerance, noise(self.space) * len(centres)), max_iter)
         lloyd([state], self._assign, self.space)
         self.iterations += len(state.shifts)
         labels = np.concatenate([part.labels for part in self._parts])
@@ -127,10 +127,10 @@ def merge_costs(centres: Floats, masses: Floats, space: Space) -> tuple[Floats, 
 
 
 def _split(
-    sample: Block, space: Space, now: Partition, count: int, noise: float, random: np.random.Generator
+    sample: Block, space: Space, now: Partition, count: int, jitter: float, random: np.random.Generator
 ) -> Floats:
     """Add a centre to each of the clusters with most error, an eighth of the way to a row drawn by its error."""
-    claims = now.errors * (1 + noise * random.random(len(now.errors)))
+    claims = now.errors * (1 + jitter * random.random(len(now.errors)))
     is_chosen = np.zeros(len(claims), bool)
     is_chosen[np.argsort(-claims, kind="stable")[:count]] = True
     members = np.flatnonzero(is_chosen[now.labels])

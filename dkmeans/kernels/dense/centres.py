@@ -140,9 +140,8 @@ def pack_centres(centres: Any, space: Any, width: int, packed: PackedCentres) ->
     for j in range(k + 1):
         negated, squares = pointer(packed.negated, j * stride), splat(0.0, DOUBLES)
         for f in range(0, width, DOUBLES):
-            x = load(packed.rescaling, ORIGIN * stride + f, DOUBLES) - load(
-                centres, min(j, k - 1) * stride + f, DOUBLES
-            )
+            origin = load(packed.rescaling, ORIGIN * stride + f, DOUBLES)
+            x = origin - load(centres, min(j, k - 1) * stride + f, DOUBLES)
             x *= load(packed.rescaling, STRETCH * stride + f, DOUBLES)
             store(negated, f, convert(x, np.float32))
             squares += x * x

@@ -43,7 +43,7 @@ def add_sums(parts: Sequence[Sums]) -> Sums:
     return Sums(limbs, counts, first.units, first.weighted)
 
 
-def grid(largest: float, finest: float, rows: int) -> NDArray[np.float64]:
+def limb_units(largest: float, finest: float, rows: int) -> NDArray[np.float64]:
     """The limbs' units for `rows` multiples of the power of two `finest`, none above `largest`."""
     width = min(50, 62 - rows.bit_length())  # Bits in a limb: _ROUNDER can cut it, and `rows` of them fit int64.
     top = math.frexp(largest)[1]  # Exponents; -1074 is that of the least float64.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
-from dkmeans.readers.boxes import Box, boxes, boxes_of, extent, run_edges, run_shape, slab_shape, tiles
+from dkmeans.readers.boxes import Box, box_shape, boxes, boxes_of, run_edges, run_shape, slab_shape, tiles
 from dkmeans.readers.rows import mask_nodata, with_nan
 from dkmeans.readers.source import Reader
 from dkmeans.readers.staging import via_scratch
@@ -102,7 +102,7 @@ class CubeReader:
 
     @property
     def edges(self) -> Sequence[int]:
-        return run_edges(self.grid, self.run) if self.run else self.units
+        return run_edges(self.grid, self.run) if self.run else self.part_edges
 
     @property
     def overhead(self) -> float:
@@ -137,20 +137,20 @@ class CubeReader:
         return out
 
     @cached_property
-    def units(self) -> Sequence[int]:
+    def part_edges(self) -> Sequence[int]:
         return run_edges(self.grid, slab_shape(self.grid, self.chunks))
 
-    def copy_unit(self, index: int, file: IO[bytes]) -> None:
+    def copy_part(self, index: int, file: IO[bytes]) -> None:
         """Decode a slab tile by tile, and write each tile's runs of rows where they belong."""
-        (slab,) = boxes(self.units[index], self.units[index + 1], self.grid)
-        for tile in tiles(slab, _tile_shape(extent(slab), self.chunks, self._tile_cells)):
-            values = np.empty((*extent(tile), self.shape[1]), self.dtype)
+        (slab,) = boxes(self.part_edges[index], self.part_edges[index + 1], self.grid)
+        for tile in tiles(slab, _tile_shape(box_shape(slab), self.chunks, self._tile_cells)):
+            values = np.empty((*box_shape(tile), self.shape[1]), self.dtype)
             self.read_box(tile, values)
-            axis = max((axis for axis, size in enumerate(extent(tile)) if size < self.grid[axis]), default=0)
+            axis = max((axis for axis, size in enumerate(box_shape(tile)) if size < self.grid[axis]), default=0)
             corner = [side.start for side in tile]
             for place in np.ndindex(values.shape[:axis]):
                 cell = [low + step for low, step in zip(corner, place, strict=False)] + corner[axis:]
-                file.seek((int(np.ravel_multi_index(cell, self.grid)) - self.units[index]) * self.row_bytes)
+                file.seek((int(np.ravel_multi_index(cell, self.grid)) - self.part_edges[index]) * self.row_bytes)
                 file.write(npy.as_bytes(values[place]))
 
     def read_box(self, box: Box, out: NDArray[Any]) -> None:
@@ -158,7 +158,7 @@ class CubeReader:
         for variable, width in zip(self.variables, self.widths, strict=True):
             values = self._values(variable, box)
             # Splitting the last axis never copies, so this writes into `out`.
-            out[..., at : at + width].reshape(*extent(box), *values.shape[len(box) :])[...] = values
+            out[..., at : at + width].reshape(*box_shape(box), *values.shape[len(box) :])[...] = values
             at += width
 
     def _values(self, variable: Variable, box: Box) -> NDArray[Any]:

@@ -121,8 +121,8 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
     ]
 
     def locate(row: int, feature: int) -> str:
-        index = bisect_right(reader.units, row) - 1
-        place = place_of(groups[index], 0, origins[feature], row - reader.units[index])
+        index = bisect_right(reader.part_edges, row) - 1
+        place = place_of(groups[index], 0, origins[feature], row - reader.part_edges[index])
         return place if len(locations) > 1 else place.removesuffix(f" of {storage.display(locations[0])}")
 
     def columns(chosen: list[str]) -> Iterator[pa.Table]:

@@ -74,12 +74,12 @@ class ParquetReader:
     overhead: float = 1.0
 
     @cached_property
-    def units(self) -> list[int]:
+    def part_edges(self) -> list[int]:
         return [0, *accumulate(group.rows for group in self.groups)]
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return self.units[-1], sum(width or 1 for width in self.widths.values())
+        return self.part_edges[-1], sum(width or 1 for width in self.widths.values())
 
     @property
     def row_bytes(self) -> int:
@@ -87,7 +87,7 @@ class ParquetReader:
 
     @property
     def edges(self) -> Sequence[int]:
-        return [*(at for low, high in pairwise(self.units) for at in range(low, high, self.step)), self.shape[0]]
+        return [*(at for low, high in pairwise(self.part_edges) for at in range(low, high, self.step)), self.shape[0]]
 
     @property
     def reserve(self) -> int:
@@ -110,7 +110,7 @@ class ParquetReader:
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         out = np.empty((stop - start, self.shape[1]), self.dtype)
-        for index, low, share in npy.spans(self.units, start, out):
+        for index, low, share in npy.spans(self.part_edges, start, out):
             group, high = self.groups[index], low + len(share)
             for at, batch in self.batches(group):
                 first, last = max(low, at), min(high, at + batch.num_rows)
@@ -120,7 +120,7 @@ class ParquetReader:
                     break
         return out
 
-    def copy_unit(self, index: int, file: IO[bytes]) -> None:
+    def copy_part(self, index: int, file: IO[bytes]) -> None:
         for at, batch in self.batches(self.groups[index]):
             rows = np.empty((batch.num_rows, self.shape[1]), self.dtype)
             self.fill(rows, batch, self.groups[index], at)

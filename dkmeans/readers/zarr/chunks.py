@@ -21,7 +21,7 @@ from zarr.storage import MemoryStore
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.limits import MAX_CHUNK_BYTES
-from dkmeans.readers.boxes import Box, extent, tiles, within
+from dkmeans.readers.boxes import Box, box_shape, tiles, within
 from dkmeans.readers.zarr.zarrs_internals import LocalCodec, chunk_key
 
 MARK = "dkmeans"
@@ -75,7 +75,7 @@ class ArrayHandle:
         return 2 * self.chunk_bytes * (1 if _opened(self)[1] else _at_once(self.chunk_bytes))
 
     def read(self, box: Box) -> NDArray[Any]:
-        out = np.empty(extent(box), self.dtype)
+        out = np.empty(box_shape(box), self.dtype)
         if out.size:
             storage.retry(lambda: self._fill(box, out), self.name)
         return out
@@ -108,7 +108,7 @@ class ArrayHandle:
         zarrs is quicker, but its death can leave half a chunk, which only a store still in the making can afford.
         """
         array, codec = _opened(self)
-        values = np.ascontiguousarray(values).reshape(extent(box))
+        values = np.ascontiguousarray(values).reshape(box_shape(box))
         if codec and not atomic:
             with suppress(RuntimeError):  # zarr-python will meet the same fault, and say what it is.
                 codec.write(box, values.astype(self.dtype, copy=False))

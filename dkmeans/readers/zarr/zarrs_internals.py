@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from zarr.storage import LocalStore
 from zarrs._internal import ChunkItem, CodecPipelineImpl
 
-from dkmeans.readers.boxes import Box, extent, tiles, within
+from dkmeans.readers.boxes import Box, box_shape, tiles, within
 
 
 def chunk_key(array: zarr.Array[Any], tile: Box) -> str:
@@ -67,7 +67,7 @@ class LocalCodec:
             self._decode(box, box, out)
             return
         for tile in tiles(box, self._chunks):
-            if extent(tile) != self._chunks:
+            if box_shape(tile) != self._chunks:
                 corner = (side.start - side.start % size for side, size in zip(tile, self._chunks, strict=True))
                 whole = tuple(slice(low, low + size) for low, size in zip(corner, self._chunks, strict=True))
                 chunk = np.empty(self._chunks, out.dtype)
@@ -99,5 +99,7 @@ class LocalCodec:
         items = []
         for tile in tiles(part, unit):
             inside = [slice(t.start % size, (t.stop - 1) % size + 1) for t, size in zip(tile, unit, strict=True)]
-            items.append(ChunkItem(prefix + chunk_key(self._array, tile), inside, unit, within(tile, box), extent(box)))
+            items.append(
+                ChunkItem(prefix + chunk_key(self._array, tile), inside, unit, within(tile, box), box_shape(box))
+            )
         return items
