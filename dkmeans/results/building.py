@@ -30,7 +30,8 @@ def building(location: storage.PathLike, kind: str, *, replace: bool) -> Iterato
     name, location = storage.display(location), storage.resolve_output(location)
     if not storage.is_url(location):
         location = os.path.realpath(location)
-    present, attributes = _top_level(location), attributes_of(location)
+    with storage.writing(name):
+        present, attributes = _top_level(location), attributes_of(location)
     if present and (attributes.get(MARK) != kind or present - {".DS_Store", *attributes.get("members", ())}):
         raise ResultError(f"{name} already holds something other than a dkmeans {kind} store; choose another place.")
     if present and not replace:
