@@ -1,0 +1,1 @@
+"""The columns of a table in any format: what they hold, and what they are used for."""

@@ -1,0 +1,157 @@
+"""What each column of a table is used for, by the options, by what its file declares, and by its values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dkmeans.errors import DataError, OptionError
+from dkmeans.options.reading import ReadOptions, is_name
+from dkmeans.readers.columns.evidence import HEAD_VALUES, Column
+from dkmeans.readers.names import listing, pick, pick_all
+
+_SERIAL_VALUES = 20  # Fewer whole numbers may well rise, or all differ, by chance.
+_DATE_NAME = re.compile(r"(.* )?(date|datum|day|dob|timestamp|joined|created|updated|since|at|on)|date .*")
+_RECENT_DAYS = (32_874, 49_310)  # The years 1990 to 2034, as spreadsheets number their days.
+_WITH_UNIT = re.compile(r"\s*[-+]?[\d.,]+ ?([^\d\s.,/:-][^\d]{0,5})")
+
+
+@dataclass(frozen=True)
+class Roles:
+    features: list[str]
+    ids: list[str]
+    weights: str | None
+    truth: str | None
+    known_as: list[str]
+    """The features under the names that the model gives them, if there is a model."""
+    notes: list[str]
+    warnings: list[str]
+    has_header: bool
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {"columns": self.known_as, "id": self.ids} | ({} if self.has_header else {"header": "none"})
+
+
+def unsettled(columns: Sequence[Column]) -> list[Column]:
+    """The columns that must still be given the next rows. Once there are none, the roles are final."""
+    has_key = any(column.count >= HEAD_VALUES and _is_key(column) for column in columns)
+    return [c for c in columns if not c.is_settled and not (has_key and c.kind == "text" and not c.marked_as)]
+
+
+def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has_header: bool = True) -> Roles:
+    by_name = {column.name: column for column in columns}
+    names = list(by_name)
+    weights, truth = (
+        pick(value, names, "column", name) if is_name(value) else None for value in (options.weights, options.truth)
+    )
+    ids = pick_all(options.id, names, "column", name)
+    if options.columns is not None:
+        features = pick_all(options.columns, names, "column", name)
+    else:
+        features = _like_the_model(columns, options, name, has_header)
+    taken = {*features, *ids, weights, truth}
+    free = [column for column in columns if column.name not in taken]
+    if options.id is None:
+        ids = _default_ids(free, options.learned("id") or ())
+    warnings: list[str] = []
+    if not features:
+        candidates = [column for column in free if column.name not in ids and not _is_marked_id(column)]
+        features = _default_features(candidates, name, bool(ids))
+        taken.update(features)
+        if options.id is None:
+            _refuse_serial_numbers([by_name[feature] for feature in features], columns[0], name)
+        warnings = [doubt for column in candidates if (doubt := _doubt(column, column.name in taken))]
+    known_as = features
+    if options.like and options.like.feature_names and not any(by_name[f].kind == "vector" for f in features):
+        expected = list(options.like.feature_names)
+        if len(expected) == len(features) and sorted(expected) != sorted(features):
+            known_as = expected
+            if list(map(_folded, expected)) != list(map(_folded, features)):
+                warnings.append(f"The columns of {name} were matched to the model's features by position.")
+    left = [c.name for c in free if c.name not in taken and c.name not in ids and (c.is_named or c.count)]
+    chosen: dict[str, Sequence[str | None]]
+    chosen = {"Features": features, "Id": ids, "Weights": [weights], "Known classes": [truth], "Left out": left}
+    notes = [f"{role}: {listing([str(m) for m in members])}." for role, members in chosen.items() if any(members)]
+    return Roles(features, ids, weights, truth, known_as, notes, warnings, has_header)
+
+
+def _is_marked_id(column: Column) -> bool:
+    """Whether its file or its name makes it an id."""
+    if column.kind in ("vector", "empty"):
+        return False
+    if column.marked_as == "key":
+        return column.is_distinct
+    return column.is_whole if column.marked_as == "position" else column.marked_as is not None
+
+
+def _is_key(column: Column) -> bool:
+    """Whether it is named as an id and tells the rows apart, so that their names are not needed."""
+    return column.marked_as == "id" and (column.begins_distinct if column.count >= HEAD_VALUES else column.is_distinct)
+
+
+def _default_ids(free: Sequence[Column], learned: Sequence[str]) -> list[str]:
+    ids = {c.name for c in free if c.name in learned or _is_marked_id(c) or c.counts_rows}
+    if not any(_is_key(c) or (c.name in ids and c.holds_names) for c in free):
+        ids.update([c.name for c in free if c.holds_names and not _doubt(c, False)][:1])
+    return [column.name for column in free if column.name in ids]
+
+
+def _refuse_serial_numbers(features: Sequence[Column], first: Column, name: str) -> None:
+    """A column with no name may be a serial number if it rises, or if it comes first and is unlike the others."""
+    whole = [column for column in features if column.kind == "number" and column.is_whole]
+    for column in whole if len(features) > 1 else ():
+        if column.is_named or column.count < _SERIAL_VALUES:
+            continue
+        stands_out = column is first and all(column.high > 10 * other.high for other in whole[1:])
+        if column.rises or (stands_out and column.is_distinct):
+            raise DataError(
+                f"{column.name!r} of {name} has no name, and may be a serial number or a feature; "
+                f"give --id {column.name!r} if it is an id, or else list the features with --columns."
+            )
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]", "", name).casefold()
+
+
+def _like_the_model(columns: Sequence[Column], options: ReadOptions, name: str, has_header: bool) -> list[str]:
+    """The model's features in this table; none if one of the two has no names to go by."""
+    wanted = options.learned("columns") or (options.like and options.like.feature_names) or ()
+    if not wanted or has_header == (options.learned("header") == "none"):
+        return []
+    names = [column.name for column in columns]
+    known = {_folded(present): present for present in names} | {present: present for present in names}
+    if lacking := [feature for feature in wanted if feature not in known and _folded(feature) not in known]:
+        raise DataError(f"{name} lacks the model's columns {listing(lacking)}; it has {listing(names)}.")
+    return [known.get(feature) or known[_folded(feature)] for feature in wanted]
+
+
+def _default_features(free: Sequence[Column], name: str, has_id: bool) -> list[str]:
+    vectors = [column.name for column in free if column.kind == "vector"]
+    if len(vectors) > 1:
+        raise OptionError(f"{name} has the list columns {listing(vectors)}; choose with --columns {vectors[0]}.")
+    features = vectors or [column.name for column in free if column.kind == "number"]
+    if not features:
+        seen = [column.name for column in free if column.count]
+        raise DataError(
+            f"{name} has no numeric column to cluster{' besides its id' if has_id else ''}"
+            + (f", only {listing(seen, 6)}" if seen else "")
+            + "; if it was misread, see --columns, --header and --delimiter."
+        )
+    return features
+
+
+def _doubt(column: Column, is_feature: bool) -> str | None:
+    """Why the user may have wanted the opposite for this column."""
+    if is_feature and column.kind == "number":
+        is_long = column.count >= _SERIAL_VALUES
+        are_recent_days = is_long and _RECENT_DAYS[0] <= column.low <= column.high <= _RECENT_DAYS[1]
+        if are_recent_days or (column.low > 20_000 and _DATE_NAME.fullmatch(column.words)):
+            return f"The column {column.name!r} is a feature, but looks like dates; see --columns."
+        if (is_long and column.rises) or (column.marked_as == "key" and column.is_whole):
+            return f"The column {column.name!r} is a feature, but looks like ids; see --id."
+    units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, column.examples)}
+    if not is_feature and len(units) == 1 and None not in units:
+        return f"The column {column.name!r} was left out: its numbers carry text, as in {column.examples[0]!r}."
+    return None
