@@ -27,6 +27,16 @@ class InputFiles(NamedTuple):
     def locations(self) -> list[str]:
         return [file.location for file in self.files] or self.given
 
+    @property
+    def relative_names(self) -> list[str]:
+        """The files' paths from the folder that holds all that was given; none if that was a single file."""
+        if len(self.given) == 1 and self.given == self.locations:
+            return []
+        listed = set(self.locations)
+        folders = [at.rpartition("/")[0] if at in listed else _root(at) for at in self.given]
+        shared = os.path.commonprefix([f"{folder}/" for folder in folders]).rfind("/") + 1
+        return [storage.display(location)[shared:] for location in self.locations]
+
     def check_unchanged(self) -> None:
         if fingerprint(self.given) != storage.digest(self.files):
             raise changed(self.name)
@@ -85,6 +95,11 @@ def _is_store(location: str) -> bool:
     return any(storage.exists(storage.join(location, file)) for file in ("zarr.json", ".zgroup", ".zarray"))
 
 
+def _root(location: str) -> str:
+    """A folder itself, or the folder in which a glob begins."""
+    return location if storage.exists(location) else storage.GLOB.split(location)[0].rpartition("/")[0]
+
+
 def _data_files(location: str) -> list[storage.File]:
     """The data files at a location, in the order of a person's numbering: part-2 before part-10."""
     found = storage.files(location)
@@ -97,7 +112,7 @@ def _data_files(location: str) -> list[storage.File]:
         # Markers, checksums and lock files lie beside the data, as do the results of earlier runs.
         models = [file.location for file in found if file.location.endswith("/model.zarr/zarr.json")]
         results = {model.removesuffix("model.zarr/zarr.json") + name for model in models for name in _BESIDE_A_MODEL}
-        root = len(re.split(r"[*?[]", location)[0].rpartition("/")[0] if not storage.exists(location) else location)
+        root = len(_root(location))
         found = [file for file in found if not _NOT_DATA.search(file.location[root:]) and file.location not in results]
         if any(re.search(r"\.[ct]sv\b", file.location.rpartition("/")[2], re.IGNORECASE) for file in found):
             found = [file for file in found if not file.location.lower().endswith(".txt")]

@@ -1,8 +1,6 @@
 """The one way in: any input becomes a Source. Files go by the table in `formats`, and objects by their type."""
 
 import os
-import re
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from dkmeans import storage
-from dkmeans.errors import DataError, OptionError
+from dkmeans.errors import OptionError
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions, is_name
 from dkmeans.readers import finding
 from dkmeans.readers.arrays import inputs
-from dkmeans.readers.names import check_width, listing
-from dkmeans.readers.rows import as_column, chosen_nodata, is_instance, select_features, with_nodata
+from dkmeans.readers.matching import match_features
+from dkmeans.readers.names import check_width
+from dkmeans.readers.partitions import with_file_names
+from dkmeans.readers.rows import as_column, chosen_nodata, is_instance, with_nodata
 from dkmeans.readers.source import Rows, Source
 
 
@@ -23,7 +23,7 @@ def open_with(source: Any, options: ReadOptions) -> Source:
     opened = _open(source, options)
     check_width(opened.features, opened.name)
     opened = _attach(opened, options, is_read_here=not isinstance(source, Source))
-    return _match(opened, options) if options.like else opened
+    return match_features(opened, options) if options.like else opened
 
 
 def _open(source: Any, options: ReadOptions) -> Source:
@@ -55,6 +55,7 @@ def _open_files(found: finding.InputFiles, options: ReadOptions) -> Source:
     if not found.files:  # A store's reader fingerprints just the arrays that it reads, and applies nodata itself.
         return source
     found.check_unchanged()
+    source = with_file_names(source, found.relative_names, options)
     return with_nodata(replace(source, fingerprint=partial(finding.fingerprint, found.given)), chosen_nodata(options))
 
 
@@ -98,31 +99,3 @@ def _classes(value: Any) -> tuple[Rows, list[str] | None]:
 
     codes, names = pd.factorize(values.reshape(-1))
     return codes.reshape(values.shape), [str(name) for name in names]
-
-
-def _bands(features: Sequence[str]) -> list[str]:
-    """The bands of those features of a cube that are known by name, whatever the variable and dimension are called."""
-    places = [re.findall(r"=(.*?)(?:, |\]$)", feature.partition("[")[2]) for feature in features]
-    return [", ".join(steps) for steps in places if not all(map(str.isdecimal, steps))]
-
-
-def _match(source: Source, options: ReadOptions) -> Source:
-    """Put named features in the model's order, and check that there are as many."""
-    like = options.like
-    assert like
-    wanted, present = like.feature_names, source.feature_names
-    if wanted and present and wanted != present:
-        lacking, bands, found = sorted(set(wanted) - set(present)), _bands(wanted), _bands(present)
-        if not lacking:
-            source = select_features(source, wanted)
-        elif sorted(bands) == sorted(found) and len(set(bands)) == len(wanted) == len(present):
-            by_band = dict(zip(found, present, strict=True))
-            source = select_features(source, [by_band[band] for band in bands])
-        elif options.columns is None and options.variables is None and (source.grid is None or (bands and found)):
-            raise DataError(f"{source.name} lacks the model's features {listing(lacking)}.")
-    if source.features != like.centers.shape[1]:
-        raise DataError(
-            f"{source.name} has {source.features} features, but KMeans is expecting {like.centers.shape[1]} "
-            "features as input."
-        )
-    return source

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -69,6 +69,21 @@ class Records:
     """The id columns, in row order."""
     parquet: bool = False
     """Whether the labels go back as Parquet rather than CSV."""
+    file_rows: tuple[int, ...] = ()
+    """How many rows each file gave, empty files included. With no `ids`, the labels say which row they are for."""
+    file_names: tuple[str, ...] = ()
+    """The same files, relative to the input; none if the input is a single file. Readers leave this to `opening`."""
+    keys: tuple[str, ...] = ()
+    """The Hive partition keys in `file_names` that go back with the labels. Also left to `opening`."""
+
+    def origins(self) -> dict[str, Any]:
+        """The fields that say where rows came from, as JSON values, for a store to keep."""
+        return {"file_rows": list(self.file_rows), "file_names": list(self.file_names), "keys": list(self.keys)}
+
+    def with_origins(self, stored: Mapping[str, Any]) -> Records:
+        """The inverse of `origins`."""
+        fields: dict[str, Any] = {name: tuple(stored.get(name, ())) for name in self.origins()}
+        return replace(self, **fields)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,38 @@
+"""Finding a model's features in a new input."""
+
+import re
+from collections.abc import Sequence
+
+from dkmeans.errors import DataError
+from dkmeans.options.reading import ReadOptions
+from dkmeans.readers.names import listing
+from dkmeans.readers.rows import select_features
+from dkmeans.readers.source import Source
+
+
+def _bands(features: Sequence[str]) -> list[str]:
+    """The bands of those features of a cube that are known by name, whatever the variable and dimension are called."""
+    places = [re.findall(r"=(.*?)(?:, |\]$)", feature.partition("[")[2]) for feature in features]
+    return [", ".join(steps) for steps in places if not all(map(str.isdecimal, steps))]
+
+
+def match_features(source: Source, options: ReadOptions) -> Source:
+    """Put named features in the model's order, and check that there are as many."""
+    like = options.like
+    assert like
+    wanted, present = like.feature_names, source.feature_names
+    if wanted and present and wanted != present:
+        lacking, bands, found = sorted(set(wanted) - set(present)), _bands(wanted), _bands(present)
+        if not lacking:
+            source = select_features(source, wanted)
+        elif sorted(bands) == sorted(found) and len(set(bands)) == len(wanted) == len(present):
+            by_band = dict(zip(found, present, strict=True))
+            source = select_features(source, [by_band[band] for band in bands])
+        elif options.columns is None and options.variables is None and (source.grid is None or (bands and found)):
+            raise DataError(f"{source.name} lacks the model's features {listing(lacking)}.")
+    if source.features != like.centers.shape[1]:
+        raise DataError(
+            f"{source.name} has {source.features} features, but KMeans is expecting {like.centers.shape[1]} "
+            "features as input."
+        )
+    return source
