@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from dkmeans import storage
@@ -34,8 +35,9 @@ class InputFiles(NamedTuple):
             return []
         listed = set(self.locations)
         folders = [at.rpartition("/")[0] if at in listed else _root(at) for at in self.given]
-        shared = os.path.commonprefix([f"{folder}/" for folder in folders]).rfind("/") + 1
-        return [storage.display(location)[shared:] for location in self.locations]
+        levels = zip(*(folder.split("/") for folder in folders), strict=False)
+        shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+        return [storage.display(location).split("/", shared)[-1] for location in self.locations]
 
     def check_unchanged(self) -> None:
         if fingerprint(self.given) != storage.digest(self.files):
