@@ -22,10 +22,13 @@ MISSING = frozenset(
 """Text that stands for no value."""
 HEAD_VALUES = 1000
 """A column that repeats itself within so many values is no column of names, and is not looked at further."""
+FEW_VALUES = 20
+"""Fewer whole numbers than these may well rise, or all differ, by chance."""
 _SKETCH_SIZE = 4096  # The smallest hashes that are kept. They give the number of distinct values to about 2%.
 _DISTINCT_SHARE = 0.9  # Real lists of names have a few namesakes and repeated rows.
 _NAME_BYTES = 256  # Text that is longer on average is prose.
 _MISSING = arrow.from_strings(list(MISSING)).cast(pa.large_string())
+_NO_HASHES = np.empty(0, np.uint64)
 _HASH_FACTORS = np.random.default_rng(0).integers(1 << 63, size=_NAME_BYTES, dtype=np.uint64)
 
 _THINGS = (
@@ -52,31 +55,33 @@ class Column:
         marks = (mark for mark, names in _NAMES.items() if names.fullmatch(self.words))
         self.marked_as: str | None = declared or next(marks, None)
         self.kind: Kind = "empty"
-        self.count = 0
-        """Of the values that were examined. Missing ones are not."""
+        self.rows = self.count = 0
+        """How many rows were examined, and how many of them had a value."""
         self.examples: list[str] = []
         self.low, self.high = math.inf, -math.inf
-        """Of the first `HEAD_VALUES` numbers."""
+        """Of the first `FEW_VALUES` numbers."""
         self.is_whole = self.rises = self.begins_distinct = True
         self.last = -math.inf
-        self._hashes, self._head_bytes = np.empty(0, np.uint64), 0
+        self._hashes, self._head_bytes = _NO_HASHES, 0
 
     def add(self, values: pa.Array | pa.ChunkedArray) -> None:
         """Take in the next rows, of any Arrow type."""
         for chunk in getattr(values, "chunks", [values]):
             chunk = chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk
             chunk = chunk.dictionary_decode() if pa.types.is_dictionary(chunk.type) else chunk
-            if chunk.null_count == len(chunk):
-                continue
-            if (kind := _kind_of(chunk.type)) == "number":
+            kind = "empty" if chunk.null_count == len(chunk) else _kind_of(chunk.type)
+            if kind == "number":
                 self.add_numbers(arrow.to_numbers(chunk))
-            elif kind == "text":
+                continue
+            self.rows += len(chunk)
+            if kind == "text":
                 texts = chunk.cast(pa.large_string()).drop_null()
                 self._add("text", texts.filter(pc.invert(pc.is_in(texts, _MISSING))))
-            else:
+            elif kind != "empty":
                 self.kind, self.count = kind, HEAD_VALUES
 
     def add_numbers(self, values: NDArray[Any]) -> None:
+        self.rows += len(values)
         self._add("number", values[values == values].astype(np.float64, copy=False))
 
     def _add(self, kind: Kind, values: Any) -> None:
@@ -86,13 +91,13 @@ class Column:
             part = values[start : start + (HEAD_VALUES - self.count if is_head else 4 * _SKETCH_SIZE)]
             self.kind, self.count, start = kind, self.count + len(part), start + len(part)
             if kind == "number":
-                if is_head:
-                    self.low, self.high = min(self.low, part.min()), max(self.high, part.max())
+                if len(few := part[: max(0, FEW_VALUES - self.count + len(part))]):
+                    self.low, self.high = min(self.low, few.min()), max(self.high, few.max())
                 self.is_whole = self.is_whole and bool((part == np.floor(part)).all())
                 self.rises = self.rises and self.is_whole and part[0] > self.last and bool((part[1:] > part[:-1]).all())
                 self.last = part[-1]
             elif is_head:
-                self.examples += [text[:_NAME_BYTES] for text in part[: 20 - len(self.examples)].to_pylist()]
+                self.examples += [text[:_NAME_BYTES] for text in part[: FEW_VALUES - len(self.examples)].to_pylist()]
                 self._head_bytes += pc.sum(pc.binary_length(part)).as_py()
             if self._counts_distinct:
                 hashes = _hashed(part)
@@ -116,7 +121,7 @@ class Column:
     @property
     def holds_names(self) -> bool:
         is_short = self._head_bytes <= _NAME_BYTES * min(self.count, HEAD_VALUES)
-        return self.kind == "text" and is_short and self.is_distinct
+        return self.kind == "text" and is_short and self.is_distinct and 2 * self.count > self.rows
 
     @property
     def counts_rows(self) -> bool:
@@ -128,13 +133,15 @@ class Column:
     @property
     def is_settled(self) -> bool:
         """Whether no later value can change its role."""
+        if self.kind == "number" and not self.marked_as:
+            return not (self.is_whole and (self.count < FEW_VALUES or self.rises or self._counts_distinct))
         if self.count < HEAD_VALUES:
             return False
         if self.marked_as in ("index", "partition", "id") or self.kind not in ("number", "text"):
             return True
         if self.kind == "text":
             return not self.begins_distinct or self._head_bytes > _NAME_BYTES * HEAD_VALUES
-        return not (self.rises or self._counts_distinct or (self.is_whole and self.marked_as == "position"))
+        return not (self._counts_distinct or (self.is_whole and self.marked_as == "position"))
 
 
 def _kind_of(kind: pa.DataType) -> Kind:

@@ -7,10 +7,9 @@ from typing import Any
 
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions, is_name
-from dkmeans.readers.columns.evidence import HEAD_VALUES, Column
+from dkmeans.readers.columns.evidence import FEW_VALUES, HEAD_VALUES, Column
 from dkmeans.readers.names import listing, pick, pick_all
 
-_SERIAL_VALUES = 20  # Fewer whole numbers may well rise, or all differ, by chance.
 _DATE_NAME = re.compile(r"(.* )?(date|datum|day|dob|timestamp|joined|created|updated|since|at|on)|date .*")
 _RECENT_DAYS = (32_874, 49_310)  # The years 1990 to 2034, as spreadsheets number their days.
 _WITH_UNIT = re.compile(r"\s*[-+]?[\d.,]+ ?([^\d\s.,/:-][^\d]{0,5})")
@@ -42,8 +41,10 @@ def unsettled(columns: Sequence[Column]) -> list[Column]:
 def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has_header: bool = True) -> Roles:
     by_name = {column.name: column for column in columns}
     names = list(by_name)
+    own = [column.name for column in columns if column.marked_as not in ("partition", "index")]
     weights, truth = (
-        pick(value, names, "column", name) if is_name(value) else None for value in (options.weights, options.truth)
+        pick(value, own if value == "last" else names, "column", name) if is_name(value) else None
+        for value in (options.weights, options.truth)
     )
     ids = pick_all(options.id, names, "column", name)
     if options.columns is not None:
@@ -51,9 +52,11 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
     else:
         features = _like_the_model(columns, options, name, has_header)
     taken = {*features, *ids, weights, truth}
-    free = [column for column in columns if column.name not in taken]
+    learned = options.learned("id") or ()
+    # Partition keys with no other role go back with the labels by way of the files' names.
+    free = [c for c in columns if c.name not in taken and (c.marked_as != "partition" or c.name in learned)]
     if options.id is None:
-        ids = _default_ids(free, options.learned("id") or ())
+        ids = _default_ids(free, learned)
     warnings: list[str] = []
     if not features:
         candidates = [column for column in free if column.name not in ids and not _is_marked_id(column)]
@@ -101,7 +104,7 @@ def _refuse_serial_numbers(features: Sequence[Column], first: Column, name: str)
     """A column with no name may be a serial number if it rises, or if it comes first and is unlike the others."""
     whole = [column for column in features if column.kind == "number" and column.is_whole]
     for column in whole if len(features) > 1 else ():
-        if column.is_named or column.count < _SERIAL_VALUES:
+        if column.is_named or column.count < FEW_VALUES:
             continue
         stands_out = column is first and all(column.high > 10 * other.high for other in whole[1:])
         if column.rises or (stands_out and column.is_distinct):
@@ -145,7 +148,7 @@ def _default_features(free: Sequence[Column], name: str, has_id: bool) -> list[s
 def _doubt(column: Column, is_feature: bool) -> str | None:
     """Why the user may have wanted the opposite for this column."""
     if is_feature and column.kind == "number":
-        is_long = column.count >= _SERIAL_VALUES
+        is_long = column.count >= FEW_VALUES
         are_recent_days = is_long and _RECENT_DAYS[0] <= column.low <= column.high <= _RECENT_DAYS[1]
         if are_recent_days or (column.low > 20_000 and _DATE_NAME.fullmatch(column.words)):
             return f"The column {column.name!r} is a feature, but looks like dates; see --columns."
