@@ -5,7 +5,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,6 +16,46 @@ R = TypeVar("R")
 _NAME = "dkmeans-pool"
 _MOST_STREAMING = 16
 """Past this many threads, the one thread that feeds a stream is the limit."""
+
+
+_enclosing: ContextVar[tuple["SharedWork", ...]] = ContextVar("enclosing", default=())
+
+
+class SharedWork:
+    """Around work that a thread shares with the pool. If an error or Ctrl-C ends it, the pool's part is cancelled.
+
+    A thread cannot be stopped from outside, so a task ends at its next `raise_if_cancelled` or `map_directly`.
+    """
+
+    is_cancelled = False
+
+    def __enter__(self) -> None:
+        self._token = _enclosing.set((*_enclosing.get(), self))
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.is_cancelled = kind is not None
+        _enclosing.reset(self._token)
+
+
+def raise_if_cancelled() -> None:
+    """For each turn of a long loop that may run on the pool."""
+    for work in _enclosing.get():
+        if work.is_cancelled:
+            raise CancelledError
+
+
+class _Pool(ThreadPoolExecutor):
+    """Its tasks belong to the `SharedWork` within which they were submitted."""
+
+    def submit(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
+        enclosing = _enclosing.get()
+
+        def run() -> R:
+            _enclosing.set(enclosing)
+            raise_if_cancelled()
+            return function(*args, **kwargs)
+
+        return super().submit(run)
 
 
 def default_threads() -> int:
@@ -39,7 +80,7 @@ def is_cluster_task() -> bool:
 
 @cache
 def pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix=_NAME)
+    return _Pool(threads, thread_name_prefix=_NAME)
 
 
 if hasattr(os, "register_at_fork"):
@@ -48,23 +89,32 @@ if hasattr(os, "register_at_fork"):
 
 def map_directly(function: Callable[[Any], R], items: Sequence[Any], threads: int) -> list[R]:
     """`map` for short work in memory. The caller's thread joins in, which saves the time to wake another."""
+
+    def call(item: Any) -> R:
+        raise_if_cancelled()
+        return function(item)
+
     if min(threads, len(items)) <= 1:
-        return [function(item) for item in items]
+        return [call(item) for item in items]
     results: list[Any] = [None] * len(items)
     waiting = iter(range(len(items)))
 
     def drain() -> None:
         try:
             for position in waiting:
-                results[position] = function(items[position])
+                results[position] = call(items[position])
         finally:
             list(waiting)  # After a failure or an interrupt, nothing more is started.
 
-    others = [pool(threads).submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    others: list[Future[None]] = []
     try:
-        drain()
-    finally:
-        started = _cancel_or_await(others)
+        with SharedWork():
+            others += (pool(threads).submit(drain) for _ in range(min(threads, len(items)) - 1))
+            drain()
+            started = _cancel_or_await(others)
+    except BaseException:
+        _cancel_or_await(others)
+        raise
     for other in started:
         other.result()
     return results

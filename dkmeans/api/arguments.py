@@ -1,9 +1,6 @@
 """What the estimator and the functions share, between a caller's arguments and a fit."""
 
 import sys
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -11,8 +8,6 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from dkmeans.engine.context import Progress
-from dkmeans.errors import ClusteringWarning
-from dkmeans.fit.problem import Problem
 from dkmeans.readers.rows import is_instance
 from dkmeans.readers.source import Source
 
@@ -59,13 +54,3 @@ class Reporter:
                 else f": last shift {progress.shift:.3g}, tolerance {progress.tolerance:.3g}"
             )
             print(f"dkmeans: {progress.stage}{number}{shift}", file=sys.stderr)
-
-
-@contextmanager
-def checked(problem: Problem, check_unchanged: Callable[[], None]) -> Iterator[Problem]:
-    """Around the work on a problem: refuses its result if the input has changed, and raises its warnings."""
-    with problem:
-        yield problem
-    check_unchanged()
-    for warning in problem.warnings:
-        warnings.warn(warning, ClusteringWarning, stacklevel=4)

@@ -8,11 +8,14 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from dkmeans import limits
-from dkmeans.api import opening
-from dkmeans.api.arguments import checked, is_eager
+from dkmeans.api.arguments import is_eager
+from dkmeans.api.calls import notes_of, public, warn
 from dkmeans.api.kmeans import KMeans
+from dkmeans.api.label_records import LabelRecord, LabelRecorder
+from dkmeans.api.opening import open_input
 from dkmeans.errors import OptionError
 from dkmeans.fit.checks import Checks
+from dkmeans.fit.missing import MissingCollector, MissingCounts
 from dkmeans.fit.problem import Problem
 from dkmeans.scoring.labelled import distinct_labels, labelled_silhouette
 from dkmeans.scoring.sweep import SweepResult, first_auto_ks, run_sweep
@@ -20,6 +23,9 @@ from dkmeans.scoring.sweep import SweepResult, first_auto_ks, run_sweep
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+_MOST_KEPT_LABELS = 2**25
+"""A sweep of rows in memory keeps the labels of all its Ks, mostly a byte each, if they are no more than this."""
 
 
 class Sweep:
@@ -56,6 +62,7 @@ class Sweep:
         return f"Sweep({choices})\n{self.table}"
 
 
+@public
 def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None, **options: Any) -> Sweep:
     """Fit every K on shared reads of `X`, score each, and name the best.
 
@@ -74,14 +81,21 @@ def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None
     wanted: list[Any] = first_auto_ks(source.rows) if is_auto else list(islice(ks, limits.MAX_CLUSTERS + 1))
     if not wanted:
         raise OptionError("ks is empty: give at least one K.")
-    check_unchanged = source.watch()
-    with checked(Problem(source, settings, context, wanted), check_unchanged) as problem:
-        found = Sweep(run_sweep(problem, is_auto))
-    for model in found.models.values():
-        model._label_later(source, check_unchanged, is_eager(X, source))
+    check_unchanged, is_in_memory = source.watch(), is_eager(X, source)
+    room = min(_MOST_KEPT_LABELS, context.memory // 16) if context.memory else _MOST_KEPT_LABELS
+    with Problem(source, settings, context, wanted) as problem:
+        recorder = LabelRecorder(set(wanted) if is_in_memory and source.rows * len(wanted) <= room else ())
+        result = run_sweep(problem, is_auto, [recorder, MissingCollector()])
+    check_unchanged()
+    warn([*problem.warnings, *result.measured[result.best_k].find(MissingCounts).warnings(source)], source)
+    found = Sweep(replace(result, measured={}))
+    for k, model in found.models.items():
+        model.notes_ = notes_of(source)
+        model._label_later(source, check_unchanged, is_in_memory, result.measured[k].find(LabelRecord))
     return found
 
 
+@public
 def silhouette_score(
     X: Any,
     labels: Any,
@@ -106,7 +120,8 @@ def silhouette_score(
         raise TypeError("labels must hold one label for each row, not None.")
     estimator = KMeans(metric=metric, scale=scale, random_state=random_state, missing=missing, memory=memory)
     source, settings, context = estimator._prepare(X, sample_weight)
-    source = opening.open(source, truth=labels)
+    source = open_input(source, truth=labels)
+    warn(source.warnings, source)
     values = distinct_labels(source)
     refuses_missing = not Checks.of(source, missing, metric == "cosine").allows_nan
     settings = settings if missing == "mean" else replace(settings, missing="skip")

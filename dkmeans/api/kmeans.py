@@ -9,8 +9,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dkmeans.api import opening
-from dkmeans.api.arguments import Reporter, checked, is_eager, seed_of, weights_of
+from dkmeans.api.arguments import Reporter, is_eager, seed_of, weights_of
+from dkmeans.api.calls import notes_of, public, warn
+from dkmeans.api.label_records import LabelRecord, LabelRecorder
+from dkmeans.api.opening import open_input
+from dkmeans.api.per_row import PerRow
 from dkmeans.blocks.centres import Centres
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError, OptionError
@@ -18,11 +21,11 @@ from dkmeans.fit.checks import check_shape
 from dkmeans.fit.driver import fit
 from dkmeans.fit.labelling import LabelCollector, Labeller
 from dkmeans.fit.measure import measure
-from dkmeans.fit.per_row import PerRow
+from dkmeans.fit.missing import MissingCollector, MissingCounts
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.runner import Runner, needs_of
 from dkmeans.kernels.space import pad_rows
-from dkmeans.model import Model
+from dkmeans.model import Floats, Model
 from dkmeans.options.fitting import Settings
 from dkmeans.options.reading import parse_size
 from dkmeans.readers.source import Source
@@ -62,8 +65,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     cluster_ids_ : each centre's label, which is its position unless numbers were kept from an earlier result
     converged_ : whether `tol` was met on all rows
     history_ : a dict for each iteration, with its "shift" and, while they are small, its "centers"
+    notes_ : the choices made in reading the input, such as the role of each column, as sentences
     """
 
+    notes_: tuple[str, ...]
     _labels: Any = None
     _make_labels: Callable[[], Any] | None = None
 
@@ -94,19 +99,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.memory = memory
         self.verbose = verbose
 
+    @public
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         source, settings, context = self._prepare(X, sample_weight)
         is_in_memory, check = is_eager(X, source), source.watch()
-        with checked(Problem(source, settings, context, [self.n_clusters], wants_sample=False), check) as problem:
+        with Problem(source, settings, context, [self.n_clusters], wants_sample=False) as problem:
             out = np.empty(source.rows, np.int32) if is_in_memory and problem.passes.client is None else None
-            model, measured, _ = fit(problem, [LabelCollector(out)] if is_in_memory else [])
+            model, measured, _ = fit(
+                problem, [LabelCollector(out) if is_in_memory else LabelRecorder(), MissingCollector()]
+            )
+        check()
+        warn([*problem.warnings, *measured.find(MissingCounts).warnings(source)], source)
         self._adopt(model)
+        self.notes_ = notes_of(source)
         if is_in_memory:
             self._labels = measured.find(np.ndarray) if out is None else out
         else:
-            self._label_later(source, check, is_in_memory)
+            self._label_later(source, check, is_in_memory, measured.find(LabelRecord))
         return self
 
+    @public
     def predict(self, X: Any) -> Any:
         """The label of each row's nearest centre."""
         source = self._open_like(X)
@@ -115,6 +127,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
 
+    @public
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre, in the fitted space."""
         source = self._open_like(X)
@@ -123,6 +136,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    @public
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X`."""
         source = self._open_like(X, sample_weight)
@@ -130,6 +144,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         with Runner(source, self._context(), needs_of(source, [labeller.k])) as runner:
             return -measure(runner, [labeller], is_last=True)[0].inertia
 
+    @public
     def save(self, path: Any) -> None:
         """Write the model, without data or labels, as a Zarr group that `dkmeans.load` opens."""
         from dkmeans.results.models import save_model
@@ -143,6 +158,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return cls(len(model.centers), random_state=options.pop("seed"), **options)._adopt(model)
 
     @property
+    @public
     def labels_(self) -> Any:
         if self._labels is None:
             if self._make_labels is None:
@@ -188,7 +204,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         given["n_init"] = 1 if isinstance(self.n_init, str) and self.n_init == "auto" else self.n_init
         settings, context = Settings(seed=seed_of(self.random_state), **given), self._context()
         like = settings.init if isinstance(settings.init, Model) else None
-        source = opening.open(X, weights=weights_of(sample_weight), like=like, memory=context.memory)
+        source = open_input(X, weights=weights_of(sample_weight), like=like, memory=context.memory)
         if like and len(getattr(X, "columns", ())) > source.features + isinstance(sample_weight, str):
             raise DataError(
                 f"X has {len(X.columns)} columns, but the model given as init has {source.features} features."
@@ -205,7 +221,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.cluster_centers_, self.cluster_sizes_ = model.centers.copy(), model.sizes
         self.cluster_ids_ = model.cluster_ids
         self.inertia_, self.n_iter_, self.converged_ = model.inertia, model.n_iter, model.converged
-        self.n_features_in_ = model.centers.shape[1]
+        self.n_features_in_, self.notes_ = model.centers.shape[1], ()
         self.history_ = [{"shift": shift} for shift in model.shifts.tolist()]
         for entry, centres in zip(self.history_, model.trail[1:], strict=False):
             entry["centers"] = centres
@@ -214,10 +230,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.feature_names_in_ = np.array(model.feature_names, object)
         return self
 
-    def _label_later(self, source: Source, check_unchanged: Callable[[], None], is_in_memory: bool) -> None:
-        """Have `labels_` made on first use, from the `source` that was fitted."""
-        labels = PerRow.labels(Labeller.for_new_rows(self._model, source))
-        self._make_labels = partial(labels.over, source, self._context(), is_in_memory, check_unchanged)
+    def _label_later(
+        self, source: Source, check_unchanged: Callable[[], None], is_in_memory: bool, record: LabelRecord
+    ) -> None:
+        """Have `labels_` made on first use: from the record if it holds them, or else from the fitted `source`."""
+        if record.kept:
+            self._make_labels = partial(np.concatenate, record.kept, dtype=np.int32)
+        else:
+            labels = PerRow.labels(Labeller.for_new_rows(self._model, source), record)
+            self._make_labels = partial(labels.over, source, self._context(), is_in_memory, check_unchanged)
 
     def _current_model(self) -> Model:
         """The model, with any change that the user has made to `cluster_centers_`."""
@@ -225,9 +246,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         centres = np.array(self.cluster_centers_, np.float64, order="C")
         if centres.shape[1:] != self._model.centers.shape[1:] or not centres.size or not np.isfinite(centres).all():
             raise OptionError(f"cluster_centers_ must be finite, with {self._model.centers.shape[1]} columns.")
-        return replace(
-            self._model, centers=centres, ids=self._model.ids if centres.shape == self._model.centers.shape else None
-        )
+        return _with_centres(self._model, centres)
 
     def _labeller(self, source: Source) -> Labeller:
         """The centres are packed once, and again if they are edited. The dict keeps `vars(self)` as `fit` left it."""
@@ -240,11 +259,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _open_like(self, X: Any, sample_weight: Any = None) -> Source:
         if not hasattr(self, "_model"):
             check_is_fitted(self, "_model")
-        source = opening.open(X, weights=weights_of(sample_weight), like=self._model, memory=self._context().memory)
+        source = open_input(X, weights=weights_of(sample_weight), like=self._model, memory=self._context().memory)
         check_shape(source)
+        warn(source.warnings, source)
         return source
 
 
+def _with_centres(model: Model, centres: Floats) -> Model:
+    """The sizes and paths follow centres that were only put in another order. After any other edit they are unknown."""
+    if np.array_equal(centres, model.centers):
+        return model
+    places = {centre.tobytes(): place for place, centre in enumerate(model.centers)}
+    order = [places.get(centre.tobytes(), -1) for centre in centres]
+    if sorted(order) == list(range(len(model.centers))):
+        return replace(model, centers=centres, sizes=model.sizes[order], trail=model.trail[:, order])
+    sizes, trail = np.zeros(len(centres), np.int64), np.empty((0, *centres.shape))
+    ids = model.ids if len(centres) == len(model.centers) else None
+    return replace(model, centers=centres, sizes=sizes, trail=trail, ids=ids)
+
+
+@public
 def load(path: Any) -> KMeans:
     """Open a saved model or a result folder."""
     from dkmeans.results.models import load_model

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dkmeans.api.calls import public
 from dkmeans.options.declaration import options_of
-from dkmeans.options.reading import ReadOptions
+from dkmeans.options.reading import ReadOptions, parse_size
 from dkmeans.readers.names import check_width
 from dkmeans.readers.opening import open_with
 from dkmeans.readers.source import Source
@@ -14,6 +15,7 @@ from dkmeans.readers.source import Source
 _KEYWORDS = options_of(ReadOptions)
 
 
+@public
 def open(source: Any, **options: Any) -> Source:
     """Open an array, a frame, an xarray object, or a path, URL, glob or list of them, as rows to cluster.
 
@@ -23,6 +25,13 @@ def open(source: Any, **options: Any) -> Source:
     Parameters
     ----------
     """
+    if options.get("memory") is not None:
+        options["memory"] = parse_size(options["memory"])
+    return open_input(source, **options)
+
+
+def open_input(source: Any, **options: Any) -> Source:
+    """`open`, for use within another public call."""
     is_plain = type(source) is np.ndarray and source.ndim == 2 and source.dtype.char in "fd" and source.dtype.isnative
     for name, value in options.items():
         if name not in _KEYWORDS:

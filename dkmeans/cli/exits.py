@@ -1,5 +1,6 @@
 """How a run ends: signals, one sentence for each failure, and the exit code."""
 
+import errno
 import gc
 import logging
 import os
@@ -14,6 +15,7 @@ from typing import NoReturn
 import click
 
 from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
+from dkmeans.threads import SharedWork
 
 BUG, BAD_OPTIONS, BAD_DATA, FOLDER_TAKEN, RETRY = 1, 2, 3, 4, 5
 _FAILURES = {  # The first kind that fits gives the exit code and the message.
@@ -64,7 +66,8 @@ def run_to_exit(command: Callable[[], object]) -> NoReturn:
         logging.disable()  # Dask and asyncio log pages of tracebacks about a fault that we put in a sentence.
     code = 0
     try:
-        command()
+        with SharedWork():
+            command()
     except SystemExit:
         raise
     except BaseException as error:
@@ -99,6 +102,9 @@ def _explain(error: BaseException) -> int:
         return BAD_OPTIONS
     if isinstance(error, click.ClickException):
         _say(f"error: {error.format_message()}")
+        return BAD_OPTIONS
+    if isinstance(error, OSError) and error.errno in (errno.ENAMETOOLONG, errno.ELOOP):  # No retry can help.
+        _say(f"error: {error.strerror}: {error.filename}")
         return BAD_OPTIONS
     for kind, (code, words) in _FAILURES.items():
         if isinstance(error, kind):

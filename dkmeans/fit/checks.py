@@ -6,6 +6,7 @@ import numpy as np
 
 from dkmeans.blocks.block import Block
 from dkmeans.errors import DataError
+from dkmeans.fit.missing import emptiest_column
 from dkmeans.limits import LARGEST_VALUE, LARGEST_WEIGHT, SMALLEST_SPREAD
 from dkmeans.readers.source import Source
 
@@ -18,15 +19,17 @@ class BadValue(DataError):
 
     def explain(self, source: Source) -> DataError:
         row, column, value = self.args
-        name = f" ({source.feature_names[column]})" if source.feature_names else ""
+        name = f" ({source.feature_names[column]!r})" if source.feature_names else ""
         place = source.locate(row, column) if source.locate else f"row {row}, column {column}{name}"
         if np.isnan(value):
-            advice = 'missing="skip" leaves such rows out, and missing="mean" fills them in'
-            return DataError(f"{source.name} has a NaN (a missing value) at {place}; {advice}.")
+            advice = "--missing skip leaves such rows out, and --missing mean fills them in"
+            return DataError(
+                f"{source.name} has a NaN (a missing value) at {place}; {advice}.{emptiest_column(source)}"
+            )
         if abs(value) < SMALLEST_SPREAD:
             return DataError(f"{source.name} has a row too short to square, with {value:g} at {place}; rescale it.")
         if np.isinf(value):
-            advice = "only finite values can be clustered: make it NaN, and choose its fate with missing="
+            advice = "only finite values can be clustered: make it NaN, and choose its fate with --missing"
             return DataError(f"{source.name} has an infinity at {place}; {advice}.")
         return DataError(
             f"{source.name} has {value:g} at {place}, too large to square; rescale the data below {LARGEST_VALUE:g}."

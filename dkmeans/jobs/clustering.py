@@ -13,6 +13,7 @@ from dkmeans.fit.checks import check_shape
 from dkmeans.fit.driver import fit
 from dkmeans.fit.labelling import Collector, LabelCollector, Labeller
 from dkmeans.fit.measure import measure
+from dkmeans.fit.missing import MissingCollector
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.runner import Runner, needs_of
 from dkmeans.jobs.inputs import Inputs
@@ -117,7 +118,7 @@ class Clustering:
         if (journal := self.context.journal) and not folder.children() and journal.recall("label"):
             journal.record("label", None)  # Somebody has deleted the labels that it counts as written.
         writer = LabelWriter(self.source, folder.location, runner.plan.edges)
-        collectors: list[Collector[Any]] = [LabelCollector(writer)]
+        collectors: list[Collector[Any]] = [LabelCollector(writer), MissingCollector()]
         if self.source.truth is not None:
             collectors.append(ContingencyCollector(self.source.truth_names is not None))
         return writer, collectors

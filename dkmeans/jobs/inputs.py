@@ -16,7 +16,6 @@ from fsspec.utils import glob_translate
 from numpy.typing import NDArray
 
 from dkmeans import __version__, storage
-from dkmeans.api import opening
 from dkmeans.engine.context import Listener, Progress
 from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
 from dkmeans.fit.renumbering import Previous, centers_for
@@ -25,8 +24,9 @@ from dkmeans.model import Model
 from dkmeans.options.declaration import options_of
 from dkmeans.options.fitting import INITS, Settings
 from dkmeans.options.job import Job
-from dkmeans.options.reading import InputOptions, names_file
+from dkmeans.options.reading import InputOptions, ReadOptions, names_file
 from dkmeans.readers import finding
+from dkmeans.readers.opening import open_with
 from dkmeans.readers.source import Source
 from dkmeans.results.models import load_model
 from dkmeans.results.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolder
@@ -87,7 +87,7 @@ class Inputs:
         job = self._job
         self._listener.observe(Progress("open"))
         reading = {name: getattr(job, name) for name in options_of(InputOptions)}
-        source = opening.open(job.input, like=self.model, scratch=scratch, **reading)
+        source = open_with(job.input, ReadOptions(like=self.model, scratch=scratch, **reading))
         size = f"{source.name}: {source.rows:,} rows, {source.features:,} feature{'s' * (source.features != 1)}."
         for note in (size, *source.notes):
             self._listener.note(note)

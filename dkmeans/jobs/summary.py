@@ -6,6 +6,7 @@ from typing import Any
 
 from dkmeans import __version__, storage
 from dkmeans.fit.measure import Measured
+from dkmeans.fit.missing import MissingCounts
 from dkmeans.model import Model
 from dkmeans.options.declaration import spell
 from dkmeans.options.job import Job
@@ -34,7 +35,7 @@ def summarise(
         "reads": round(float(reads), 3),
         "seed": model.options.get("seed"),
         "notes": list(source.notes),
-        "warnings": list(dict.fromkeys([*source.warnings, *warnings])),
+        "warnings": list(dict.fromkeys([*source.warnings, *warnings, *measured.find(MissingCounts).warnings(source)])),
         "dkmeans_version": __version__,
     }
 

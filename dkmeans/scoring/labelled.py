@@ -55,7 +55,7 @@ class _SumsCollector(NamedTuple):
         skipped = block.take(np.flatnonzero((labelled.labels < 0) & is_known(np.asarray(block.truth))))
         if self.refuses_missing and (hole := skipped.first_bad_value(allows_nan=False, cosine=False)):
             place = f"Row {skipped.index[hole[0]]}, column {hole[1]}"
-            raise DataError(f'{place} is NaN but has a label; give it the label -1, or use missing="skip" or "mean".')
+            raise DataError(f"{place} is NaN but has a label; label it -1, or use --missing skip or --missing mean.")
         labels = _positions(self.values, labelled)
         return sums_by_label(block, labels, len(self.values), labelled.labeller.space, self.units)
 

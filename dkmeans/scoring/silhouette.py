@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels.dense.pairs import distance_sums
 from dkmeans.model import Floats
+from dkmeans.threads import raise_if_cancelled
 
 _SLOTS = 2048
 """Clusters, over several labellings, that share one computation of the distances."""
@@ -67,6 +68,7 @@ def row_silhouettes(
         slots = np.ascontiguousarray(labellings[batch].T + edges[:-1])
         mass = np.concatenate(masses[batch])
         for first in range(0, len(which), _QUERIES):
+            raise_if_cancelled()
             rows = which[first : first + _QUERIES]
             means = distance_sums(points, rows, points, floors, weights, slots, len(mass))
             homes = slots[rows].T, np.arange(len(rows))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from dkmeans.errors import OptionError
 from dkmeans.fit.driver import build_model, solve
 from dkmeans.fit.iteration import Solution, iterate
-from dkmeans.fit.labelling import Labeller
+from dkmeans.fit.labelling import Collector, Labeller
 from dkmeans.fit.measure import Measured, measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.starts.making import refit
@@ -40,6 +40,8 @@ class SweepResult:
     structure: str
     noise: float | None
     """The silhouette of matched noise at `best_k`."""
+    measured: dict[int, Measured] = field(default_factory=dict)
+    """For each K, with what the caller's collectors gathered."""
 
     @property
     def verdict(self) -> str:
@@ -59,12 +61,12 @@ class _Scored(NamedTuple):
 
 
 class _Sweeper:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, collectors: Sequence[Collector[Any]]) -> None:
         if not isinstance(problem.settings.init, str):
             raise OptionError(
-                'Given centres suit one K only: in a sweep, init must be "auto", "k-means++" or "random".'
+                "Given centres suit one K only: in a sweep, --init takes 'auto', 'k-means++' or 'random'."
             )
-        self.problem, self.even = problem, even_sample(problem)
+        self.problem, self.even, self._collectors = problem, even_sample(problem), collectors
         self.fits: dict[int, _Scored] = {}
         self.silhouettes: dict[int, Silhouette] = {}
         self._names = (f"sweep-{number}" for number in count())
@@ -92,10 +94,10 @@ class _Sweeper:
         means = {k: one.centers if one.means is None else one.means for k, one in solutions.items()}
         collector = StatisticsCollector.plan(self.problem, self.even, means)
         labellers = [Labeller.of(solution.centers, self.problem.space) for solution in solutions.values()]
-        found = measure(self.problem, labellers, [collector], next(self._names))
+        found = measure(self.problem, labellers, [collector, *self._collectors], next(self._names))
         for (k, solution), measured in zip(solutions.items(), found, strict=True):
             statistics = collector.conclude(measured.find(PartialStatistics), solution.centers)
-            self.fits[k] = _Scored(solution, measured._replace(collected=[]), statistics)
+            self.fits[k] = _Scored(solution, measured._replace(collected=measured.collected[1:]), statistics)
             self.silhouettes.pop(k, None)
 
     def _worse_than_smaller(self) -> dict[int, _Scored]:
@@ -169,20 +171,20 @@ class _Sweeper:
         models = {k: build_model(self.problem, *self.fits[k][:2]) for k in sorted(self.fits)}
         del warnings[known + 1 :]  # Every larger K lacks rows for the same reason.
         if unconverged := [str(k) for k, model in models.items() if not model.converged]:
-            warnings.append(f"The iterations ran out before K = {', '.join(unconverged)} converged; raise max_iter.")
+            warnings.append(f"The iterations ran out before K = {', '.join(unconverged)} converged; raise --max-iter.")
         ends = {max(models): "larger", min(models): "smaller"}
         if len(models) > 2 and result.best_k > 2 and result.best_k in ends and result.structure != "none":
             warnings.append(f"The best K, {result.best_k}, ends the range: a {ends[result.best_k]} one may be better.")
-        return replace(result, models=models)
+        return replace(result, models=models, measured={k: self.fits[k].measured for k in models})
 
 
 def first_auto_ks(rows: int) -> list[int]:
     return [k for k in AUTO_KS if k <= rows] or [1]
 
 
-def run_sweep(problem: Problem, is_auto: bool = False) -> SweepResult:
+def run_sweep(problem: Problem, is_auto: bool = False, collectors: Sequence[Collector[Any]] = ()) -> SweepResult:
     """Sweep the problem's Ks. An automatic sweep goes half as far again for as long as the scores point to its end."""
-    sweeper, limit = _Sweeper(problem), min(AUTO_LIMIT, problem.survey.rows)
+    sweeper, limit = _Sweeper(problem, collectors), min(AUTO_LIMIT, problem.survey.rows)
     sweeper.add(first_auto_ks(limit) if is_auto else sorted(set(problem.ks)))
     while True:
         result, top = sweeper.result(), max(sweeper.fits)

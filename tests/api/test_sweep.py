@@ -126,7 +126,8 @@ def test_the_plot_shows_the_table(tmp_path):
     figure.savefig(tmp_path / "curves.png")
 
 
-def test_labels_of_a_memory_map_that_was_rewritten_are_refused(tmp_path):
+def test_labels_of_a_memory_map_that_was_rewritten_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("dkmeans.api.choosing_k._MOST_KEPT_LABELS", 0)
     np.save(path := tmp_path / "rows.npy", np.arange(40.0).reshape(20, 2))
     model = dkmeans.sweep(np.load(path, mmap_mode="r"), [2, 3]).models[3]
     np.save(path, np.zeros((21, 2)))

@@ -61,5 +61,5 @@ def test_open_refuses_any_other_keyword(name):
 
 def test_a_plain_array_does_not_slip_past_the_reading_options():
     assert dkmeans.open(np.eye(2), nodata=0).has_nodata
-    with pytest.raises(OptionError, match="--feature-dims does not apply to an array"):
+    with pytest.raises(OptionError, match="feature_dims= does not apply to an array"):
         dkmeans.open(np.eye(2), feature_dims="band")
