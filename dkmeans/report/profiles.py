@@ -46,12 +46,12 @@ def _most(values: NDArray[Any], count: int) -> NDArray[np.intp]:
 
 
 def _main_classes(subject: Subject, table: Contingency | None) -> dict[int, tuple[str, float]]:
-    if table is None:
-        return {}
-    clusters, classes, counts = table
-    totals, order = np.bincount(clusters, counts), _most(counts, len(counts))
-    firsts = order[np.unique(clusters[order], return_index=True)[1]]
-    return {clusters[i]: (subject.class_name(classes[i]), counts[i] / totals[clusters[i]]) for i in firsts}
+    found = {}
+    for clusters, classes, counts in table.slabs() if table else ():
+        totals, order = np.bincount(clusters, counts), _most(counts.astype(np.int64), len(counts))
+        for i in order[np.unique(clusters[order], return_index=True)[1]]:
+            found[int(clusters[i])] = subject.class_name(classes[i]), counts[i] / totals[clusters[i]]
+    return found
 
 
 def _mean_silhouettes(subject: Subject) -> Floats:

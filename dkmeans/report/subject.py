@@ -76,7 +76,7 @@ def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[N
 
 def gather(problem: Problem, model: Model, collected: PartialStatistics) -> Subject:
     even, factors, k = even_sample(problem), problem.space.factors, len(model.centers)
-    statistics = collector_for(problem).conclude(collected, model.centers)
+    statistics = StatisticsCollector.plan(problem, even, {}).conclude(collected, model.centers)
     row_work = k * (len(factors) + 32)
     affordable = max(1000, int(_WORK / row_work))
     if affordable < even.size < problem.survey.weighted_rows:

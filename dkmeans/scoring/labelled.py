@@ -8,34 +8,24 @@ from numpy.typing import NDArray
 
 from dkmeans import limits
 from dkmeans.blocks.exact import means_of
-from dkmeans.engine.loading import as_dask
 from dkmeans.errors import DataError
 from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.sums.limbs import Sums, add_sums
 from dkmeans.model import Floats, Labels
-from dkmeans.readers.rows import cut, natural_edges
 from dkmeans.readers.source import Source
-from dkmeans.scoring.agreement import is_known
+from dkmeans.scoring.agreement import distinct_classes, is_known
 from dkmeans.scoring.sample import SilhouetteSample
 from dkmeans.scoring.silhouette import Silhouette
 from dkmeans.scoring.statistics import PartialStatistics, StatisticsCollector, even_sample, middle_of, sums_by_label
 
 
 def distinct_labels(source: Source) -> NDArray[Any]:
-    labels = source.truth
-    assert labels is not None
-    if isinstance(labels, np.ndarray):
-        values = np.unique(labels)
-    else:
-        lazy = as_dask(labels, cut(source.rows, natural_edges(labels), 2**20))
-        values = np.unique(lazy.map_blocks(np.unique, dtype=lazy.dtype).compute())
-    values = values[is_known(values)]
+    values = distinct_classes(source, limits.MAX_CLUSTERS)
     if not 2 <= len(values) <= limits.MAX_CLUSTERS:
-        raise DataError(
-            f"A silhouette needs from 2 to {limits.MAX_CLUSTERS:,} clusters, but the labels have {len(values):,}."
-        )
+        found = len(values) if len(values) < 2 else "more"
+        raise DataError(f"A silhouette needs from 2 to {limits.MAX_CLUSTERS:,} clusters, but the labels have {found}.")
     return values
 
 

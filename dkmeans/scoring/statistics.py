@@ -29,16 +29,27 @@ _EVEN_ROWS, _EVEN_VALUES = 40_000, 2**23
 """Limits on the even sample. A mean of 40,000 silhouettes is good to about 0.003 (99%)."""
 _STRATIFIED_ROWS, _STRATIFIED_VALUES, _TOP_UP_VALUES = 512, 2**13, 2**18
 """Limits on the rows that every block's result carries for each K, which keep it small beside the block."""
+_SLAB_ROWS = 2**17
+"""Rows taken at a time by steps that need several arrays of their length, so that those stay at a few megabytes."""
 _STREAM = 2**33
 """Added to the seed, for draws that are independent of the fit's."""
 
 
-def _even_size(problem: Problem) -> int:
-    return max(256, min(_EVEN_ROWS, _EVEN_VALUES // problem.source.features))
+def even_size(features: int) -> int:
+    return max(256, min(_EVEN_ROWS, _EVEN_VALUES // features))
+
+
+def top_up_size(features: int) -> int:
+    return min(even_size(features) // 2, _TOP_UP_VALUES // features)
+
+
+def stratum_size(features: int, k: int) -> int:
+    """Every block's result holds this many rows for each heap of each K, so wide data gets few."""
+    return max(2, min(8, 64 // features), min(_STRATIFIED_ROWS, _STRATIFIED_VALUES // features) // k)
 
 
 def even_sample(problem: Problem) -> Block:
-    sample, size = problem.survey.sample, _even_size(problem)
+    sample, size = problem.survey.sample, even_size(problem.source.features)
     if sample.size <= size:
         return sample
     return sample.take(np.sort(np.random.default_rng(problem.settings.seed).choice(sample.size, size, replace=False)))
@@ -62,7 +73,11 @@ def middle_of(sample: Block, space: Space) -> Floats:
 
 
 def sums_by_label(block: Block, labels: Labels, k: int, space: Space, units: Floats) -> Sums:
-    return block.move_rows(zero_sums(k, block.features, units, block.weights is not None), space, labels)
+    sums = zero_sums(k, block.features, units, block.weights is not None)
+    for first in range(0, block.size, _SLAB_ROWS):
+        slab = slice(first, first + _SLAB_ROWS)
+        block.take(slab).move_rows(sums, space, labels[slab])
+    return sums
 
 
 class _Draws(threading.local):
@@ -72,7 +87,11 @@ class _Draws(threading.local):
 
     def of(self, seed: int, block: Block) -> Floats:
         if (place := (seed, block.start, block.size)) != self.place:
-            self.place, self.values = place, uniform_at(seed, block.index)
+            self.place, self.values = None, np.empty(block.size)
+            for first in range(0, block.size, _SLAB_ROWS):
+                slab = self.values[first : first + _SLAB_ROWS]
+                slab[:] = uniform_at(seed, np.arange(len(slab)) + (block.start + first))
+            self.place = place
         return self.values
 
 
@@ -138,7 +157,7 @@ class StatisticsCollector(NamedTuple):
         # Rounding to this grid is far below what tight clusters, or a far row among them, can notice.
         units = limb_units(1.0, 2.0**-70 * (usual * scales[1]) * (finest * scales[0]), problem.source.rows)
         # Where weights are uneven, or most rows have no label, the even sample tells little and needs topping up.
-        wanted, weights = min(_even_size(problem) // 2, _TOP_UP_VALUES // even.features), even.weights_or_ones
+        wanted, weights = top_up_size(even.features), even.weights_or_ones
         is_partial, level = even.size < survey.weighted_rows, math.inf
         if is_partial and effective_rows(weights * counted) < 0.75 * wanted:
             share = max(1, int(np.broadcast_to(counted, even.size).sum())) / even.size
@@ -147,10 +166,7 @@ class StatisticsCollector(NamedTuple):
         return cls(seed, even.index, is_partial, level, scales, units, means, problem.units, space)
 
     def _heap_size(self, k: int) -> int:
-        """Every block's result holds this many rows for each heap of each K, so wide data gets few."""
-        width = len(self.space.factors)
-        rows = max(2, min(8, 64 // width), min(_STRATIFIED_ROWS, _STRATIFIED_VALUES // width) // k)
-        return 1 + rows * self.wants_strata
+        return 1 + stratum_size(len(self.space.factors), k) * self.wants_strata
 
     def collect(self, labelled: Labelled) -> PartialStatistics:
         block, labels, squared, k = labelled.block, labelled.labels, labelled.squared, labelled.labeller.k

@@ -168,3 +168,12 @@ def test_agreement_survives_billions_of_rows_and_none():
     table = _table(np.int32([0, 0, 1, 1]), np.array([0, 1, 0, 1]), 1)
     assert agreement(table._replace(counts=np.array([9, 1, 1, 9]) * 10**10))["adjusted_rand"] == pytest.approx(0.64)
     assert agreement(_table(np.int32([0]), np.array([-1]), 1)) == {"adjusted_rand": None, "nmi": None}
+
+
+@pytest.mark.parametrize(("k", "classes"), [(3, 150_000), (700, 400), (300, 3)])
+def test_agreement_is_the_same_when_counted_in_slabs(k, classes):
+    random = np.random.default_rng(0)
+    labels = random.integers(k, size=300_000, dtype=np.int32)
+    truth = np.where(random.random(len(labels)) < 0.3, labels % classes, random.integers(classes, size=len(labels)))
+    expected = metrics.adjusted_rand_score(truth, labels), metrics.normalized_mutual_info_score(truth, labels)
+    assert tuple(agreement(_table(labels, truth, 3)).values()) == pytest.approx(expected, rel=1e-9)
