@@ -46,7 +46,9 @@ def _map(subject: Subject, labels: NDArray[np.int32]) -> dict[str, Any]:
 
 
 def _settings(model: Model) -> dict[str, str]:
-    given = {**model.options, **{name: value for name, value in model.reading.items() if value}, "version": __version__}
+    # A mapping is a record of what was read, such as a cube's coordinates, and no setting.
+    reading = {name: value for name, value in model.reading.items() if value and not isinstance(value, Mapping)}
+    given = {**model.options, **reading, "version": __version__}
     spelt = {
         name: ", ".join(map(str, value)) if isinstance(value, list | tuple) else value for name, value in given.items()
     }
