@@ -18,7 +18,14 @@ import platformdirs
 from numpy.typing import DTypeLike, NDArray
 
 from dkmeans.kernels import target
-from dkmeans.kernels.numba_internals import NO_C_ENTRY, NO_PYTHON_ENTRY, NO_RUNTIME, CompileListener, caching_in
+from dkmeans.kernels.numba_internals import (
+    NO_C_ENTRY,
+    NO_PYTHON_ENTRY,
+    NO_RUNTIME,
+    CompileListener,
+    cached_in,
+    uncompiled_cfunc,
+)
 
 Compiled = Callable[..., Any]
 
@@ -49,13 +56,12 @@ def cache_folder() -> Path | None:
 def is_compiled() -> bool:
     """Whether the largest kernel is in the cache."""
     folder = cache_folder()
-    return folder is not None and any(folder.glob("*/assign.assign-*.nbc"))
+    return folder is not None and any(file.stat().st_size for file in folder.glob("*/assign.assign-*.nbc"))
 
 
 def kernel(function: Compiled) -> Compiled:
     """A function that Python calls. Give it one set of argument types: each set is compiled anew."""
-    with caching_in(folder := cache_folder()):
-        compiled: Compiled = numba.njit(function, cache=bool(folder), nogil=True, **NO_C_ENTRY, **_OPTIONS)
+    compiled: Compiled = cached_in(cache_folder(), numba.njit(function, nogil=True, **NO_C_ENTRY, **_OPTIONS))
     return compiled
 
 
@@ -68,8 +74,9 @@ def helper(function: Compiled) -> Compiled:
 def routine(function: Compiled, signature: Any, variant: str) -> Any:
     """A function that kernels call through its `address`, so that they need no variants of their own."""
     function.__qualname__ = f"{function.__name__}_{variant}"
-    with caching_in(folder := cache_folder()):
-        return numba.cfunc(signature, cache=bool(folder), **_OPTIONS)(function)
+    compiled = cached_in(cache_folder(), uncompiled_cfunc(function, signature, dict(_OPTIONS)))
+    compiled.compile()
+    return compiled
 
 
 def _before_compiling() -> None:

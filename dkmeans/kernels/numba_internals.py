@@ -1,11 +1,13 @@
 """Every use of Numba that its public interface does not cover. A test fails if a release changes one of them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from numba.core import codegen, config, event
+from numba.core import codegen, config, event, sigutils
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
 NO_RUNTIME = {"_nrt": False}
@@ -16,9 +18,38 @@ CPU_NAME: str | None = config.CPU_NAME
 CPU_FEATURES: str = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
 
 
+class _ForgivingCache(FunctionCache):  # type: ignore[misc]
+    """Where Numba's own cache fails the call, for a damaged file or a full disk, this one costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling damaged bytes can raise anything.
+            with suppress(OSError):
+                self.flush()  # Saving reads the index too, so it must be whole.
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
+def cached_in(folder: Path | None, function: Any) -> Any:
+    """Have a function that Numba has yet to compile kept in `folder`, if there is one that can be written."""
+    if folder:
+        with _caching_in(folder), suppress(RuntimeError):  # Numba has found nowhere to write.
+            function._cache = _ForgivingCache(function.__wrapped__)
+    return function
+
+
+def uncompiled_cfunc(function: Callable[..., Any], signature: Any, options: dict[str, Any]) -> Any:
+    """As `numba.cfunc`, which compiles before a cache can be chosen."""
+    return CFunc(function, sigutils.normalize_signature(signature), locals={}, options=options)
+
+
 @contextmanager
-def caching_in(folder: Path | None) -> Iterator[None]:
-    """Functions decorated meanwhile are cached in `folder`. The setting is global, so it is put back."""
+def _caching_in(folder: Path) -> Iterator[None]:
+    """Caches made meanwhile are in `folder`. The setting is global, so it is put back."""
     with global_compiler_lock:
         theirs, config.CACHE_DIR = config.CACHE_DIR, str(folder)
         try:

@@ -1,5 +1,8 @@
 """What the kernels use of Numba's private interface still does what they need, and the kernels' cache is found."""
 
+import ctypes
+import resource
+
 import numba
 import numpy as np
 import pytest
@@ -22,13 +25,48 @@ def test_the_options_leave_out_allocation_and_entry_points():
     assert "cpython" not in code and "@cfunc" not in code
 
 
-def test_only_functions_decorated_meanwhile_are_cached_in_the_folder(tmp_path):
+def test_a_function_is_cached_in_the_folder_and_the_setting_is_put_back(tmp_path):
     before = numba.config.CACHE_DIR
-    with numba_internals.caching_in(tmp_path):
-        compiled = numba.njit(first, cache=True)
+    compiled = numba_internals.cached_in(tmp_path, numba.njit(first))
     assert before == numba.config.CACHE_DIR
     assert compiled(np.ones(1)) == 1
     assert any(tmp_path.rglob("*.nbc"))
+
+
+def as_kernel(folder):
+    compiled = numba_internals.cached_in(folder, numba.njit(first))
+    assert compiled(np.full(1, 7.0)) == 7
+    return sum(compiled.stats.cache_hits.values())
+
+
+def as_routine(folder):
+    uncompiled = numba_internals.uncompiled_cfunc(first, "float64(CPointer(float64))", {})
+    compiled = numba_internals.cached_in(folder, uncompiled)
+    compiled.compile()
+    assert compiled.ctypes(ctypes.pointer(ctypes.c_double(7))) == 7
+    return compiled.cache_hits
+
+
+@pytest.mark.parametrize("count_hits", [as_kernel, as_routine])
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+@pytest.mark.parametrize("length", [0, 40])
+def test_a_damaged_cache_is_compiled_anew_and_mended(tmp_path, count_hits, pattern, length):
+    count_hits(tmp_path)
+    [file] = tmp_path.rglob(pattern)
+    file.write_bytes(file.read_bytes()[:length])
+    assert [count_hits(tmp_path), count_hits(tmp_path)] == [0, 1]
+
+
+@pytest.mark.parametrize("count_hits", [as_kernel, as_routine])
+def test_a_cache_with_no_room_costs_only_the_compilation(tmp_path, count_hits):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        hits = [count_hits(tmp_path), count_hits(tmp_path)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert hits == [0, 0]
+    assert [count_hits(tmp_path), count_hits(tmp_path)] == [0, 1]
 
 
 def test_the_listener_hears_only_its_own_package():
