@@ -1,6 +1,6 @@
 """Between Arrow and NumPy or Python by buffers, because pyarrow's own conversions first import pandas."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,3 +47,20 @@ def to_numbers(array: pa.Array) -> NDArray[Any]:
         return values
     bits = np.unpackbits(np.frombuffer(validity, np.uint8), count=array.offset + len(array), bitorder="little")
     return np.where(bits[array.offset :], values, np.nan)
+
+
+def rebatched(tables: Iterable[pa.Table], most_rows: int, most_bytes: int) -> Iterator[pa.Table]:
+    """The same rows in tables that come near to one of the limits, going by the mean size of each table's rows."""
+    held: list[pa.Table] = []
+    rows, size = 0, 0.0
+    for table in filter(len, tables):
+        row_bytes = max(1.0, table.nbytes / table.num_rows)
+        while table.num_rows:
+            room = max(1, min(most_rows - rows, int((most_bytes - size) / row_bytes)))
+            held.append(part := table.slice(0, room))
+            table, rows, size = table.slice(part.num_rows), rows + part.num_rows, size + part.num_rows * row_bytes
+            if part.num_rows == room:
+                yield pa.concat_tables(held)
+                held, rows, size = [], 0, 0.0
+    if held:
+        yield pa.concat_tables(held)

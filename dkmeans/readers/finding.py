@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from dkmeans import storage
 from dkmeans.errors import DataError, OptionError
-from dkmeans.readers.formats import TEXT, ZARR, Format, by_content, by_extension
-
-_BESIDE_A_MODEL = ("labels.csv", "labels.parquet", "report.html", "summary.json")
-_NOT_DATA = re.compile(r"/[._~]|/work/(dkmeans\.lock|job-\w+/(result|scratch|checkpoint)/)|/(model|labels)\.zarr/")
+from dkmeans.options.reading import ReadOptions
+from dkmeans.readers.folders.contents import Contents, format_of, sort_out
+from dkmeans.readers.folders.lakes import refuse_lake_tables
+from dkmeans.readers.formats import PARQUET, ZARR, Format, by_content, by_extension
+from dkmeans.readers.names import listing
+from dkmeans.readers.partitions import with_origins
+from dkmeans.readers.source import Source
 
 
 class InputFiles(NamedTuple):
@@ -23,21 +26,33 @@ class InputFiles(NamedTuple):
     name: str
     given: list[str]
     files: list[storage.File]
+    harmless: Sequence[storage.File] = ()
+    doubtful: Sequence[storage.File] = ()
+    """Those passed over, as in `Contents`."""
 
     @property
     def locations(self) -> list[str]:
         return [file.location for file in self.files] or self.given
 
-    @property
-    def relative_names(self) -> list[str]:
-        """The files' paths from the folder that holds all that was given; none if that was a single file."""
-        if len(self.given) == 1 and self.given == self.locations:
-            return []
+    def account_for(self, source: Source, options: ReadOptions) -> Source:
+        """Add to what was read from these files where its rows came from, and which files were not read."""
+        names = [] if len(self.given) == 1 and self.given == self.locations else self._relative(self.files)
+        source = with_origins(source, names, options)
+        if self.harmless:
+            note = f"Passed over, as holding no rows: {listing(self._relative(self.harmless), 6)}."
+            source = replace(source, notes=(*source.notes, note))
+        if self.doubtful:
+            warning = f"{self.name} has files that were not read: {listing(self._relative(self.doubtful))}."
+            source = replace(source, warnings=(*source.warnings, warning))
+        return source
+
+    def _relative(self, files: Sequence[storage.File]) -> list[str]:
+        """Their paths from the folder that holds all that was given."""
         listed = set(self.locations)
         folders = [at.rpartition("/")[0] if at in listed else _root(at) for at in self.given]
         levels = zip(*(folder.split("/") for folder in folders), strict=False)
         shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
-        return [storage.display(location).split("/", shared)[-1] for location in self.locations]
+        return [storage.display(file.location).split("/", shared)[-1] for file in files]
 
     def check_unchanged(self) -> None:
         if fingerprint(self.given) != storage.digest(self.files):
@@ -54,9 +69,10 @@ def as_paths(source: Any) -> list[storage.PathLike] | None:
 
 
 def fingerprint(source: storage.PathLike | Sequence[storage.PathLike]) -> str:
-    """A digest of the names, sizes and times or etags of an input's files. It reads none of them."""
+    """A digest of the names, sizes and times or etags of the files that are read from an input."""
     locations = map(storage.resolve, as_paths(source) or ())
-    return storage.digest([file for at in locations for file in (storage.files if _is_store(at) else _data_files)(at)])
+    listed = (storage.files(at) if _is_store(at) else _contents(at).data for at in locations)
+    return storage.digest([file for files in listed for file in files])
 
 
 def hides_changes(path: storage.PathLike) -> bool:
@@ -70,23 +86,41 @@ def hides_changes(path: storage.PathLike) -> bool:
 def find(paths: Sequence[storage.PathLike]) -> InputFiles:
     name = storage.display(os.fspath(paths[0])) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
     given = [storage.resolve(path) for path in paths]
-    files: list[storage.File] = []
     try:
         if any(map(_is_store, given)):
             if len(given) > 1:
                 raise OptionError("A Zarr store must be the only input.")
             return InputFiles(ZARR, name, given, [])
-        for path, location in zip(paths, given, strict=True):
-            if not (listed := _data_files(location)):
-                problem = "holds no data files" if storage.exists(location) else "does not exist"
-                raise DataError(f"{storage.display(os.fspath(path))} {problem}.")
-            files += listed
+        contents = list(map(_contents, given))
     except PermissionError as error:
         raise DataError(f"{name} cannot be read: {storage.reason(error)}.") from None
-    format = by_content(files[0].location)
-    if len(kinds := sorted({(by_extension(file.location) or format).name for file in files[1:]} | {format.name})) > 1:
-        raise DataError(f"{name} mixes {' and '.join(kinds)} files; choose one kind with a glob, such as '*.parquet'.")
-    return InputFiles(format, name, given, files)
+    files, harmless, doubtful = ([file for part in parts for file in part] for parts in zip(*contents, strict=True))
+    is_one_file = len(given) == 1 and [file.location for file in files] == given
+    if not is_one_file and PARQUET in map(format_of, files):
+        refuse_lake_tables(file.location for file in files)
+    for path, location, own in zip(paths, given, contents, strict=True):
+        if not own.data:
+            raise DataError(f"{storage.display(os.fspath(path))} {_lack(location, own)}.")
+    return InputFiles(_one_format(files, name), name, given, files, harmless, doubtful)
+
+
+def _lack(location: str, contents: Contents) -> str:
+    if others := [*contents.doubtful, *contents.harmless]:
+        names = [file.location[len(_root(location)) + 1 :] for file in others]
+        return f"holds no data files, only hidden or empty ones and documents: {listing(names, 6)}"
+    return "holds no data files" if storage.exists(location) else "does not exist"
+
+
+def _one_format(files: Sequence[storage.File], name: str) -> Format:
+    first, format = files[0], by_content(files[0].location)
+    for file in files[1:]:
+        if (other := format_of(file) or by_content(file.location)) not in (format, format_of(first)):
+            one, another = (storage.display(each.location).rpartition("/")[2] for each in (first, file))
+            raise DataError(
+                f"{name} mixes {format.name} and {other.name} files, such as {one!r} and {another!r}; "
+                "save them alike, or choose one kind with a glob, such as '*.parquet'."
+            )
+    return format
 
 
 def _is_store(location: str) -> bool:
@@ -102,24 +136,8 @@ def _root(location: str) -> str:
     return location if storage.exists(location) else storage.GLOB.split(location)[0].rpartition("/")[0]
 
 
-def _data_files(location: str) -> list[storage.File]:
-    """The data files at a location, in the order of a person's numbering: part-2 before part-10."""
+def _contents(location: str) -> Contents:
+    """A file that is given by its own name is data, whatever that is."""
     found = storage.files(location)
-    if [file.location for file in found] != [location]:
-        if any(file.location.startswith(f"{location}/_delta_log/") for file in found):
-            raise DataError(
-                f"{storage.display(location)} is a Delta table, whose folder holds old versions of its rows too; "
-                "export it as plain Parquet."
-            )
-        # Markers, checksums and lock files lie beside the data, as do the results of earlier runs.
-        models = [file.location for file in found if file.location.endswith("/model.zarr/zarr.json")]
-        results = {model.removesuffix("model.zarr/zarr.json") + name for model in models for name in _BESIDE_A_MODEL}
-        root = len(_root(location))
-        found = [file for file in found if not _NOT_DATA.search(file.location[root:]) and file.location not in results]
-        if any(re.search(r"\.[ct]sv\b", file.location.rpartition("/")[2], re.IGNORECASE) for file in found):
-            found = [file for file in found if not file.location.lower().endswith(".txt")]
-        formats = set(filter(None, (by_extension(file.location) for file in found)))
-        if not all(format.is_parsed for format in formats):  # Text beside binary data describes it.
-            formats -= {TEXT}
-        found = [file for file in found if not formats or by_extension(file.location) in formats]
-    return sorted(found, key=lambda f: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", f.location)])
+    is_file = [file.location for file in found] == [location]
+    return Contents(found, [], []) if is_file else sort_out(found, _root(location))

@@ -14,7 +14,7 @@ class Format(NamedTuple):
     extensions: str
     """A regular expression for the end of a file's name."""
     magic: tuple[bytes, ...]
-    """What a file may begin with, in up to 8 bytes."""
+    """What a file may begin with, in up to 16 bytes."""
     opener: str
     """A function `(locations, name, options) -> Source`. It is imported on first use, with its libraries,
     and calls `options.refuse` for the options that it has no use for."""
@@ -28,13 +28,47 @@ class Format(NamedTuple):
 
 ZARR = Format("zarr", "", (), "zarr.groups:open_store")
 """Not a file but a folder or an archive, which is known by the metadata in it."""
-TEXT = Format("text", r"\.(csv|tsv|tab|txt|dat|data|psv)(\.(gz|bz2|xz|zip))?", (), "tables.text:open_text", True)
+TEXT = Format("text", r"\.(csv|tsv|tab|txt|dat|data|psv|vec)(\.(gz|bz2|xz|zip))?", (), "tables.text:open_text", True)
 _ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+NPY = Format("npy", r"\.npy", (b"\x93NUMPY",), "arrays.inputs:open_npy")
+PARQUET = Format("parquet", r"\.(parquet|parq|pq)(\.(gzip|snappy|zstd))?", (b"PAR1",), "parquet.files:open_parquet")
 FORMATS = (
-    Format("npy", r"\.npy", (b"\x93NUMPY",), "arrays.inputs:open_npy"),
-    Format("parquet", r"\.(parquet|parq|pq)", (b"PAR1",), "parquet.files:open_parquet"),
+    NPY,
+    PARQUET,
     Format("workbook", r"\.(xlsx|xlsm|xlsb|xls|ods)", (_ZIP, _OLE), "tables.workbooks:open_workbook", True),
     TEXT,
+)
+
+
+class _Unread(NamedTuple):
+    """A kind of file that is refused. Both patterns are regular expressions."""
+
+    start: bytes | None
+    extensions: str | None
+    refusal: str
+
+
+_UNREAD = (
+    _Unread(
+        rb"\x89HDF|CDF[\x01\x02\x05]|II[*+]\x00|MM\x00[*+]",
+        None,
+        "is NetCDF, HDF5 or TIFF; open it with xarray and pass that to dkmeans.open, or save it as Zarr",
+    ),
+    _Unread(
+        rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0{4}|....ftyp(avif|hei[cx])",
+        "svg",
+        "is a picture; save its pixels as .npy, with a row for each pixel and a column for each channel",
+    ),
+    _Unread(rb"RIFF....(WAVE|AVI )|\0...ftyp|ID3[\x02-\x04]|fLaC|OggS\0", None, "is sound or video, not a table"),
+    _Unread(rb"%PDF-|\{\\rtf", "docx?|pptx?|odt", "is a document; save its table as CSV or as a workbook"),
+    _Unread(rb"SQLite format 3|.{8}DUCK", None, "is a database; export the table as Parquet or CSV"),
+    _Unread(
+        rb"ARROW1|FEA1|Obj\x01|ORC[\0-\x08\n\x11]|\x80[\x02-\x05]|\$FL[23]|<stata_dta>|MATLAB \d",
+        "json|jsonl|ndjson|feather|arrow|pkl|pickle|orc|avro|rds|rdata|dta|sas7bdat|mat|pt|pth|safetensors",
+        "is in a format that dkmeans does not read; save it as Parquet",
+    ),
+    _Unread(rb"7z\xbc\xaf|Rar!\x1a", "tar|tgz", "is an archive; unpack it first"),
+    _Unread(None, "npz", "is an .npz archive; save the array by itself as .npy"),
 )
 
 
@@ -45,20 +79,17 @@ def by_extension(location: str) -> Format | None:
 
 def by_content(location: str) -> Format:
     """Binary formats are known by their first bytes, whatever the file is called."""
-    start, shown = storage.parse_file(location, lambda file: file.read(8)), storage.display(location)
-    for format in FORMATS:
-        # Zipped text and arrays begin as a workbook does.
-        if start.startswith(format.magic) and not (format.is_parsed and location.lower().endswith((".zip", ".npz"))):
-            return format
-    if start.startswith((b"\x89HDF", b"CDF\x01", b"CDF\x02", b"II*\x00", b"MM\x00*")):
-        raise DataError(
-            f"{shown} is NetCDF, HDF5 or TIFF; open it with xarray and pass that to dkmeans.open, or save it as Zarr."
-        )
-    if re.search(r"\.(json|jsonl|ndjson|feather|arrow|pkl|pickle)(\.gz)?$", location, re.IGNORECASE):
-        raise DataError(f"{shown} is in a format that dkmeans does not read; save it as Parquet.")
+    start, shown = storage.parse_file(location, lambda file: file.read(16)), storage.display(location)
+    known = next((format for format in FORMATS if start.startswith(format.magic)), None)
+    if known and not known.is_parsed:
+        return known
+    for unread in _UNREAD:
+        has_start = unread.start and re.match(unread.start, start, re.DOTALL)
+        if has_start or (unread.extensions and re.search(rf"\.({unread.extensions})(\.gz)?$", shown.lower())):
+            raise DataError(f"{shown} {unread.refusal}.")
+    if known and not shown.lower().endswith(".zip"):  # Zipped text begins as a workbook does.
+        return known
     if start.startswith(b"\x1f\x8b") and not shown.lower().endswith(".gz"):
         raise DataError(f"{shown} is compressed with gzip; add .gz to its name.")
-    if location.lower().endswith(".npz"):
-        raise DataError(f"{shown} is an .npz archive; save the array by itself as .npy.")
     # A damaged file is left to its own reader to refuse, but exports often call text ".xls".
     return named if (named := by_extension(location)) and not named.is_parsed else TEXT

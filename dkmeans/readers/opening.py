@@ -14,15 +14,18 @@ from dkmeans.readers import finding
 from dkmeans.readers.arrays import inputs
 from dkmeans.readers.matching import match_features
 from dkmeans.readers.names import check_width
-from dkmeans.readers.partitions import with_file_names
 from dkmeans.readers.rows import as_column, chosen_nodata, is_instance, with_nodata
 from dkmeans.readers.source import Rows, Source
 
 
 def open_with(source: Any, options: ReadOptions) -> Source:
+    if isinstance(source, Source):
+        source.watch()()
     opened = _open(source, options)
     check_width(opened.features, opened.name)
     opened = _attach(opened, options, is_read_here=not isinstance(source, Source))
+    if opened.fingerprint:
+        opened = replace(opened, opened_as=opened.fingerprint())
     return match_features(opened, options) if options.like else opened
 
 
@@ -55,7 +58,7 @@ def _open_files(found: finding.InputFiles, options: ReadOptions) -> Source:
     if not found.files:  # A store's reader fingerprints just the arrays that it reads, and applies nodata itself.
         return source
     found.check_unchanged()
-    source = with_file_names(source, found.relative_names, options)
+    source = found.account_for(source, options)
     return with_nodata(replace(source, fingerprint=partial(finding.fingerprint, found.given)), chosen_nodata(options))
 
 

@@ -60,6 +60,9 @@ class Grid:
     """The CF `grid_mapping` attribute of the variables."""
 
 
+_ORIGINS = ("file_rows", "file_names", "keys")
+
+
 @dataclass(frozen=True)
 class Records:
     """What a table's labels are handed back with."""
@@ -75,15 +78,17 @@ class Records:
     """The same files, relative to the input; none if the input is a single file. Readers leave this to `opening`."""
     keys: tuple[str, ...] = ()
     """The Hive partition keys in `file_names` that go back with the labels. Also left to `opening`."""
+    ids_repeat: bool = False
+    """Whether the `ids` are just a frame's unnamed index, which may start again in each part. Also left to it."""
 
     def origins(self) -> dict[str, Any]:
         """The fields that say where rows came from, as JSON values, for a store to keep."""
-        return {"file_rows": list(self.file_rows), "file_names": list(self.file_names), "keys": list(self.keys)}
+        return {name: list(getattr(self, name)) for name in _ORIGINS} | {"ids_repeat": self.ids_repeat}
 
     def with_origins(self, stored: Mapping[str, Any]) -> Records:
         """The inverse of `origins`."""
-        fields: dict[str, Any] = {name: tuple(stored.get(name, ())) for name in self.origins()}
-        return replace(self, **fields)
+        fields: dict[str, Any] = {name: tuple(stored.get(name, ())) for name in _ORIGINS}
+        return replace(self, ids_repeat=stored.get("ids_repeat", False), **fields)
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,8 @@ class Source:
     warnings: tuple[str, ...] = ()
     fingerprint: Callable[[], str] | None = None
     """A cheap digest of the stored input as it is at the time of the call; None for data in memory."""
+    opened_as: str | None = None
+    """The `fingerprint` when the input was opened. What was learned then, such as a header, holds only for that."""
     locate: Callable[[int, int], str] | None = None
     """Words for the place of (row, feature) in the input's own terms, where indices would not do."""
     grid: Grid | None = None
@@ -123,9 +130,9 @@ class Source:
         return int(self.data.shape[1])
 
     def watch(self) -> Callable[[], None]:
-        """A check, for any process, that raises if the stored input is no longer as it is now."""
+        """A check, for any process, that raises if the stored input is no longer as it was when it was opened."""
         fingerprint = self.fingerprint or str
-        return partial(_check_unchanged, self.name, fingerprint, fingerprint())
+        return partial(_check_unchanged, self.name, fingerprint, self.opened_as or fingerprint())
 
     def on_grid(self, values: ArrayLike, name: str = "labels") -> xr.DataArray:
         """One value for each row, such as a model's `labels_`, on the cube's grid and with its coordinates."""
@@ -143,4 +150,4 @@ class Source:
 
 def _check_unchanged(name: str, fingerprint: Callable[[], str], expected: str) -> None:
     if fingerprint() != expected:
-        raise DataError(f"{name} has changed since it was first read; run again when nothing is writing to it.")
+        raise DataError(f"{name} has changed since it was opened; open it again when nothing is writing to it.")

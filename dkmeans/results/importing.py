@@ -66,6 +66,7 @@ def _attributes(source: Source) -> dict[str, Any]:
         "reading": dict(source.reading),
         "ids": list(source.records.ids) if source.records else [],
         "table": source.records and ("parquet" if source.records.parquet else "csv"),
+        **(source.records.origins() if source.records else {}),
     }
 
 
@@ -192,7 +193,8 @@ def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str, id
     found.check_unchanged()
     for appender in appenders:
         appender.trim()
-    return with_nodata(parser.describe(Records(tuple(parser.roles.ids)), np.empty((0, 0))), options.nodata)
+    source = parser.describe(Records(tuple(parser.roles.ids)), np.empty((0, 0)))
+    return with_nodata(found.account_for(source, options), options.nodata)
 
 
 def _import_source(source: Source, options: ReadOptions, draft: str) -> None:

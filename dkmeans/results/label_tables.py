@@ -1,4 +1,4 @@
-"""A table's labels beside its ids, as CSV or Parquet."""
+"""A table's labels beside its ids, or else beside the file and row that each is for, as CSV or Parquet."""
 
 import csv
 import io
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -14,12 +15,17 @@ from numpy.typing import NDArray
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.readers import arrow
-from dkmeans.readers.source import Source
+from dkmeans.readers.partitions import key_columns
+from dkmeans.readers.source import Records, Source
 from dkmeans.threads import in_order, streaming_threads
 
 ReadLabels: TypeAlias = Callable[[int, int], list[NDArray[Any]]]
+_Batch: TypeAlias = tuple[int, int, list[pa.ChunkedArray]]
+"""Where a run of rows starts and stops, and its ids."""
 
-_BATCH_ROWS = 1 << 17  # One thread's work, and one row group of labels.parquet: a few MB.
+_LABELS = ("cluster", "distance")
+# The limits on one thread's work, which is also a row group of labels.parquet. Each thread holds a few copies of it.
+_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 2 << 20
 _FORMULA = r"^(?:[\t\r]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
 _NUMBER = r"^[+-]\d+(\.\d+)?$"
 # A spreadsheet may split at a semicolon or a tab too.
@@ -36,34 +42,73 @@ def write_label_tables(source: Source, labels: ReadLabels, folder: str) -> None:
     storage.retry(lambda: _write_parquet(source, labels, location), location)
 
 
+def _origin_names(records: Records) -> list[str]:
+    """They follow the labels, which thus keep their places whether or not there are any."""
+    needs_rows = not records.ids or records.ids_repeat
+    return [*records.keys, *(["file"] if needs_rows and records.file_names else []), *(["row"] if needs_rows else [])]
+
+
 def _names(source: Source) -> list[str]:
+    """A column of the input gives way to one of ours that has its name."""
     assert source.records
-    own = ["cluster", "distance"]
-    return [f"input_{name}" if name in own else name for name in source.records.ids] + own
+    ids, keys = source.records.ids, source.records.keys
+    places = _origin_names(source.records)[len(keys) :]
+    taken = {*ids, *keys, *_LABELS, *places}
+
+    def renamed(name: str) -> str:
+        if name in (*_LABELS, *places):
+            while name in taken:
+                name = f"input_{name}"
+        return name
+
+    return [*map(renamed, ids), *_LABELS, *map(renamed, keys), *places]
+
+
+class _Origins:
+    """The columns that say where each row came from."""
+
+    def __init__(self, records: Records, rows: int) -> None:
+        names = _origin_names(records)[len(records.keys) :]
+        self._starts = np.cumsum([0, *(records.file_rows or [rows])])
+        self._by_file = list(key_columns(records.file_names, records.keys).values())
+        self._by_file += [arrow.from_strings(records.file_names)] if "file" in names else []
+        self._has_row = "row" in names
+        self.row_bytes = 8 * self._has_row + sum(column.nbytes // len(column) for column in self._by_file)
+
+    def columns(self, start: int, stop: int) -> list[pa.Array]:
+        if not self.row_bytes:
+            return []
+        rows = np.arange(start, stop)
+        files = np.searchsorted(self._starts, rows, side="right") - 1
+        columns = [column.take(arrow.from_numbers(files)) for column in self._by_file]
+        return columns + ([arrow.from_numbers(rows - self._starts[files])] if self._has_row else [])
 
 
 def _tables(source: Source, labels: ReadLabels, finish: Callable[[pa.Table], Any]) -> Iterator[Any]:
-    def build(batch: tuple[int, int, list[pa.Array]]) -> Any:
-        start, stop, ids = batch
-        return finish(pa.Table.from_arrays([*ids, *map(arrow.from_numbers, labels(start, stop))], _names(source)))
-
-    return in_order(build, _batches(source), threads=min(4, streaming_threads()))
-
-
-def _batches(source: Source) -> Iterator[tuple[int, int, list[pa.Array]]]:
-    """Runs of rows of one length, with their ids."""
     assert source.records
-    pending = source.records.batches() if source.records.ids else None
-    held = None
-    for start in range(0, source.rows, _BATCH_ROWS):
-        count = min(_BATCH_ROWS, source.rows - start)
-        while pending and (held is None or held.num_rows < count):
-            if (more := next(pending, None)) is None:
-                raise DataError(f"{source.name} changed during the run: it has fewer ids than it had rows.")
-            with storage.blaming(f"The ids in {source.name} are not all of one type", (pa.ArrowException,)):
-                held = more if held is None else pa.concat_tables([held, more.cast(held.schema)])
-        yield start, start + count, [] if held is None else held.slice(0, count).columns
-        held = None if held is None else held.slice(count)
+    origins, names = _Origins(source.records, source.rows), _names(source)
+
+    def build(batch: _Batch) -> Any:
+        start, stop, ids = batch
+        columns = [*ids, *map(arrow.from_numbers, labels(start, stop)), *origins.columns(start, stop)]
+        return finish(pa.Table.from_arrays(columns, names))
+
+    most_rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(1, origins.row_bytes)))
+    return in_order(build, _batches(source, most_rows), threads=min(4, streaming_threads()))
+
+
+def _batches(source: Source, most_rows: int) -> Iterator[_Batch]:
+    assert source.records
+    if not source.records.ids:
+        yield from ((start, min(start + most_rows, source.rows), []) for start in range(0, source.rows, most_rows))
+        return
+    start = 0
+    for ids in arrow.rebatched(source.records.batches(), most_rows, _BATCH_BYTES):
+        if start + ids.num_rows <= source.rows:
+            yield start, start + ids.num_rows, ids.columns
+        start += ids.num_rows
+    if start != source.rows:
+        raise DataError(f"{source.name} changed during the run: it has {start:,} ids for {source.rows:,} rows.")
 
 
 def _write_parquet(source: Source, labels: ReadLabels, location: str) -> None:
@@ -71,9 +116,11 @@ def _write_parquet(source: Source, labels: ReadLabels, location: str) -> None:
 
     tables = _tables(source, labels, lambda table: table)
     first = next(tables)
+    assert source.records
+    repeating = [name for name in first.schema.names[len(source.records.ids) :] if name not in ("distance", "row")]
     with (
         storage.open_file(location, "wb") as file,
-        pq.ParquetWriter(file, first.schema, use_dictionary=["cluster"], write_page_checksum=True) as writer,
+        pq.ParquetWriter(file, first.schema, use_dictionary=repeating, write_page_checksum=True) as writer,
     ):
         for table in chain([first], tables):
             writer.write_table(table)
@@ -96,7 +143,7 @@ def _write_csv(source: Source, labels: ReadLabels, location: str) -> bool:
 
 def _as_csv(table: pa.Table) -> tuple[pa.Buffer, bool]:
     is_exact, quoting = True, "none"
-    for index, column in enumerate(table.columns[:-2]):
+    for index, column in enumerate(table.columns):
         if arrow.numpy_type(column.type) is None and not _is_all(pc.ascii_is_alnum(text := column.cast(pa.string()))):
             safe = _defused(text.combine_chunks())
             is_exact &= safe.equals(text.combine_chunks())

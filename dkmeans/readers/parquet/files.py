@@ -1,144 +1,60 @@
-"""Parquet files as rows, read where they lie. A list column gives one feature for each element."""
+"""Parquet files as rows, read where they lie."""
 
 import uuid
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import CUBE_OPTIONS, TEXT_OPTIONS, ReadOptions
-from dkmeans.readers import arrow
+from dkmeans.readers.arrays.batches import class_codes, element_type, feature_names, first_width
+from dkmeans.readers.columns.classes import Classes
+from dkmeans.readers.columns.roles import Roles, choose_roles
 from dkmeans.readers.names import check_width, listing
-from dkmeans.readers.parquet.row_groups import ParquetReader, RowGroup, footer_of, place_of, plain, read_batches
-from dkmeans.readers.rows import as_column, with_nan
+from dkmeans.readers.parquet.row_groups import ParquetReader, RowGroup, batch_rows, place_of, read_batches
+from dkmeans.readers.parquet.survey import ParquetFile, describe_columns, read_footers
+from dkmeans.readers.rows import as_column
 from dkmeans.readers.source import Reader, Records, Source
 from dkmeans.readers.spill import RowBuffer
 from dkmeans.readers.staging import ScratchCopy, via_scratch
-from dkmeans.readers.tables.roles import Column, Roles, choose_roles
-from dkmeans.readers.tables.sheets import Classes
 from dkmeans.storage.scratch import ScratchFolder
-from dkmeans.threads import in_order
-
-
-def _element(kind: pa.DataType) -> pa.DataType | None:
-    kind = getattr(kind, "storage_type", kind)
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return kind.value_type if is_list else None
-
-
-def _describe(name: str, column: pa.Array) -> Column:
-    if pa.types.is_null(column.type):
-        return Column(name, "empty", [])
-    if (element := _element(column.type)) is not None:
-        return Column(name, "text" if arrow.numpy_type(element) is None else "vector", [])
-    if arrow.numpy_type(column.type) is not None:
-        # Large ids would collide as floats.
-        numbers = column.drop_null()
-        sample = (
-            map(str, numbers.to_pylist()) if pa.types.is_integer(column.type) else arrow.to_numbers(numbers).tolist()
-        )
-        return Column(name, "number", list(sample))
-    is_simple = not (pa.types.is_nested(column.type) or pa.types.is_temporal(column.type))
-    return Column(name, "text", [str(value) for value in column.drop_null().to_pylist()] if is_simple else [""] * 2)
-
-
-def _stored_type(footer: pq.FileMetaData, schema: pa.Schema, name: str) -> np.dtype[Any]:
-    """A column's own type, unless it holds integers and may need NaN."""
-    kind = schema.field(name).type
-    dtype = np.dtype(np.uint8) if pa.types.is_boolean(kind) else arrow.numpy_type(_element(kind) or kind)
-    if dtype is None or dtype.kind == "f" or _element(kind) is None:
-        return with_nan(dtype or np.dtype(np.float64))
-    leaf = next(at for at in range(footer.num_columns) if footer.schema.column(at).path.startswith(f"{name}."))
-    statistics = [footer.row_group(index).column(leaf).statistics for index in range(footer.num_row_groups)]
-    return (
-        dtype if all(s is not None and s.has_null_count and not s.null_count for s in statistics) else with_nan(dtype)
-    )
-
-
-def _groups(location: str, token: str) -> list[RowGroup]:
-    footer = footer_of(location, token)
-    counts = [footer.row_group(index).num_rows for index in range(footer.num_row_groups)]
-    starts = [0, *accumulate(counts)]
-    return [RowGroup(location, index, starts[index], rows) for index, rows in enumerate(counts) if rows]
-
-
-def _survey(location: str, token: str, roles: Roles) -> tuple[list[RowGroup], list[Any]]:
-    groups = _groups(location, token)
-    if not groups:
-        return [], []
-    footer = footer_of(location, token)
-    schema = footer.schema.to_arrow_schema()
-    needed = [*roles.features, *roles.ids, *filter(None, (roles.weights, roles.truth))]
-    if lacking := [name for name in needed if schema.get_field_index(name) < 0]:
-        raise DataError(f"{storage.display(location)} lacks the columns {listing(lacking)}, or has them twice.")
-    numeric = (field.name for field in schema if arrow.numpy_type(field.type) is not None)
-    roles.check_later(numeric, storage.display(location))
-    return groups, [_stored_type(footer, schema, name) for name in roles.features]
-
-
-def _width(groups: Sequence[RowGroup], token: str, name: str, owner: str) -> int:
-    """The length of the first list in a column that is not empty."""
-    for group in groups:
-        for batch in read_batches(group, token, [name], 64):
-            lengths = arrow.to_numbers(pc.list_value_length(plain(batch.column(name))))
-            if (lengths > 0).any():
-                return int(lengths[lengths > 0][0])
-    raise DataError(f"Every list in the column {name!r} of {owner} is empty.")
 
 
 def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> Source:
     options.refuse(("sheet", "header", *TEXT_OPTIONS, *CUBE_OPTIONS), "Parquet")
     token = uuid.uuid4().hex
-    first = next((group for location in locations for group in _groups(location, token)), None)
-    if first is None:
+    every_file = read_footers(locations, token, options)
+    if not (files := [file for file in every_file if file.rows]):
         raise DataError(f"{name} has no rows of data.")
-    head = next(read_batches(first, token, None, 256), None)  # Enough rows to tell an id from a feature.
-    if head is None:
-        raise DataError(f"{storage.display(first.location)} is corrupt: rows are missing from it.")
-    roles = choose_roles(
-        [_describe(*pair) for pair in zip(head.schema.names, head.columns, strict=True)], options, name
-    )
-    surveys = list(in_order(partial(_survey, token=token, roles=roles), locations))
-    groups = tuple(group for found, _ in surveys for group in found)
-    lists = {column for column in roles.features if _element(head.schema.field(column).type) is not None}
-    widths = {column: _width(groups, token, column, name) if column in lists else None for column in roles.features}
-    reader = ParquetReader(groups, widths, np.result_type(*{dtype for _, types in surveys for dtype in types}), token)
+    roles = _choose_roles(files, token, name, options)
+    groups = tuple(group for file in files for group in file.groups)
+    widths = {column: _width(files, token, column, name) for column in roles.features}
+    dtype = np.result_type(*{file.dtype_of(column) for file in files for column in widths})
+    reader = ParquetReader(groups, widths, dtype, token)
     check_width(reader.shape[1], name)
     origins = [column for column, width in widths.items() for _ in range(width or 1)]
-    names = [
-        column if width is None else f"{column}[{index}]"
-        for column, width in zip(roles.known_as, widths.values(), strict=True)
-        for index in range(width or 1)
-    ]
 
     def locate(row: int, feature: int) -> str:
         index = bisect_right(reader.part_edges, row) - 1
         place = place_of(groups[index], 0, origins[feature], row - reader.part_edges[index])
         return place if len(locations) > 1 else place.removesuffix(f" of {storage.display(locations[0])}")
 
-    def columns(chosen: list[str]) -> Iterator[pa.Table]:
-        for group in groups:
-            for batch in read_batches(group, token, chosen, 1 << 16):
-                yield pa.Table.from_batches([batch]).select(chosen)
-
+    ids = partial(_tables, groups, token, pa.schema([(id, _common_type(files, id)) for id in roles.ids]))
     source = Source(
         _within_memory(reader, options),
-        feature_names=tuple(names),
+        feature_names=feature_names(dict(zip(roles.known_as, widths.values(), strict=True))),
         name=name,
         reading=roles.reading,
         notes=tuple(roles.notes),
         warnings=tuple(roles.warnings),
         locate=locate,
-        records=Records(tuple(roles.ids), partial(columns, roles.ids), parquet=True),
+        records=Records(tuple(roles.ids), ids, parquet=True, file_rows=tuple(file.rows for file in every_file)),
     )
     if roles.weights:
         weights = ParquetReader(groups, {roles.weights: None}, np.dtype(np.float64), token)
@@ -147,14 +63,62 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
         source = replace(source, weights=as_column(rows, source.rows, "The weights"))
     if roles.truth:
         classes, codes = Classes(), RowBuffer(ScratchFolder(options.scratch))
-        for table in columns([roles.truth]):
-            with storage.blaming(
-                f"The column {roles.truth!r} of {name} cannot be read as classes", (pa.ArrowException,)
-            ):
-                texts = table.column(0).combine_chunks().cast(pa.string())
-            codes.add(classes.encode(texts))
+        for group in groups:
+            for batch in _batches(group, token, [roles.truth]):
+                codes.add(class_codes(classes, batch.column(0), roles.truth, name))
         source = replace(source, truth=codes.rows(), truth_names=classes.names)
     return source
+
+
+def _choose_roles(files: Sequence[ParquetFile], token: str, name: str, options: ReadOptions) -> Roles:
+    """Every file must have the columns that are used, but for ids that only later files brought in."""
+    columns = describe_columns(files, token, options)
+    if "last" not in (stored := files[0].schema.names):  # It means the file's own last column, not an implied one.
+        given = {role: getattr(options, role) for role in ("columns", "id", "weights", "truth")}
+        last: dict[str, Any] = {role: stored[-1] for role, to in given.items() if isinstance(to, str) and to == "last"}
+        options = replace(options, **last)
+    roles = choose_roles(columns, options, name)
+    if options.id is None and (late := [id for id in roles.ids if id not in files[0].schema.names]):
+        late = [id for id in late if not all(file.has(id) for file in files)]
+        roles = choose_roles([column for column in columns if column.name not in late], options, name)
+        roles.notes.extend([f"Left out, since some files lack them: {listing(late)}."] if late else [])
+    used = [*roles.features, *roles.ids, *filter(None, (roles.weights, roles.truth))]
+    for file in files:
+        if lacking := [column for column in used if not file.has(column)]:
+            raise DataError(
+                f"{storage.display(file.location)} lacks the columns {listing(lacking)}, or has them twice; "
+                "choose those that every file has with --columns and --id."
+            )
+    return roles
+
+
+def _batches(group: RowGroup, token: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    return read_batches(group, token, columns, batch_rows(group, token, columns))
+
+
+def _width(files: Sequence[ParquetFile], token: str, column: str, owner: str) -> int | None:
+    if not (with_lists := [file for file in files if element_type(file.type_of(column)) is not None]):
+        return None
+    groups = (group for file in with_lists for group in file.groups)
+    return first_width((batch[0] for group in groups for batch in _batches(group, token, [column])), column, owner)
+
+
+def _common_type(files: Sequence[ParquetFile], column: str) -> pa.DataType:
+    """The type that holds an id of any of the files: a wider integer, say, or else text."""
+    kinds = dict.fromkeys(file.type_of(column) for file in files)
+    try:
+        return pa.unify_schemas([pa.schema([(column, kind)]) for kind in kinds], promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return pa.string()
+
+
+def _tables(groups: Sequence[RowGroup], token: str, schema: pa.Schema) -> Iterator[pa.Table]:
+    for group in groups:
+        for batch in _batches(group, token, schema.names):
+            what = f"The ids in {storage.display(group.location)} are not of the other files' type"
+            with storage.blaming(what, (pa.ArrowException,)):
+                table = pa.Table.from_batches([batch]).select(schema.names).cast(schema)
+            yield table
 
 
 def _within_memory(reader: ParquetReader, options: ReadOptions) -> Reader:

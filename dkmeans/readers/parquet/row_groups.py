@@ -1,6 +1,6 @@
 """Row groups of Parquet files, decoded into rows batch by batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, islice, pairwise
@@ -8,13 +8,13 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.readers import arrow, npy
+from dkmeans.readers.arrays.batches import Widths, fill_rows, row_width
 
 _BATCH_BYTES = 1 << 19  # Small enough to stay in the cache while its columns become rows.
 _BAD_FILE = (pa.ArrowException, ValueError)  # The latter for names that are not UTF-8.
@@ -26,6 +26,8 @@ class RowGroup(NamedTuple):
     first_row: int
     """Within its file."""
     rows: int
+    implied: Mapping[str, range | pa.Scalar]
+    """The columns that its file has without storing them: a range index of pandas, and partition keys."""
 
 
 @lru_cache(maxsize=16)  # Files are read in order, so only those that threads are now reading matter.
@@ -34,17 +36,44 @@ def footer_of(location: str, token: str) -> pq.FileMetaData:
     return storage.parse_file(location, pq.read_metadata, _BAD_FILE)
 
 
-def _stream(group: RowGroup, token: str, columns: Sequence[str] | None, rows: int) -> Iterator[pa.RecordBatch]:
+def _stream(group: RowGroup, token: str, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
     """With a buffer, Arrow streams a row group page by page, however large it is. Requests to a server are larger."""
     location, footer = group.location, footer_of(group.location, token)
+    stored = [name for name in columns if name not in group.implied]
+    implied = {name: group.implied[name] for name in columns if name in group.implied}
     with storage.open_file(location, block_size=8 << 20) if storage.is_url(location) else pa.OSFile(location) as file:
         parquet = pq.ParquetFile(
             file, metadata=footer, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
         )
-        yield from parquet.iter_batches(rows, [group.number], columns, use_threads=False)
+        at = group.first_row
+        for batch in parquet.iter_batches(rows, [group.number], stored, use_threads=False):
+            for name, values in implied.items():
+                batch = batch.append_column(name, _implied_values(values, at, batch.num_rows))
+            at += batch.num_rows
+            yield batch
 
 
-def read_batches(group: RowGroup, token: str, columns: Sequence[str] | None, rows: int) -> Iterator[pa.RecordBatch]:
+def _implied_values(values: range | pa.Scalar, start: int, count: int) -> pa.Array:
+    if isinstance(values, range):
+        return arrow.from_numbers(values.start + values.step * np.arange(start, start + count))
+    return pa.repeat(values, count)
+
+
+def batch_rows(group: RowGroup, token: str, columns: Sequence[str]) -> int:
+    """How many rows of these columns make a few MB, whatever their types."""
+    metadata, wanted = footer_of(group.location, token).row_group(group.number), set(columns)
+    leaves = [
+        leaf
+        for leaf in map(metadata.column, range(metadata.num_columns))
+        if not wanted.isdisjoint(accumulate(leaf.path_in_schema.split("."), "{}.{}".format))
+    ]
+    size = sum(max(leaf.total_uncompressed_size, 8 * leaf.num_values) for leaf in leaves)
+    # The footer counts a text that repeats only once.
+    most = 1 << 12 if any(leaf.physical_type == "BYTE_ARRAY" for leaf in leaves) else 1 << 16
+    return max(1, min(most, 4 * _BATCH_BYTES * group.rows // max(1, size)), min(256, len(columns) // 4))
+
+
+def read_batches(group: RowGroup, token: str, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
     """A row group in batches of so many `rows`. After a transient fault it goes on from where it was."""
     done = 0
     batches: Iterator[pa.RecordBatch] | None = None
@@ -65,8 +94,7 @@ class ParquetReader:
     """Some columns of the row groups of one or more files, as rows."""
 
     groups: tuple[RowGroup, ...]
-    widths: dict[str, int | None]
-    """Each column's number of elements, if it is a list."""
+    widths: Widths
     dtype: np.dtype[Any]
     token: str
     step: int = 1 << 62
@@ -79,7 +107,7 @@ class ParquetReader:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return self.part_edges[-1], sum(width or 1 for width in self.widths.values())
+        return self.part_edges[-1], row_width(self.widths)
 
     @property
     def row_bytes(self) -> int:
@@ -128,35 +156,8 @@ class ParquetReader:
         pa.default_memory_pool().release_unused()
 
     def fill(self, out: NDArray[Any], batch: pa.RecordBatch, group: RowGroup, first: int) -> None:
-        at = 0
-        for name, width in self.widths.items():
-            column = batch.column(name)
-            what = f"The column {name!r} of {storage.display(group.location)} must hold numbers"
-            with storage.blaming(what, (pa.ArrowException,)):
-                if width is None:
-                    out[:, at] = arrow.to_numbers(column)
-                else:
-                    _fill_lists(out[:, at : at + width], column, partial(place_of, group, first, name))
-            at += width or 1
+        fill_rows(out, batch, self.widths, storage.display(group.location), partial(place_of, group, first))
 
 
 def place_of(group: RowGroup, first: int, column: str, row: int) -> str:
     return f"row {group.first_row + first + row + 1}, column {column!r} of {storage.display(group.location)}"
-
-
-def _fill_lists(out: NDArray[Any], column: pa.Array, place: Any) -> None:
-    column = plain(column)
-    lengths = arrow.to_numbers(pc.list_value_length(column))
-    present = lengths > 0
-    if len(odd := np.flatnonzero(present & (lengths != out.shape[1]))):
-        row = int(odd[0])
-        raise DataError(f"The list in {place(row)} has {int(lengths[row])} elements, not {out.shape[1]} as the first.")
-    values = arrow.to_numbers(column.flatten()).reshape(-1, out.shape[1])
-    if present.all():
-        out[:] = values
-    else:
-        out[present], out[~present] = values, np.nan
-
-
-def plain(column: pa.Array) -> pa.Array:
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
