@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from dkmeans.engine.context import Progress
-from dkmeans.readers.rows import is_instance
+from dkmeans.readers.rows import is_in_memory, is_instance
 from dkmeans.readers.source import Source
 
 
@@ -17,7 +17,7 @@ def is_eager(X: Any, source: Source) -> bool:
     return (
         isinstance(X, np.ndarray)
         or is_instance(X, "pandas", "DataFrame")
-        or (isinstance(source.data, np.ndarray) and source.fingerprint is None)
+        or (is_in_memory(source.data) and source.fingerprint is None)
     )
 
 

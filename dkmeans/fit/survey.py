@@ -5,6 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Block, ColumnSummary, join
 from dkmeans.blocks.exact import Exact, Extent, Moments
@@ -14,6 +15,9 @@ from dkmeans.fit.checks import Checks, check_weights
 from dkmeans.kernels.draws import one_in_each
 from dkmeans.limits import LARGEST_VALUE, SMALLEST_SPREAD
 from dkmeans.model import Floats, Space
+
+_ROUNDING_STEPS = {np.float64: 32, np.float32: 8}
+"""How far rounding can spread a constant, such as a sum of shares. Fewer for float32, which has few digits to spare."""
 
 
 class Survey(NamedTuple):
@@ -51,13 +55,35 @@ class Survey(NamedTuple):
             )
 
     def scale_factors(self) -> Floats:
-        """By the standard deviations if there are moments, or else by the spans. A constant column is left alone."""
+        """By the standard deviations if there are moments, or else by the spans.
+
+        A constant column is left alone. So is one that only rounding varies, unless no column varies more.
+        """
         if (is_tiny := (self.spans > 0) & (self.spans < SMALLEST_SPREAD)).any():
             raise DataError(
                 f"Column {is_tiny.argmax()} varies by under {SMALLEST_SPREAD:g}, too little to scale; rescale it."
             )
         spans = np.sqrt(self.moments.variances()) if self.moments else self.spans
+        is_rounding = _differ_by_rounding(self.columns.minimum, self.columns.maximum)
+        if (self.spans[~is_rounding] > 0).any():
+            # The rounding of a large constant is itself large.
+            spans = np.where(is_rounding, np.maximum(1, np.abs(self.columns.maximum)), spans)
         return 1 / np.where(spans > 0, spans, 1)
+
+
+def _differ_by_rounding(low: Floats, high: Floats) -> NDArray[np.bool_]:
+    """Whether each pair is a few steps of float64 apart, or of float32 where both are float32 values.
+
+    Whole numbers that float64 holds exactly, such as times in microseconds, differ in earnest however close they are.
+    """
+    size = np.maximum(np.abs(low), np.abs(high))
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_single = (low.astype(np.float32) == low) & (high.astype(np.float32) == high)
+        single_steps = _ROUNDING_STEPS[np.float32] * np.spacing(size.astype(np.float32))
+    slack = np.where(is_single, single_steps, _ROUNDING_STEPS[np.float64] * np.spacing(size))
+    is_whole = (low == np.rint(low)) & (high == np.rint(high)) & (size <= 2**53)
+    is_close: NDArray[np.bool_] = (low < high) & (high - low <= slack) & ~is_whole
+    return is_close
 
 
 class SurveyPass(NamedTuple):

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
+from dkmeans.readers.cubes import features
 from dkmeans.readers.names import listing
-from dkmeans.readers.rows import select_features
+from dkmeans.readers.rows import select_features, take_features
 from dkmeans.readers.source import Source
 
 
@@ -17,10 +19,28 @@ def _bands(features: Sequence[str]) -> list[str]:
 
 
 def match_features(source: Source, options: ReadOptions) -> Source:
-    """Put named features in the model's order, and check that there are as many."""
+    """Put the features in the model's order, by their coordinates or their names, and check that there are as many."""
     like = options.like
     assert like
-    wanted, present = like.feature_names, source.feature_names
+    if warnings := features.check_units(source, like):
+        source = replace(source, warnings=tuple(dict.fromkeys((*source.warnings, *warnings))))
+    order = features.feature_order(source, like, any_bands=options.variables is not None)
+    if order is None:
+        source = _match_names(source, like.feature_names, options)
+    elif order.tolist() != list(range(source.features)):
+        reading = {**source.reading, features.KEY: like.reading[features.KEY]}
+        source = replace(take_features(source, order.tolist()), feature_names=like.feature_names, reading=reading)
+    if source.features != like.centers.shape[1]:
+        raise DataError(
+            f"{source.name} has {source.features} features, but KMeans is expecting {like.centers.shape[1]} "
+            "features as input."
+        )
+    return source
+
+
+def _match_names(source: Source, wanted: tuple[str, ...] | None, options: ReadOptions) -> Source:
+    """For tables, and for cubes where the model has no record of its coordinates."""
+    present = source.feature_names
     if wanted and present and wanted != present:
         lacking, bands, found = sorted(set(wanted) - set(present)), _bands(wanted), _bands(present)
         if not lacking:
@@ -30,9 +50,4 @@ def match_features(source: Source, options: ReadOptions) -> Source:
             source = select_features(source, [by_band[band] for band in bands])
         elif options.columns is None and options.variables is None and (source.grid is None or (bands and found)):
             raise DataError(f"{source.name} lacks the model's features {listing(lacking)}.")
-    if source.features != like.centers.shape[1]:
-        raise DataError(
-            f"{source.name} has {source.features} features, but KMeans is expecting {like.centers.shape[1]} "
-            "features as input."
-        )
     return source

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dkmeans import storage
 from dkmeans.errors import DataError
 
-_EDGE_BYTES = 1 << 20
+EDGE_BYTES = 1 << 20
 """About how far apart edges lie: small against any block, so that blocks can have nearly any size."""
 
 
@@ -63,7 +63,7 @@ def rows_within(size: int, row_bytes: int) -> int:
 
 def even_edges(shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[int]:
     """Plain rows can be cut anywhere. Multiples of a power of two let the blocks' labels fill whole chunks."""
-    step = rows_within(_EDGE_BYTES, math.prod(shape[1:]) * dtype.itemsize)
+    step = rows_within(EDGE_BYTES, math.prod(shape[1:]) * dtype.itemsize)
     return [*range(0, max(1, shape[0]), step), shape[0]]
 
 

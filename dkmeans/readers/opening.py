@@ -72,7 +72,9 @@ def _attach(source: Source, options: ReadOptions, is_read_here: bool) -> Source:
         if role == "truth":
             source = replace(source, truth_names=None)
         if source.grid and is_instance(value, "xarray", "DataArray") and set(value.dims) == set(source.grid.dims):
-            value = value.transpose(*source.grid.dims)
+            from dkmeans.readers.cubes.xarray_input import on_coordinates_of
+
+            value = on_coordinates_of(source.grid, value, f"The {role}")
         if isinstance(value, str | os.PathLike):
             if not storage.exists(value):
                 raise OptionError(f"--{role} {storage.display(value)} is neither an array of {source.name} nor a file.")

@@ -1,19 +1,22 @@
 """What every reader does with `Rows`, be they an array, a Dask array or a `Reader`."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
+from dkmeans.machine import has_cluster
 from dkmeans.options.reading import ReadOptions
+from dkmeans.readers import npy
 from dkmeans.readers.source import Reader, Rows, Source
 
-if TYPE_CHECKING:
-    pass
+_SMALL_BYTES = 4 << 20
+"""Rows in memory up to this size are converted at once: the copy is smaller than a block."""
 
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
@@ -42,12 +45,67 @@ def read_rows(rows: Rows, start: int, stop: int) -> NDArray[Any]:
     return np.asarray(some.read(start, stop) if is_reader(rows) else some[start:stop])
 
 
+def is_in_memory(rows: Rows) -> bool:
+    """Whether the rows are the caller's own, as they lie or converted block by block."""
+    return isinstance(rows, np.ndarray) or getattr(rows, "in_memory", False)
+
+
+def held(reader: Reader) -> Rows:
+    """A reader of rows in memory, or all its rows if they are few. On a cluster, too, they are converted at once:
+    each task would otherwise carry the whole input."""
+    if math.prod(reader.shape) * reader.dtype.itemsize <= _SMALL_BYTES or has_cluster():
+        return reader.read(0, reader.shape[0])
+    return reader
+
+
+def is_nodata(values: NDArray[Any], nodata: float) -> NDArray[np.bool_]:
+    """Where the values are `nodata`, which may have been written with more or fewer digits than they have."""
+    if values.dtype.kind != "f":
+        found: NDArray[np.bool_] = values == nodata
+        return found
+    nodata, largest = float(nodata), float(np.finfo(np.float32).max)
+    with np.errstate(over="ignore"):
+        spellings = {float(values.dtype.type(nodata))}
+        if not nodata.is_integer() or abs(nodata) > 2**53:  # The values may have been float32 once.
+            spellings.add(float(values.dtype.type(np.float32(nodata))))
+        if math.isclose(abs(nodata), largest, rel_tol=1e-5):  # As C's %g prints it: 3.40282e+38.
+            spellings.add(float(values.dtype.type(math.copysign(largest, nodata))))
+    found = np.zeros(values.shape, bool)
+    for spelling in spellings:
+        if spelling == nodata or 0 < abs(spelling) < math.inf:
+            found |= values == spelling
+    return found
+
+
 def mask_nodata(values: NDArray[Any], nodata: float) -> NDArray[Any]:
     """The values, with NaN wherever they are `nodata`."""
     result = values.astype(with_nan(values.dtype))
-    with np.errstate(over="ignore"):
-        result[values == nodata] = np.nan
+    result[is_nodata(values, nodata)] = np.nan
     return result
+
+
+def unmask(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A plain array of this type, with NaN wherever the values are masked."""
+    result = np.asarray(values).astype(dtype)
+    if np.ma.is_masked(values):
+        result[np.ma.getmaskarray(values)] = np.nan
+    return result
+
+
+class ArrayReader:
+    """An array in memory, masked or not, as plain rows of the type `dtype`."""
+
+    in_memory, overhead, reserve = True, 1.0, 0
+
+    def __init__(self, array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, dtype
+
+    @property
+    def edges(self) -> Sequence[int]:
+        return npy.even_edges(self.shape, self.dtype)
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return unmask(self.array[start:stop], self.dtype)
 
 
 class ReaderView:
@@ -58,11 +116,11 @@ class ReaderView:
     ) -> None:
         self.inner, self.shape, self.nodata, self.columns = inner, shape, nodata, columns
         self.dtype = inner.dtype if nodata is None else with_nan(inner.dtype)
-        self.reserve = inner.reserve
+        self.reserve, self.in_memory = inner.reserve, is_in_memory(inner)
         if columns is None:  # Masking takes a copy and a mask.
             self.overhead = inner.overhead + (0 if nodata is None else 1.5)
         else:
-            self.overhead = 1 + inner.overhead * inner.shape[1] / len(columns)
+            self.overhead = 1 + inner.overhead * inner.shape[1] / max(1, len(columns))
 
     @property
     def edges(self) -> Sequence[int]:
@@ -86,7 +144,7 @@ def with_nodata(source: Source, nodata: float | None) -> Source:
     if is_reader(rows):
         rows = ReaderView(rows, rows.shape, nodata)
     elif isinstance(rows, np.ndarray):
-        rows = mask_nodata(rows, nodata)
+        rows = held(ReaderView(ArrayReader(rows, rows.dtype), rows.shape, nodata))
     else:
         rows = rows.map_blocks(mask_nodata, nodata, dtype=with_nan(rows.dtype))
     return replace(source, data=rows, has_nodata=True, reading={**source.reading, "nodata": nodata})
@@ -104,12 +162,21 @@ def as_column(rows: Any, count: int, name: str) -> Rows:
 
 def select_features(source: Source, names: Sequence[str]) -> Source:
     position = {name: index for index, name in enumerate(source.feature_names or ())}
-    columns = tuple(position[name] for name in names)
+    return replace(take_features(source, [position[name] for name in names]), feature_names=tuple(names))
+
+
+def take_features(source: Source, positions: Sequence[int]) -> Source:
+    """Just these features, in this order. Their names are left to the caller."""
+    columns, shape = tuple(positions), (source.rows, len(positions))
     rows: Any = source.data
-    data = ReaderView(rows, (source.rows, len(columns)), columns=columns) if is_reader(rows) else rows[:, list(columns)]
+    if isinstance(rows, np.ndarray):
+        data = held(ReaderView(ArrayReader(rows, rows.dtype), shape, columns=columns))
+    else:
+        data = ReaderView(rows, shape, columns=columns) if is_reader(rows) else rows[:, list(columns)]
     locate = source.locate
     relocate = (lambda row, feature: locate(row, columns[feature])) if locate else None
-    return replace(source, data=data, feature_names=tuple(names), locate=relocate)
+    reading = {key: value for key, value in source.reading.items() if key != "cube"}  # It describes all the features.
+    return replace(source, data=data, locate=relocate, reading=reading)
 
 
 def natural_edges(data: Any) -> NDArray[np.int64] | None:

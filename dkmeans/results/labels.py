@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.readers import npy
-from dkmeans.readers.boxes import boxes, boxes_of, run_edges, run_shape
+from dkmeans.readers.boxes import boxes, boxes_of, run_edges, run_shape, tiles, within
 from dkmeans.readers.source import Source
 from dkmeans.readers.zarr.chunks import ArrayHandle, open_array
 from dkmeans.results import stores
@@ -88,7 +88,9 @@ class LabelWriter:
     def _put(self, start: int, *columns: NDArray[Any]) -> None:
         for array, column in zip(self._arrays, columns, strict=True):
             for box, values in boxes_of(column, start, self._shape):
-                array.write(box, values)
+                # Chunk by chunk: zarr-python holds several copies of all that it is given at once.
+                for tile in tiles(box, array.chunks):
+                    array.write(tile, values[within(tile, box)])
 
     def _get(self, start: int, stop: int) -> list[NDArray[Any]]:
         parts = list(boxes(start, stop, self._shape))

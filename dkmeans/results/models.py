@@ -1,5 +1,10 @@
-"""A model as a Zarr group: arrays and JSON attributes, and no pickle."""
+"""A model as a Zarr group: arrays and JSON attributes, and no pickle.
 
+Formats 1 and 2 have one layout. A model is of format 2 if its `reading` holds something that `predict` must apply and
+a reader of format 1 would ignore, such as coordinates or a decimal comma. Any other is written as format 1.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,14 +12,21 @@ import zarr
 from numpy.typing import NDArray
 
 from dkmeans import storage
-from dkmeans.errors import DataError
+from dkmeans.errors import DataError, OptionError
 from dkmeans.model import Model, Space
+from dkmeans.readers.cubes import features
 from dkmeans.readers.zarr.chunks import ArrayHandle
+from dkmeans.readers.zarr.presence import check_present
 from dkmeans.results import stores
 from dkmeans.results.building import building
 from dkmeans.results.publication import MODEL, SUMMARY, WORK
+from dkmeans.storage.zarr_files import files_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
+_FORMAT_1_READING = {"columns", "id", "header", "array", "variables", "feature_dims", "nodata", "delimiter"}
+"""What a reader of format 1 applies, or can do without."""
+_FORMAT_1_OPTIONS = {"init", "n_init", "max_iter", "tol", "seed", "metric", "scale", "missing"}
+"""The first release fails on any other key of `options`, so those go in `more_options`. None changes a label."""
 _CHUNK_BYTES = 64 << 20  # A model is read whole, so nearly every array can be one file.
 
 # The fields of a model that are stored as attributes, with their JSON types, and as arrays, with their dimensions.
@@ -34,12 +46,16 @@ _DIMS = {
 def save_model(model: Model, location: storage.PathLike) -> None:
     """Write a model whole. It may replace an earlier model, and nothing else."""
     values = vars(model) | vars(model.space)
-    values["trail"] = model.trail.reshape(-1, *model.centers.shape)
+    values["trail"] = model.trail if model.trail.size else np.empty((0, *model.centers.shape))
+    values["options"] = {key: value for key, value in model.options.items() if key in _FORMAT_1_OPTIONS}
     values["others"] = np.concatenate(list(model.others.values())) if model.others else None
     arrays = {name: values[name] for name in _DIMS if values[name] is not None}
+    if misfit := _misfit(arrays):
+        raise OptionError(f"The model cannot be saved: its {misfit} do not match its centres.")
     attributes = {
-        "format_version": FORMAT_VERSION,
+        "format_version": _format_version(model.reading),
         **{name: kind(values[name]) for name, kind in _ATTRIBUTES.items()},
+        "more_options": {key: value for key, value in model.options.items() if key not in _FORMAT_1_OPTIONS},
         "cosine": bool(model.space.cosine),
         "feature_names": model.feature_names and list(model.feature_names),
         "other_ks": {str(k): len(centers) for k, centers in model.others.items()},
@@ -57,6 +73,24 @@ def save_model(model: Model, location: storage.PathLike) -> None:
         storage.retry(lambda: write(draft), location)
 
 
+def _format_version(reading: Mapping[str, Any]) -> int:
+    def is_needed(key: str, value: Any) -> bool:
+        if key == features.KEY:
+            return features.identifies_features(value)
+        return key not in _FORMAT_1_READING and bool(value) and (key, value) != ("decimal", ".")
+
+    return 2 if any(is_needed(key, value) for key, value in reading.items()) else 1
+
+
+def _misfit(arrays: Mapping[str, NDArray[Any]]) -> str | None:
+    """The name of an array that is for another number of clusters or features than the centres are."""
+    sizes = dict(zip(_DIMS["centers"], arrays["centers"].shape, strict=True))
+    for name, values in arrays.items():
+        if values.shape != tuple(sizes.get(dim, size) for dim, size in zip(_DIMS[name], values.shape, strict=True)):
+            return name
+    return None
+
+
 def load_model(location: storage.PathLike) -> Model:
     """Open a saved model, or the model in a result folder."""
     name, location = storage.display(location), storage.resolve(location)
@@ -72,32 +106,30 @@ def load_model(location: storage.PathLike) -> Model:
     with storage.blaming(f"The model in {name} is damaged", storage.BAD_METADATA):
         group = storage.retry(lambda: zarr.open_group(storage.store(location), mode="r", zarr_format=3), location)
         attributes: dict[str, Any] = dict(group.attrs)
-        if (version := attributes.get("format_version")) != FORMAT_VERSION:
+        if (version := attributes.get("format_version")) not in FORMAT_VERSIONS:
             raise DataError(
-                f"The model in {name} has format_version {version!r}, and this dkmeans reads only {FORMAT_VERSION}; "
-                "upgrade dkmeans to open it."
+                f"The model in {name} has format_version {version!r}, and this dkmeans reads only up to "
+                f"{FORMAT_VERSIONS[-1]}; upgrade dkmeans to open it."
             )
         return _assemble(attributes, _read_arrays(group, location, attributes["arrays"]))
 
 
 def _read_arrays(group: zarr.Group, location: str, names: list[str]) -> dict[str, NDArray[Any]]:
-    listed = storage.files(location)
+    listed = files_of(group.store, location, "")
     arrays = {}
     for name in names:
         array = group[name]
         assert isinstance(array, zarr.Array)
         handle = ArrayHandle.of(array, location)
-        handle.check_present(array, listed)
+        check_present(array, location, listed)
         arrays[name] = handle.read(tuple(slice(0, size) for size in array.shape))
     return arrays
 
 
 def _assemble(attributes: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:
-    clusters, features = arrays["centers"].shape
-    sizes = {"cluster": clusters, "feature": features}
-    for name, values in arrays.items():
-        if values.shape != tuple(sizes.get(dim, size) for dim, size in zip(_DIMS[name], values.shape, strict=True)):
-            raise ValueError(f"its {name} do not match its centers")
+    if misfit := _misfit(arrays):
+        raise ValueError(f"its {misfit} do not match its centers")
+    attributes = attributes | {"options": attributes["options"] | attributes.get("more_options", {})}
     counts = attributes["other_ks"]
     others = np.split(arrays["others"], np.cumsum(list(counts.values()))[:-1]) if counts else []
     return Model(

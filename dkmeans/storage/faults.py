@@ -24,6 +24,7 @@ BAD_METADATA: Errors = (*BAD_BYTES, TypeError, LookupError, AttributeError, Asse
 """zarr-python uses JSON metadata without checking its shape first, so damage shows as any of these."""
 
 _LASTING = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
+_BAD_PATH = (errno.ENAMETOOLONG, errno.ELOOP)
 
 
 def _is_from_network(error: BaseException) -> bool:
@@ -36,7 +37,7 @@ def is_transient(error: BaseException) -> bool:
         return "Credentials" not in type(error).__name__ and getattr(error, "status", 500) not in (401, 403, 404)
     # A damaged archive makes zipfile seek before its start. s3fs uses the same number for a server's answers.
     is_bad_seek = getattr(error, "errno", None) == errno.EINVAL and error.__cause__ is None
-    if isinstance(error, _LASTING) or is_bad_seek:
+    if isinstance(error, _LASTING) or is_bad_seek or getattr(error, "errno", None) in _BAD_PATH:
         return False
     # Decoders raise OSError too, but with no error number.
     return isinstance(error, ConnectionError | TimeoutError) or (isinstance(error, OSError) and bool(error.errno))
@@ -51,6 +52,8 @@ def retry(action: Callable[[], T], location: PathLike) -> T:
         except Exception as error:
             if "Credentials" in type(error).__name__:
                 raise PermissionError(f"The environment holds no credentials for {display(location)}.") from None
+            if getattr(error, "errno", None) in _BAD_PATH:
+                raise OptionError(f"{display(location)} cannot be a path: {reason(error)}.") from None
             if not is_transient(error):
                 raise
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -91,7 +91,7 @@ def test_nodata_and_masks_become_nan(wrap):
         (None, {}, TypeError, "not NoneType"),
         (np.empty((1, 1_000_001), "f4"), {}, DataError, "limit is 1,000,000"),
         (X, {"weights": [1, 2]}, DataError, "each of the 50 rows"),
-        (X, {"columns": "a"}, OptionError, "--columns does not apply"),
+        (X, {"columns": "a"}, OptionError, "columns= does not apply"),
         ("no/such.csv", {}, DataError, "no/such.csv does not exist"),
     ],
 )

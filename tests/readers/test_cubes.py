@@ -93,7 +93,7 @@ def test_stores_in_memory_in_a_zip_and_on_s3(tmp_path, s3):
 def test_a_group_of_several_arrays_lists_them(tmp_path):
     for name, values in {"a": X, "w": X[:, 1]}.items():
         zarr.create_array(tmp_path, name=name, data=values)
-    with pytest.raises(OptionError, match=r"a \(20, 6\), w \(20,\).*--array a"):
+    with pytest.raises(OptionError, match=r"a \(20, 6\), w \(20,\).*array=.a"):
         dkmeans.open(tmp_path)
     np.testing.assert_array_equal(whole(dkmeans.open(tmp_path, weights="w").weights), X[:, 1])
     np.testing.assert_array_equal(whole(dkmeans.open(tmp_path, array="w").data), X[:, 1:2])
@@ -124,7 +124,7 @@ def test_named_bands_in_a_subgroup_are_matched_by_name(tmp_path):
 
 
 def test_beyond_two_dimensions_nothing_is_guessed(tmp_path):
-    with pytest.raises(OptionError, match=r"time \(4\), y \(5\), x \(6\).*--feature-dims time"):
+    with pytest.raises(OptionError, match=r"time \(4\), y \(5\), x \(6\).*feature_dims=.time"):
         dkmeans.open(save_cube(tmp_path), array="heat")
     source = dkmeans.open(tmp_path, variables="heat,rain,height", feature_dims="time")
     expected = np.concatenate([CELLS[..., 0], CELLS[..., 1], CELLS[:1, ..., 2]]).reshape(9, 30).T
@@ -155,7 +155,7 @@ def test_xarray_objects(tmp_path, kind):
     xr.testing.assert_equal(series.on_grid(whole(series.data)[:, 0]), CUBE["rain"].isel(time=0, drop=True))
 
 
-@pytest.mark.parametrize(("fill", "nodata", "gaps"), [(0, None, []), (5, None, [5]), (0, 7, [7])])
+@pytest.mark.parametrize(("fill", "nodata", "gaps"), [(0, None, []), (99, None, [99]), (0, 7, [7])])
 def test_a_format_2_fill_is_nodata_unless_it_is_the_default(tmp_path, fill, nodata, gaps):
     zarr.create_array(tmp_path, data=X.astype("i2"), fill_value=fill, zarr_format=2)
     source = dkmeans.open(tmp_path, nodata=nodata)

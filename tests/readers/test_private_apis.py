@@ -12,8 +12,8 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 import dkmeans
 from dkmeans import machine, storage
 from dkmeans.readers.rows import is_reader
-from dkmeans.readers.zarr.zarr_internals import ZipAnywhere, find_files
 from dkmeans.readers.zarr.zarrs_internals import LocalCodec
+from dkmeans.storage.zarr_internals import ZipAnywhere, find_files
 from tests.readers.helpers import whole
 
 X = np.arange(240.0).reshape(40, 6)

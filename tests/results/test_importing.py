@@ -88,7 +88,7 @@ def test_a_seed_gives_one_store_of_true_clusters(tmp_path):
 def test_the_options_of_an_import_do_not_turn_a_feature_into_classes(tmp_path):
     (tmp_path / "t.csv").write_text(test_tables.as_text(), encoding="utf-8")
     import_store(tmp_path / "t.csv", tmp_path / "t.zarr", truth="last")
-    with pytest.raises(OptionError, match=r"'Income' .* give --truth truth"):
+    with pytest.raises(OptionError, match=r"'Income' .* give truth='truth'"):
         dkmeans.open(tmp_path / "t.zarr", truth="last")
     assert dkmeans.open(tmp_path / "t.zarr", truth="Income").notes == ("Features: 'Age'.",)
     import_store(np.full((60, 1), 2.0), tmp_path / "w.zarr")

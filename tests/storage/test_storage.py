@@ -133,3 +133,10 @@ def test_data_beside_a_saved_model_or_in_a_folder_like_ours_is_read(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("x\n1.5\n")
     assert dkmeans.open(tmp_path).rows == 3
+
+
+def test_a_path_that_cannot_exist_is_refused_and_not_retried(tmp_path):
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    for name in ("x" * 300, "loop"):
+        with pytest.raises(OptionError, match="cannot be a path"):
+            storage.files(tmp_path / name)

@@ -9,10 +9,13 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import TABLE_OPTIONS, ReadOptions
-from dkmeans.readers.cubes.reader import CubeReader, Variable, within_memory
+from dkmeans.readers.cubes import features
+from dkmeans.readers.cubes.cutting import from_memory, within_memory
+from dkmeans.readers.cubes.reader import CubeReader, Variable
 from dkmeans.readers.names import check_width, listing, named_roles, pick, pick_all
 from dkmeans.readers.rows import as_column, check_numeric, chosen_nodata
 from dkmeans.readers.source import Grid, Rows, Source
@@ -29,7 +32,6 @@ class ArrayInfo:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     attributes: Mapping[str, Any]
-    declares_nodata: bool
     is_coordinate: bool = False
     has_named_dims: bool = True
 
@@ -43,6 +45,8 @@ class Cube:
     variable: Callable[[str], Variable]
     gather: Callable[[Sequence[str]], xr.Dataset]
     """These arrays as the coordinates of a dataset."""
+    coordinate: Callable[[str], NDArray[Any]]
+    """The values of a dimension's coordinate, with times decoded."""
     in_memory: bool = False
 
 
@@ -77,11 +81,11 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
     grid = tuple(sizes[dim] for dim in dims)
     warnings: list[str] = []
 
-    def rows_of(variables: Sequence[Variable], features: tuple[str, ...]) -> Rows:
-        reader = CubeReader(tuple(variables), dims, grid, features)
+    def rows_of(variables: Sequence[Variable], along: tuple[str, ...]) -> Rows:
+        reader = CubeReader(tuple(variables), dims, grid, along)
         check_width(reader.shape[1], cube.name)
         if cube.in_memory:
-            return reader.read(0, reader.shape[0])
+            return from_memory(reader)
         rows, costs = within_memory(reader, options)
         warnings.extend(costs)
         return rows
@@ -94,16 +98,30 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
         own = member.dims if member.has_named_dims and widest.has_named_dims else dims
         if sorted(own) != sorted(dims) or member.shape != tuple(sizes[dim] for dim in own):
             raise DataError(f"The {role} {extras[role]!r} has shape {member.shape}, but the rows' grid is {grid}.")
-        return as_column(rows_of([replace(cube.variable(extras[role]), dims=own)], ()), math.prod(grid), role)
+        variable = replace(cube.variable(extras[role]), dims=own)
+        if role == "weights":  # A weight of 0 leaves its row out as it is, and NaN is no weight.
+            others = tuple(value for value in variable.encoding.nodata if value != 0 or variable.encoding.scaling)
+            variable = replace(variable, encoding=replace(variable.encoding, nodata=others, doubtful=None))
+        return as_column(rows_of([variable], ()), math.prod(grid), role)
 
     nodata = chosen_nodata(options)
-    data = rows_of([replace(cube.variable(name), nodata=nodata) for name in names], feature_dims)
+    variables = [replace(each, encoding=each.encoding.with_nodata(nodata)) for each in map(cube.variable, names)]
+    data = rows_of(variables, feature_dims)
+    record = _describe_features(cube, dict(zip(names, variables, strict=True)), feature_dims, sizes)
     is_matrix = not as_variables and len(dims) == 1 and len(widest.dims) <= 2
-    feature_names = None if is_matrix else _feature_names(cube, names, feature_dims)
-    reading = {"variables" if as_variables else "array": names if as_variables else names[0], "nodata": nodata}
+    feature_names = None if is_matrix else _feature_names(record)
+    reading: dict[str, Any] = {
+        "variables" if as_variables else "array": names if as_variables else names[0],
+        "nodata": nodata,
+    }
     if widest.has_named_dims or not is_matrix:
         reading["feature_dims"] = list(feature_dims)
+    if "feature_dims" in reading or any(len(each) > 1 for each in record["variables"].values()):
+        reading[features.KEY] = record
     layout = ", ".join(f"{dim} ({size:,})" for dim, size in zip(dims, grid, strict=True))
+    notes = [f"Rows: the cells of {layout}. Features: {listing(feature_names)}."] if feature_names else []
+    for name, variable in zip(names, variables, strict=True):
+        notes += variable.encoding.describe(repr(name or cube.name))
 
     def locate(row: int, feature: int) -> str:
         cell = ", ".join(f"{dim}={index}" for dim, index in zip(dims, np.unravel_index(row, grid), strict=True))
@@ -115,9 +133,9 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
         truth=column("truth"),
         feature_names=feature_names,
         name=cube.name,
-        has_nodata=nodata is not None or any(member.declares_nodata for member in members),
+        has_nodata=any(variable.encoding.declares_nodata for variable in variables),
         reading={key: value for key, value in reading.items() if value not in (None, "")},
-        notes=() if feature_names is None else (f"Rows: the cells of {layout}. Features: {listing(feature_names)}.",),
+        notes=tuple(notes),
         warnings=tuple(warnings),
         locate=None if is_matrix else locate,
         grid=_grid(cube, names, dims, grid) if widest.has_named_dims or len(dims) > 1 else None,
@@ -195,28 +213,38 @@ def _choose_feature_dims(
     )
 
 
-def _feature_names(cube: Cube, names: Sequence[str], feature_dims: Sequence[str]) -> tuple[str, ...]:
-    """Each variable's name, with its place along each feature dimension."""
-    result = []
-    for name in names:
-        member = cube.members[name]
-        axes = [
-            [f"{dim}={step}" for step in _steps(cube, _beside(name, dim), member.shape[member.dims.index(dim)])]
-            for dim in feature_dims
-            if dim in member.dims
-        ]
-        result += [f"{name}[{', '.join(place)}]" if place else name for place in product(*axes)]
-    return tuple(result)
+def _describe_features(
+    cube: Cube, variables: Mapping[str, Variable], feature_dims: Sequence[str], sizes: Mapping[str, int]
+) -> dict[str, Any]:
+    """The record that `features` documents."""
+    dims = {}
+    for dim in feature_dims:
+        owner = next(name for name, variable in variables.items() if dim in variable.dims)
+        member = cube.members.get(path := _beside(owner, dim))
+        if member and member.shape == (sizes[dim],) and sizes[dim]:
+            dims[dim] = features.describe_dimension(dim, cube.coordinate(path), member.attributes)
+        else:
+            dims[dim] = {"size": sizes[dim]}
+    described = {
+        name: features.describe_variable(
+            [dim for dim in feature_dims if dim in variable.dims], variable.encoding, cube.members[name].attributes
+        )
+        for name, variable in variables.items()
+    }
+    return {"variables": described, "dims": dims}
 
 
-def _steps(cube: Cube, coordinate: str, size: int) -> Sequence[Any]:
-    """Names, such as those of bands, identify a feature. Times and other numbers change, so there position does."""
-    member = cube.members.get(coordinate)
-    if member and member.shape == (size,) and member.dtype.kind in "UTO":
-        (values,) = cube.gather([coordinate]).coords.values()
-        if len(set(names := values.to_numpy().tolist())) == size and isinstance(names[0], str):
-            return list(names)
-    return range(size)
+def _feature_names(record: features.Record) -> tuple[str, ...]:
+    """Each variable's name, with its place along each feature dimension: a band's name, or else a position."""
+    steps = {
+        name: [f"{name}={step}" for step in (dim["values"] if dim.get("kind") == "text" else range(dim["size"]))]
+        for name, dim in record["dims"].items()
+    }
+    return tuple(
+        f"{name}[{', '.join(place)}]" if place else name
+        for name, variable in record["variables"].items()
+        for place in product(*(steps[dim] for dim in variable["dims"]))
+    )
 
 
 def _grid(cube: Cube, names: Sequence[str], dims: tuple[str, ...], shape: tuple[int, ...]) -> Grid:

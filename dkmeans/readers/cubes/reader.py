@@ -2,25 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
-from dkmeans.readers.boxes import Box, box_shape, boxes, boxes_of, run_edges, run_shape, slab_shape, tiles
-from dkmeans.readers.rows import mask_nodata, with_nan
-from dkmeans.readers.source import Reader
-from dkmeans.readers.staging import via_scratch
-
-PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+from dkmeans.readers.boxes import Box, box_shape, boxes, boxes_of, run_edges, run_shape, slab_shape, tiles, within
+from dkmeans.readers.cubes.encoding import Encoding
 
 
 class ChunkedArray(Protocol):
-    """An array that is read by slices. `working_bytes` is what a read holds beside its result."""
+    """An array that is read by slices. `working_bytes` is what a read holds beside its result.
+
+    One that is computed by Dask has its Dask array as `lazy` too.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -39,30 +37,18 @@ class Variable:
 
     dims: tuple[str, ...]
     stored: ChunkedArray
-    packing: Mapping[str, Any] = field(default_factory=dict)
-    """The CF attributes that say how stored values are decoded."""
-    nodata: float | None = None
-    """A further stored value that means no data."""
+    encoding: Encoding
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return self.decode(np.zeros(1, self.stored.dtype)).dtype
+        return self.encoding.decode(np.zeros(0, self.stored.dtype)).dtype
 
     @property
-    def is_packed(self) -> bool:
-        return bool(self.packing) or self.nodata is not None
-
-    def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
-        if not self.packing:
-            return stored if self.nodata is None else mask_nodata(stored, self.nodata)
-        import xarray as xr
-
-        packed = xr.Dataset({"values": ("cell", stored.reshape(-1), self.packing)})
-        values = xr.decode_cf(packed, decode_times=False, decode_timedelta=False)["values"].to_numpy()
-        if self.nodata is not None:
-            values = values.astype(with_nan(values.dtype))
-            values[np.isnan(mask_nodata(stored.reshape(-1), self.nodata))] = np.nan
-        return values.reshape(stored.shape)
+    def value_bytes(self) -> int:
+        """What decoding holds for each value: as read, as decoded, three masks, and as recovered in float64."""
+        if not self.encoding.copies:
+            return self.stored.dtype.itemsize
+        return self.stored.dtype.itemsize + self.dtype.itemsize + 3 + 8 * self.encoding.is_decoded
 
 
 @dataclass(frozen=True)
@@ -75,6 +61,15 @@ class CubeReader:
     feature_dims: tuple[str, ...]
     run: tuple[int, ...] = ()
     """The box between two edges, where the smallest one of whole chunks would be too large."""
+    in_memory: bool = False
+    tile_bytes: int = 32 << 20
+    """The most of rows that a copy to scratch space decodes at once."""
+
+    @property
+    def dask_arrays(self) -> dict[int, Any]:
+        """Those of the variables that have one, by position."""
+        arrays = (getattr(variable.stored, "lazy", None) for variable in self.variables)
+        return {index: array for index, array in enumerate(arrays) if array is not None}
 
     @cached_property
     def widths(self) -> list[int]:
@@ -108,8 +103,11 @@ class CubeReader:
     def overhead(self) -> float:
         first = self.variables[0]
         as_stored = len(self.variables) == 1 and first.dims == self.dims + self.feature_dims and len(self.dims) == 1
-        copies = 3 if any(variable.is_packed for variable in self.variables) else 0 if as_stored else 1
-        return 1 + copies * max(self.widths) / max(1, self.shape[1])
+        if as_stored and not first.encoding.copies and not self.dask_arrays:
+            return 1
+        # One variable is decoded at a time, but those that Dask computes are all held.
+        decoding = max(v.value_bytes * width for v, width in zip(self.variables, self.widths, strict=True))
+        return 1 + bool(self.dask_arrays) + decoding / self.row_bytes
 
     @property
     def reserve(self) -> int:
@@ -123,17 +121,21 @@ class CubeReader:
     def _tile_cells(self) -> int:
         """One chunk of each variable, or several small ones; less where a row spans very many chunks.
 
-        8 MiB makes the writes long, and 32 MiB keeps a copy small against any budget.
+        8 MiB makes the writes long.
         """
-        return max(1, min(max(math.prod(self.chunks), (8 << 20) // self.row_bytes), (32 << 20) // self.row_bytes))
+        return max(1, min(max(math.prod(self.chunks), (8 << 20) // self.row_bytes), self.tile_bytes // self.row_bytes))
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         parts = list(boxes(start, stop, self.grid))
-        if len(parts) == 1 and len(self.variables) == 1:
-            return np.ascontiguousarray(self._values(self.variables[0], parts[0])).reshape(stop - start, self.shape[1])
+        if len(parts) == 1 and len(self.variables) == 1 and not self.in_memory:
+            variable = self.variables[0]
+            values = self.arrange(variable, variable.stored.read(self._own_box(variable, parts[0])))
+            return np.ascontiguousarray(values).reshape(stop - start, self.shape[1])
         out = np.empty((stop - start, self.shape[1]), self.dtype)
         for box, values in boxes_of(out, start, self.grid):
-            self.read_box(box, values)
+            # In memory small pieces cost no more, and keep the copies that decoding makes small.
+            for piece in tiles(box, self.run) if self.in_memory else [box]:
+                self.read_box(piece, values[within(piece, box)])
         return out
 
     @cached_property
@@ -153,39 +155,35 @@ class CubeReader:
                 file.seek((int(np.ravel_multi_index(cell, self.grid)) - self.part_edges[index]) * self.row_bytes)
                 file.write(npy.as_bytes(values[place]))
 
-    def read_box(self, box: Box, out: NDArray[Any]) -> None:
+    def read_box(self, box: Box, out: NDArray[Any], computed: Mapping[int, NDArray[Any]] | None = None) -> None:
+        """`computed` has the values in the box of the `dask_arrays`, if the caller has them."""
+        computed = computed or self._compute(box)
         at = 0
-        for variable, width in zip(self.variables, self.widths, strict=True):
-            values = self._values(variable, box)
+        for index, (variable, width) in enumerate(zip(self.variables, self.widths, strict=True)):
+            stored = computed[index] if index in computed else variable.stored.read(self._own_box(variable, box))
+            values = self.arrange(variable, np.asarray(stored, variable.stored.dtype))
             # Splitting the last axis never copies, so this writes into `out`.
             out[..., at : at + width].reshape(*box_shape(box), *values.shape[len(box) :])[...] = values
             at += width
 
-    def _values(self, variable: Variable, box: Box) -> NDArray[Any]:
-        """A view with the grid's dimensions first; of length 1 along those that the variable lacks."""
+    def _compute(self, box: Box) -> dict[int, NDArray[Any]]:
+        """All together, for they may share work; and on this thread, since a task must not wait for other tasks."""
+        parts = {index: array[self._own_box(self.variables[index], box)] for index, array in self.dask_arrays.items()}
+        if not parts:
+            return {}
+        from dask.base import compute
+
+        return dict(zip(parts, compute(*parts.values(), scheduler="synchronous"), strict=True))
+
+    def _own_box(self, variable: Variable, box: Box) -> Box:
         sides = dict(zip(self.dims, box, strict=True))
-        own = tuple(sides.get(d, slice(0, size)) for d, size in zip(variable.dims, variable.stored.shape, strict=True))
+        return tuple(sides.get(d, slice(0, size)) for d, size in zip(variable.dims, variable.stored.shape, strict=True))
+
+    def arrange(self, variable: Variable, stored: NDArray[Any]) -> NDArray[Any]:
+        """A decoded view with the grid's dimensions first; of length 1 along those that the variable lacks."""
         order = [variable.dims.index(dim) for dim in self.dims + self.feature_dims if dim in variable.dims]
-        values = variable.decode(variable.stored.read(own)).transpose(order)
+        values = variable.encoding.decode(stored).transpose(order)
         return np.expand_dims(values, [axis for axis, dim in enumerate(self.dims) if dim not in variable.dims])
-
-
-def within_memory(reader: CubeReader, options: ReadOptions) -> tuple[Reader, tuple[str, ...]]:
-    """A reader whose edges lie close enough for the memory, and any warning about what that costs.
-
-    Rows keep the grid's order whatever the chunks are, so that the model does not depend on them. Where a slab of
-    whole chunks is too large, each chunk is decoded once for every part of the slab, or the rows are copied once.
-    """
-    slab = math.prod(slab_shape(reader.grid, reader.chunks))
-    one_chunk = max(math.prod(variable.stored.chunks) for variable in reader.variables) * reader.dtype.itemsize
-    room = max(1, max(options.max_read_bytes, one_chunk) // reader.row_bytes)
-    if slab <= room:
-        return reader, ()
-    cut = replace(reader, run=run_shape(reader.grid, room))
-    if copied := via_scratch(cut, options.scratch):
-        return copied, ()
-    repeats = math.prod(-(-min(c, size) // run) for c, size, run in zip(cut.chunks, cut.grid, cut.run, strict=True))
-    return cut, (f"Each chunk is decoded {repeats} times a pass to stay within the memory; more would be faster.",)
 
 
 def _tile_shape(slab: Sequence[int], chunks: Sequence[int], cells: int) -> list[int]:

@@ -9,11 +9,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
+from dkmeans.readers.arrays.backing import fingerprint_behind
 from dkmeans.readers.boxes import Box, run_shape
+from dkmeans.readers.cubes.encoding import SCALING, VALID, Encoding, decoded_times
 from dkmeans.readers.cubes.layout import ArrayInfo, Cube, open_cube
-from dkmeans.readers.cubes.reader import PACKING, Variable
-from dkmeans.readers.source import Source
+from dkmeans.readers.cubes.reader import Variable
+from dkmeans.readers.source import Grid, Source
 
 
 class XarrayArray:
@@ -29,6 +32,10 @@ class XarrayArray:
             self.chunks = tuple(int(np.max(preferred.get(dim, size))) for dim, size in plain)
         # A backend may hold a chunk as stored, decompressed, masked and scaled.
         self.working_bytes = 4 * math.prod(self.chunks) * self.dtype.itemsize
+
+    @property
+    def lazy(self) -> Any:
+        return self.variable.data if self.variable is not None and self.variable.chunks else None
 
     def read(self, box: Box) -> NDArray[Any]:
         part = self.variable[box]
@@ -50,19 +57,21 @@ def open_xarray(value: xr.DataArray | xr.Dataset, options: ReadOptions) -> Sourc
             tuple(map(str, variable.dims)),
             variable.shape,
             variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object),
-            (known := {**variable.encoding, **variable.attrs}),
-            declares_nodata=any(known.get(key) is not None for key in ("_FillValue", "missing_value", "nodata")),
+            {**variable.encoding, **variable.attrs},
             is_coordinate=key in dataset.coords,
         )
         for key, variable in variables.items()
     }
 
+    used: list[xr.Variable] = []
+    warnings: list[str] = []
+
     def variable(key: str) -> Variable:
-        attributes = variables[key].attrs
-        packing = {name: attributes[name] for name in PACKING if name in attributes}
-        if attributes.get("nodata") is not None and not {"_FillValue", "missing_value"} & set(packing):
-            packing["_FillValue"] = attributes["nodata"]
-        return Variable(members[key].dims, XarrayArray(variables[key]), packing)
+        used.append(variables[key])
+        return Variable(members[key].dims, XarrayArray(variables[key]), _encoding(variables[key], repr(key), warnings))
+
+    def coordinate(key: str) -> NDArray[Any]:
+        return decoded_times(variables[key].to_numpy(), variables[key].attrs)
 
     def gather(keys: Sequence[str]) -> xr.Dataset:
         coordinates = dataset.set_coords(keys).coords.to_dataset()
@@ -70,7 +79,37 @@ def open_xarray(value: xr.DataArray | xr.Dataset, options: ReadOptions) -> Sourc
 
     # Private, but nothing public tells a loaded variable from a lazy one without loading it.
     in_memory = all(dataset[key].variable._in_memory for key in dataset.data_vars if dataset[key].ndim)
-    return open_cube(Cube("X", members, variable, gather, in_memory), options)
+    source = open_cube(Cube("X", members, variable, gather, coordinate, in_memory), options)
+    lazy = [each for each in used if not each._in_memory]
+    files = [dataset.encoding.get("source"), *(each.encoding.get("source") for each in lazy)]
+    fingerprint = fingerprint_behind(lazy, files) if lazy else None
+    return replace(source, fingerprint=fingerprint, warnings=(*source.warnings, *warnings))
+
+
+def _encoding(variable: xr.Variable, name: str, warnings: list[str]) -> Encoding:
+    """xarray moves the attributes that it has applied to `encoding`, and leaves the others in `attrs`."""
+    attributes = {**variable.encoding, **variable.attrs}
+    if variable.dtype.kind != "f" or any(key in variable.attrs for key in SCALING):
+        for key in {*SCALING, "_Unsigned"} - set(variable.attrs):
+            attributes.pop(key, None)
+        return Encoding.of(attributes, variable.dtype, name)
+    # Arithmetic keeps a range of packed integers in `attrs`, but drops the `encoding` that gave it a meaning.
+    limits = [np.asarray(attributes[key]).dtype for key in VALID if key in attributes]
+    if "dtype" not in attributes and any(limit.kind in "iu" and limit.itemsize < 8 for limit in limits):
+        warnings.append(f"The valid range of {name} is not applied: it is for stored integers, and these are floats.")
+        attributes = {key: value for key, value in attributes.items() if key not in VALID}
+    return Encoding.of(attributes, np.dtype(attributes.get("dtype", variable.dtype)), name, is_decoded=True)
+
+
+def on_coordinates_of(grid: Grid, values: xr.DataArray, name: str) -> xr.DataArray:
+    """Values that have the grid's dimensions, in the order of its cells."""
+    values = values.transpose(*grid.dims)
+    for dim, index in xr.decode_cf(grid.coordinates()).indexes.items():
+        if dim in values.indexes and dim in grid.dims and not values.indexes[dim].equals(index):
+            if not (values.indexes[dim].is_unique and index.isin(values.indexes[dim]).all()):
+                raise DataError(f"{name} and the rows differ in their coordinate {dim!r}.")
+            values = values.sel({dim: index})
+    return values
 
 
 def _free_name(array: xr.DataArray) -> str:

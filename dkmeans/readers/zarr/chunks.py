@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import uuid
 import warnings
 from collections.abc import Iterator
@@ -26,7 +25,6 @@ from dkmeans.readers.zarr.zarrs_internals import LocalCodec, chunk_key
 
 MARK = "dkmeans"
 """The attribute that says what kind of store or array of ours this is."""
-_CHUNK_KEY = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class ArrayHandle:
 
     @classmethod
     def of(cls, array: zarr.Array[Any], location: str) -> ArrayHandle:
-        if _is_regular(array):
+        if is_regular(array):
             chunks = tuple(map(int, array.chunks))
         else:  # A rectilinear grid: any regular tiling reads it correctly.
             chunks = tuple(int(max(sizes)) for sizes in array.read_chunk_sizes)  # type: ignore[attr-defined,unused-ignore]
@@ -118,26 +116,6 @@ class ArrayHandle:
     def check_visible(self) -> None:
         _opened(self)
 
-    def check_present(self, array: zarr.Array[Any], listed: list[storage.File]) -> tuple[str, ...]:
-        """Refuse an array of ours that has lost a chunk. For another's, give a warning that counts them."""
-        prefix = storage.join(self.location, self.path) + "/"
-        keys = {file.location[len(prefix) :] for file in listed if file.location.startswith(prefix)}
-        if not keys or not _is_regular(array):  # It cannot be listed.
-            return ()
-        unit = array.shards or array.chunks
-        expected = math.prod(-(-size // step) for size, step in zip(self.shape, unit, strict=True))
-        absent = expected - sum(1 for key in keys if _CHUNK_KEY.fullmatch(key))
-        if absent <= 0:
-            return ()
-        if array.attrs.get(MARK) == "array":
-            whole = tuple(slice(0, size) for size in self.shape)
-            lost = next(key for tile in tiles(whole, unit) if (key := _key(array, tile)) not in keys)
-            raise DataError(f"{self.name} has lost {absent:,} of its {expected:,} chunks; the first is {lost}.")
-        return (
-            f"{absent:,} of the {expected:,} chunks of {self.name} are absent, and read as the fill value "
-            f"({array.fill_value}).",
-        )
-
 
 def open_array(store: Store, path: str, name: str, zarr_format: Literal[2, 3] = 3) -> zarr.Array[Any]:
     open_it = partial(zarr.open_array, store, path=path, mode="r" if store.read_only else "r+", zarr_format=zarr_format)
@@ -160,7 +138,7 @@ def _at_once(chunk_bytes: int) -> int:
     return max(1, min(10, (32 << 20) // max(1, chunk_bytes)))
 
 
-def _is_regular(array: zarr.Array[Any]) -> bool:
+def is_regular(array: zarr.Array[Any]) -> bool:
     try:
         return array.chunks is not None
     except NotImplementedError:
@@ -168,7 +146,7 @@ def _is_regular(array: zarr.Array[Any]) -> bool:
 
 
 def _key(array: zarr.Array[Any], tile: Box) -> str:
-    return chunk_key(array, tile) if _is_regular(array) else f"at {tuple(side.start for side in tile)}"
+    return chunk_key(array, tile) if is_regular(array) else f"at {tuple(side.start for side in tile)}"
 
 
 def _opened(handle: ArrayHandle) -> tuple[zarr.Array[Any], LocalCodec | None]:
@@ -178,7 +156,7 @@ def _opened(handle: ArrayHandle) -> tuple[zarr.Array[Any], LocalCodec | None]:
 
 def _open(handle: ArrayHandle) -> tuple[zarr.Array[Any], LocalCodec | None]:
     array = open_array(handle.store, handle.path, handle.name, handle.zarr_format)
-    return array, LocalCodec.of(array) if array.ndim and _is_regular(array) else None
+    return array, LocalCodec.of(array) if array.ndim and is_regular(array) else None
 
 
 _open_once = lru_cache(maxsize=256)(_open)  # More arrays than one job reads; each entry is only metadata.

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import base64
-import math
-import struct
-import zipfile
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import zarr
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+from numpy.typing import NDArray
+from zarr.storage import LocalStore, ZipStore
 
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
+from dkmeans.readers.cubes.encoding import SCALING, Encoding, decoded_times, numbers_in
 from dkmeans.readers.cubes.layout import ArrayInfo, Cube, open_cube
-from dkmeans.readers.cubes.reader import PACKING, Variable
+from dkmeans.readers.cubes.reader import Variable
+from dkmeans.readers.rows import chosen_nodata
 from dkmeans.readers.source import Source
 from dkmeans.readers.zarr import imported
 from dkmeans.readers.zarr.chunks import MARK, ArrayHandle, quietly
-from dkmeans.readers.zarr.zarr_internals import ZipAnywhere, find_files
+from dkmeans.readers.zarr.presence import check_present
+from dkmeans.storage.zarr_files import files_of, is_http, location_of, zipped_files
+from dkmeans.storage.zarr_internals import ZipAnywhere
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,14 +38,14 @@ def open_store(locations: Sequence[str], name: str, options: ReadOptions) -> Sou
     store, path = storage.store(location), ""
     if location.lower().endswith(".zip"):
         # A folder that was zipped whole holds the store one level down.
-        roots = [member.filename.rpartition("/") for member in _zipped_files(location)]
+        roots = [member.filename.rpartition("/") for member in zipped_files(location)]
         path = min((folder for folder, _, file in roots if file in METADATA_FILES), key=len, default="")
         store = ZipAnywhere(location)
 
     def open_root() -> zarr.Array[Any] | zarr.Group:
         try:
             # A listing cannot be out of date, as consolidated metadata can.
-            return zarr.open_group(store, path=path, mode="r", use_consolidated=None if _is_http(store) else False)
+            return zarr.open_group(store, path=path, mode="r", use_consolidated=None if is_http(store) else False)
         except (FileNotFoundError, ValueError):
             return zarr.open_array(store, path=path, mode="r")
 
@@ -55,27 +57,13 @@ def _read_metadata(read: Callable[[], T], name: str) -> T:
         return storage.retry(read, name)
 
 
-def _zipped_files(location: str) -> list[zipfile.ZipInfo]:
-    return storage.parse_file(location, lambda file: zipfile.ZipFile(file).infolist())
-
-
-def _is_http(store: Any) -> bool:
-    return isinstance(store, FsspecStore) and "http" in store.fs.protocol
-
-
-def _location_of(store: Any) -> str | None:
-    if isinstance(store, ZipStore) and not store.read_only:
-        # On a worker, such a store would be opened for writing again, which empties it.
-        raise DataError(f"{store.path} is open for writing; close it, and open it again with mode='r'.")
-    if isinstance(store, LocalStore | ZipStore):
-        return storage.resolve(store.root if isinstance(store, LocalStore) else store.path)
-    return storage.display(store.fs.unstrip_protocol(store.path)) if isinstance(store, FsspecStore) else None
-
-
 def open_node(
     node: zarr.Array[Any] | zarr.Group, options: ReadOptions, name: str | None = None, location: str | None = None
 ) -> Source:
-    location = location or _location_of(node.store)
+    if isinstance(node.store, ZipStore) and not node.store.read_only:
+        # On a worker, such a store would be opened for writing again, which empties it.
+        raise DataError(f"{node.store.path} is open for writing; close it, and open it again with mode='r'.")
+    location = location or location_of(node.store)
     name = name or storage.display(storage.join(location, node.path) if location else "X")
     nodes = [("", node)] if isinstance(node, zarr.Array) else _read_metadata(lambda: node.members(max_depth=None), name)
     arrays = {key: array for key, array in sorted(nodes) if isinstance(array, zarr.Array)}
@@ -89,24 +77,26 @@ def open_node(
         chunked = ArrayHandle.of(arrays[key], location or name)
         if type(chunked.store) is LocalStore and location:
             chunked = replace(chunked, store=storage.store(location))
-        warnings.extend(chunked.check_present(arrays[key], _files(node.store, location, chunked.path)))
+        warnings.extend(check_present(arrays[key], location or name, files_of(node.store, location, chunked.path)))
         used.append(chunked.path)
         return chunked
 
     def variable(key: str) -> Variable:
-        packing, sentinel = _packing(arrays[key]), _sentinel(arrays[key])
-        if set(packing) == {"_FillValue"} and math.isnan(packing["_FillValue"]):
-            packing = {}
-        if sentinel is not None and "missing_value" not in packing:
-            packing["missing_value" if packing.get("_FillValue", sentinel) != sentinel else "_FillValue"] = sentinel
-        return Variable(members[key].dims, handle(key), packing)
+        encoding = _encoding(arrays[key], storage.display(storage.join(name, key)), chosen_nodata(options))
+        return Variable(members[key].dims, handle(key), encoding)
+
+    def coordinate(key: str) -> NDArray[Any]:
+        values = ArrayHandle.of(arrays[key], location or name).read((slice(0, arrays[key].shape[0]),))
+        if any(attribute in arrays[key].attrs for attribute in SCALING):
+            values = Encoding.of(arrays[key].attrs, values.dtype, repr(key)).decode(values)
+        return decoded_times(values, arrays[key].attrs)
 
     def gather(keys: Sequence[str]) -> xr.Dataset:
         return _gather({key: arrays[key] for key in keys}, members)
 
     members = {key: _describe(key, array) for key, array in arrays.items()}
     source = open_cube(
-        Cube(name, members, variable, gather), imported.cube_options(options, arrays) if ours else options
+        Cube(name, members, variable, gather, coordinate), imported.cube_options(options, arrays) if ours else options
     )
     if ours and source.reading.get("array") == "data":
         source = imported.restore(source, ours, [handle(f"id_{i}") for i in range(len(ours.get("ids", ())))], options)
@@ -115,22 +105,9 @@ def open_node(
 
     def fingerprint() -> str:
         # Only what is read: a store may be given other arrays, even these labels, while a model is in use.
-        return storage.digest([file for path in used for file in _files(node.store, location, path)])
+        return storage.digest([file for path in used for file in files_of(node.store, location, path)])
 
     return replace(source, warnings=(*source.warnings, *warnings), fingerprint=fingerprint if location else None)
-
-
-def _files(store: Any, location: str | None, path: str) -> list[storage.File]:
-    """An array's files; none where the store cannot tell."""
-    if location is None or _is_http(store):
-        return []
-    if isinstance(store, ZipStore):
-        members = _zipped_files(location)
-        return [storage.File(storage.join(location, key.filename), key.file_size, str(key.CRC)) for key in members]
-    if isinstance(store, FsspecStore):
-        found = storage.retry(lambda: find_files(store, path), location)
-        return storage.from_listing(found, lambda key: storage.join(location, key.removeprefix(store.path).lstrip("/")))
-    return storage.files(storage.join(location, path))
 
 
 def _dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
@@ -140,41 +117,46 @@ def _dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
 
 def _describe(key: str, array: zarr.Array[Any]) -> ArrayInfo:
     names = _dimension_names(array)
-    declared = {"_FillValue", "missing_value"} & set(array.attrs) or _sentinel(array) is not None
     return ArrayInfo(
         names or tuple(f"dim_{axis + 1}" for axis in range(array.ndim)),
         array.shape,
         np.dtype(array.dtype),
         dict(array.attrs),
-        declares_nodata=bool(declared) or (array.dtype.kind == "f" and _fill(array) != _fill(array)),
         is_coordinate=names == (key.rpartition("/")[2],),
         has_named_dims=names is not None,
     )
 
 
-def _fill(array: zarr.Array[Any]) -> Any:
-    return array.fill_value if array.fill_value is not None else 0
+def _encoding(array: zarr.Array[Any], name: str, chosen: float | None) -> Encoding:
+    """The array's attributes, and its fill value where that marks no data. `chosen` is the user's nodata.
+
+    Format 2 has one field for two things: xarray keeps `_FillValue` in it, and to zarr-python it is only what an
+    unwritten chunk holds, by default 0.
+    """
+    encoding, fill = Encoding.of(array.attrs, array.dtype, name), array.fill_value
+    if fill is None or array.dtype.kind not in "iuf":
+        return encoding
+    if fill != fill:
+        return encoding.with_nodata(fill)
+    if array.metadata.zarr_format != 2 or fill in encoding.nodata:
+        return encoding
+    is_from_xarray = "_ARRAY_DIMENSIONS" in array.attrs
+    are_zeros_data = chosen is not None and chosen != chosen
+    if _is_usual_nodata(fill) or (is_from_xarray and not (fill == 0 and are_zeros_data)):
+        return encoding.with_nodata(fill)
+    if fill == 0:
+        return encoding
+    refusal = (
+        f"{name} holds its fill value, {fill:g}, which may be data or mark its absence; give --nodata {fill:g} to "
+        "skip such rows, or --nodata nan to cluster them."
+    )
+    return replace(encoding, doubtful=(fill, refusal))
 
 
-def _sentinel(array: zarr.Array[Any]) -> Any:
-    """A stored value that marks no data outside the CF attributes. In format 2 the fill value does, but 0 is only
-    its default."""
-    if array.dtype.kind not in "iuf":
-        return None
-    if isinstance(nodata := array.attrs.get("nodata"), int | float):
-        return nodata
-    fill = _fill(array)
-    return fill if array.metadata.zarr_format == 2 and fill != 0 and fill == fill else None
-
-
-def _packing(array: zarr.Array[Any]) -> dict[str, Any]:
-    packing: dict[str, Any] = {key: array.attrs[key] for key in PACKING if array.attrs.get(key) is not None}
-    if isinstance(text := packing.get("_FillValue"), str) and array.dtype.kind == "f":
-        # xarray writes a float's fill value as the base64 of its eight bytes.
-        spelled = text.lower().lstrip("-") in ("nan", "inf", "infinity") or not text.endswith("=")
-        with storage.blaming(f"The _FillValue {text!r} is not a number", (ValueError, struct.error)):
-            packing["_FillValue"] = float(text) if spelled else struct.unpack("<d", base64.b64decode(text))[0]
-    return packing
+def _is_usual_nodata(fill: Any) -> bool:
+    """Whether nobody would take the value for data: nines, the end of an integer type, or a vast magnitude."""
+    ends = {127, 128, 255, 32767, 32768, 65535}
+    return abs(float(fill)) >= 1e9 or abs(float(fill)) in ends or bool(re.fullmatch(r"-?99+(\.9+)?0*", f"{fill:.6g}"))
 
 
 def _gather(arrays: dict[str, zarr.Array[Any]], members: dict[str, ArrayInfo]) -> xr.Dataset:
@@ -188,5 +170,7 @@ def _gather(arrays: dict[str, zarr.Array[Any]], members: dict[str, ArrayInfo]) -
             attributes.pop("bounds", None)
         large = array.ndim > 1 and array.nbytes > 1 << 24  # Such as a latitude for each cell: left lazy.
         values = da.from_array(array, chunks=array.chunks, name=False) if large else np.asarray(array[...])
-        coordinates[key.rpartition("/")[2]] = (members[key].dims, values, attributes | _packing(array))
+        if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+            (attributes["_FillValue"],) = numbers_in(fill, f"The _FillValue of {key!r}")
+        coordinates[key.rpartition("/")[2]] = (members[key].dims, values, attributes)
     return xr.Dataset(coords=coordinates)

@@ -29,12 +29,13 @@ def restore(source: Source, attributes: dict[str, Any], ids: list[ArrayHandle], 
 
         from dkmeans.readers.arrow import from_numbers, from_strings
 
-        step = ids[0].chunks[0]
+        step = min(column.chunks[0] for column in ids)
         for start in range(0, rows, step):
             columns = [column.read((slice(start, min(start + step, rows)),)) for column in ids]
             arrays = [from_numbers(c) if c.dtype.kind in "iu" else from_strings(c.tolist()) for c in columns]
             yield pa.Table.from_arrays(arrays, names)
 
+    records = Records(tuple(names), batches, attributes.get("table") == "parquet").with_origins(attributes)
     source = replace(
         source,
         feature_names=tuple(features) if features else None,
@@ -42,7 +43,7 @@ def restore(source: Source, attributes: dict[str, Any], ids: list[ArrayHandle], 
         has_nodata=source.has_nodata or attributes.get("has_nodata", False),
         reading=attributes.get("reading", {}) | {k: v for k, v in source.reading.items() if k == "nodata"},
         grid=source.grid if source.grid and len(source.grid.dims) > 1 else None,
-        records=Records(tuple(names), batches, attributes["table"] == "parquet") if attributes.get("table") else None,
+        records=records if attributes.get("table") else None,
         notes=(),
     )
     if not features and options.columns is not None:
@@ -64,13 +65,14 @@ def _with_roles(source: Source, arrays: Container[str], options: ReadOptions) ->
         # The import took that column out, so its position now belongs to a feature.
         if role in arrays and getattr(options, role) != name:
             raise OptionError(
-                f"--{role} {getattr(options, role)} is the feature {name!r} in {source.name}; give --{role} {role} "
-                "for the column that was imported as such, or name the feature."
+                f"--{role} {getattr(options, role)!r} is the feature {name!r} in {source.name}; give "
+                f"--{role} {role!r} for the column that was imported as such, or name the feature."
             )
     if not roles and options.columns is None:
         return source
     columns: Any = {role: as_column(select_features(source, [n]).data, source.rows, role) for role, n in roles.items()}
     features = pick_all(options.columns, names, "column", source.name) or [n for n in names if n not in roles.values()]
-    reading = {**source.reading, "columns": features}
+    chosen = select_features(source, features)
+    reading = {**chosen.reading, "columns": features}
     notes = (f"Features: {listing(features)}.", *source.notes)
-    return replace(select_features(source, features), reading=reading, notes=notes, **columns)
+    return replace(chosen, reading=reading, notes=notes, **columns)

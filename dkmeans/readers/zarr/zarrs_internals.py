@@ -21,6 +21,16 @@ from zarrs._internal import ChunkItem, CodecPipelineImpl
 
 from dkmeans.readers.boxes import Box, box_shape, tiles, within
 
+_EXACT_CODECS = {"bytes", "transpose", "sharding_indexed", "blosc", "zstd", "gzip", "zlib", "bz2", "crc32c"}
+"""Those that only move or compress bytes. One that computes, such as FixedScaleOffset, rounds otherwise in zarrs."""
+
+
+def _codec_names(metadata: dict[str, Any]) -> set[str]:
+    if "codecs" not in metadata:  # Format 2.
+        return {codec["id"] for codec in (*(metadata["filters"] or ()), metadata["compressor"]) if codec}
+    shards = [codec["configuration"] for codec in metadata["codecs"] if codec["name"] == "sharding_indexed"]
+    return {codec["name"].removeprefix("numcodecs.") for codec in metadata["codecs"]}.union(*map(_codec_names, shards))
+
 
 def chunk_key(array: zarr.Array[Any], tile: Box) -> str:
     """The file that holds a tile."""
@@ -54,6 +64,8 @@ class LocalCodec:
     def of(cls, array: zarr.Array[Any]) -> LocalCodec | None:
         """None for an array that is left to zarr-python."""
         if type(array.store) is not LocalStore or array.dtype.kind not in "biuf" or not array.dtype.isnative:
+            return None
+        if not _codec_names(array.metadata.to_dict()) <= _EXACT_CODECS:
             return None
         try:
             native = cls(array, array.store.root)

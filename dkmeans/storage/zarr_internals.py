@@ -1,9 +1,11 @@
-"""Every use of zarr-python's private API: two things for which it has no public one."""
+"""Every use of zarr-python's private API, for things that it has no public one for."""
 
 import threading
 import zipfile
 from typing import Any
 
+from zarr.abc.store import Store
+from zarr.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, ZipStore
 
@@ -26,3 +28,18 @@ class ZipAnywhere(ZipStore):
 def find_files(store: FsspecStore, path: str) -> dict[str, dict[str, Any]]:
     """List through the store's own filesystem, which may have its own endpoint and keys, and lives on zarr's loop."""
     return dict(sync(store.fs._find(storage.join(store.path, path), detail=True)))
+
+
+def get_bytes(store: Store, key: str, part: Any) -> bytes | None:
+    """A part of a stored file; None if the file is absent."""
+    found = sync(store.get(key, default_buffer_prototype(), part))
+    return None if found is None else found.to_bytes()
+
+
+def answers_head(store: Any, key: str) -> bool:
+    """Whether a web server says that it has a file, which is not downloaded."""
+    try:
+        sync(store.fs._info(storage.join(store.path, key)))
+    except FileNotFoundError:
+        return False
+    return True

@@ -1,0 +1,75 @@
+"""Absent chunks, and codecs."""
+
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numcodecs
+import numpy as np
+import pytest
+import zarr
+from zarr.codecs import ShardingCodec
+from zarr.codecs.numcodecs import FixedScaleOffset
+
+import dkmeans
+from dkmeans import storage
+from dkmeans.errors import DataError
+from dkmeans.results.generate import generate
+from tests.readers.helpers import whole
+
+X = np.random.default_rng(0).normal(size=(38, 6)).astype("f4")
+
+
+@pytest.fixture
+def served(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.parametrize("index_location", ["start", "end"])
+def test_absent_chunks_within_shards_are_counted(tmp_path, s3, place, index_location):
+    location = f"{s3}/x" if place == "s3" else tmp_path
+    layout = {"serializer": ShardingCodec(chunk_shape=(4, 3), index_location=index_location), "compressors": None}
+    array = zarr.create_array(
+        storage.store(location, writable=True), shape=X.shape, dtype="f4", chunks=(16, 6), **layout
+    )
+    array[4:28] = X[4:28]
+    assert "8 of the 20 chunks" in dkmeans.open(location).warnings[0]
+    array[:] = X
+    assert not dkmeans.open(location).warnings
+
+
+def test_lost_chunks_over_http_count_as_on_disk(tmp_path, served):
+    generate(tmp_path / "ours", 20, 6, 2)
+    dkmeans.KMeans(2).fit(X).save(tmp_path / "model")
+    zarr.create_array(tmp_path / "theirs", data=X, chunks=(10, 6))
+    assert not dkmeans.open(f"{served}/ours").warnings and not dkmeans.open(f"{served}/theirs").warnings
+    assert dkmeans.load(f"{served}/model").n_clusters == 2
+    for lost in ("ours/data/c/0/0", "model/centers/c/0/0", "theirs/c/1/0"):
+        (tmp_path / lost).unlink()
+    for opener, name in [(dkmeans.open, "ours"), (dkmeans.load, "model")]:
+        with pytest.raises(DataError, match="lost 1 of its 1 chunks; the first is c/0/0"):
+            opener(f"{served}/{name}")
+    assert "1 of the 4 chunks" in dkmeans.open(f"{served}/theirs").warnings[0]
+
+
+SCALED = {"offset": 0.3, "scale": 1000, "dtype": "<f4", "astype": "<i2"}
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs")
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda: {"zarr_format": 2, "filters": [numcodecs.FixedScaleOffset(**SCALED)]},
+        lambda: {"zarr_format": 2, "filters": [numcodecs.Quantize(2, "<f4")]},
+        lambda: {"zarr_format": 2, "filters": [numcodecs.BitRound(5)]},
+        lambda: {"filters": [FixedScaleOffset(**SCALED)]},
+        lambda: {"filters": [FixedScaleOffset(**SCALED)], "shards": (20, 6)},
+    ],
+)
+def test_a_codec_that_computes_gives_zarr_pythons_values(tmp_path, layout):
+    array = zarr.create_array(tmp_path, data=X, chunks=(10, 6), **layout())
+    np.testing.assert_array_equal(whole(dkmeans.open(tmp_path).data), array[...])
