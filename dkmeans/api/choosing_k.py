@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -13,11 +13,15 @@ from dkmeans.api.calls import notes_of, public, warn
 from dkmeans.api.kmeans import KMeans
 from dkmeans.api.label_records import LabelRecord, LabelRecorder
 from dkmeans.api.opening import open_input
+from dkmeans.engine.context import Context
 from dkmeans.errors import OptionError
-from dkmeans.fit.checks import Checks
+from dkmeans.fit.checks import Checks, check_shape
 from dkmeans.fit.missing import MissingCollector, MissingCounts
 from dkmeans.fit.problem import Problem
+from dkmeans.options.fitting import check_count
+from dkmeans.readers.source import Source
 from dkmeans.scoring.labelled import distinct_labels, labelled_silhouette
+from dkmeans.scoring.memory import silhouette_bytes
 from dkmeans.scoring.sweep import SweepResult, first_auto_ks, run_sweep
 
 if TYPE_CHECKING:
@@ -62,6 +66,14 @@ class Sweep:
         return f"Sweep({choices})\n{self.table}"
 
 
+def _with_room_to_score(context: Context, source: Source, ks: Sequence[int]) -> Context:
+    if context.memory is None:
+        return context
+    check_shape(source)
+    ks = [check_count("n_clusters", k) for k in ks]
+    return replace(context, set_aside=silhouette_bytes(source, ks))
+
+
 @public
 def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None, **options: Any) -> Sweep:
     """Fit every K on shared reads of `X`, score each, and name the best.
@@ -83,7 +95,7 @@ def sweep(X: Any, ks: Iterable[int] | str = "auto", *, sample_weight: Any = None
         raise OptionError("ks is empty: give at least one K.")
     check_unchanged, is_in_memory = source.watch(), is_eager(X, source)
     room = min(_MOST_KEPT_LABELS, context.memory // 16) if context.memory else _MOST_KEPT_LABELS
-    with Problem(source, settings, context, wanted) as problem:
+    with Problem(source, settings, _with_room_to_score(context, source, wanted), wanted) as problem:
         recorder = LabelRecorder(set(wanted) if is_in_memory and source.rows * len(wanted) <= room else ())
         result = run_sweep(problem, is_auto, [recorder, MissingCollector()])
     check_unchanged()
@@ -125,5 +137,5 @@ def silhouette_score(
     values = distinct_labels(source)
     refuses_missing = not Checks.of(source, missing, metric == "cosine").allows_nan
     settings = settings if missing == "mean" else replace(settings, missing="skip")
-    with Problem(source, settings, context, [len(values)]) as problem:
+    with Problem(source, settings, _with_room_to_score(context, source, [len(values)]), [len(values)]) as problem:
         return labelled_silhouette(problem, values, refuses_missing).score

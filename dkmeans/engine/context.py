@@ -48,3 +48,5 @@ class Context:
     observe: Callable[[Progress], None] = lambda progress: None
     """Called on the caller's thread. An exception from it ends the run."""
     journal: Journal | None = None
+    set_aside: int = 0
+    """Bytes of `memory` that the caller needs in this process beside the passes: for scores, or a report."""

@@ -46,14 +46,13 @@ def find_resources(context: Context, client: Any, job_bytes: int) -> Resources:
         # A small job is not worth the time that it takes to ask how much is free.
         if budget is None and job_bytes > 256 * MB:
             budget = free_memory() * 6 // 10
-        taken = _runtime(psutil.Process()) if covers_processes else 0
+        taken = (_runtime(psutil.Process()) if covers_processes else 0) + context.set_aside
         return Resources(context.threads or default_threads(), 1, budget, taken, 1, unused_for_compiling)
     workers = list(cluster.workers_of(client).values())
     count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
     if covers_processes:
-        return Resources(
-            threads, count, budget, _runtime(psutil.Process()) + count * _RUNTIME + 20 * MB, count, unused_for_compiling
-        )
+        taken = _runtime(psutil.Process()) + context.set_aside + count * _RUNTIME + 20 * MB
+        return Resources(threads, count, budget, taken, count, unused_for_compiling)
     if budget is None:
         # Workers begin to spill at 60% of their limit.
         limit = min((worker["memory_limit"] or free_memory() // count for worker in workers), default=0)

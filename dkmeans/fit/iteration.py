@@ -125,6 +125,9 @@ class _AssignPass(NamedTuple):
         cached = handle.cached.assignments
         usable = {key for key, centres in self.models.items() if key in cached and cached[key].can_update(centres)}
         block = handle.load() if len(usable) < len(self.models) else None
+        if block:  # The allowance is shared among these models alone.
+            for key in cached.keys() - self.models.keys():
+                del cached[key]
         if block and not self.policy.rows_are_kept:
             # The read is paid for: renew every assignment, in the room that finished models have left too.
             usable.clear()

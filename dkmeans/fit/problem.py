@@ -11,6 +11,7 @@ from dkmeans.engine.budget import Needs
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError, OptionError
 from dkmeans.fit.checks import Checks, check_shape
+from dkmeans.fit.missing import emptiest_column
 from dkmeans.fit.runner import Runner, needs_of
 from dkmeans.fit.sampling import sample_rows, search_rows, thinned
 from dkmeans.fit.survey import MeansPass, Survey, SurveyPass, column_means
@@ -93,6 +94,8 @@ class Problem(Runner):
         while True:
             step = SurveyPass(space, checks, settings.seed, period, settings.scale == "standard")
             survey = self.read("survey", f"survey-{period}", step.visit, step.merge)
+            if survey.rows < min(self.ks) and (cause := emptiest_column(source)):
+                raise DataError(f"{source.name} has {survey.rows:,} usable rows, too few for K={min(self.ks)}.{cause}")
             survey.check(source.name, cosine)
             # Where most rows are skipped or weigh nothing, the sample is too thin to search: draw it again.
             drawn, enough = survey.sample.size, search_rows(survey.weighted_rows, source.features, max(self.ks)) // 4

@@ -1,5 +1,6 @@
 """What a fit, a sweep and a prediction compute, and the parts of the result that they write."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,8 +26,12 @@ from dkmeans.results.labels import LabelWriter, label_map
 from dkmeans.results.models import save_model
 from dkmeans.results.publication import MODEL, REPORT
 from dkmeans.scoring.agreement import ContingencyCollector
+from dkmeans.scoring.memory import agreement_bytes, silhouette_bytes
 from dkmeans.scoring.sweep import first_auto_ks, run_sweep
 from dkmeans.storage.folders import Folder
+
+_XARRAY = 60 * 10**6
+"""Bytes that xarray and pandas, which write a grid's coordinates, take beyond the budget's allowance for libraries."""
 
 
 @dataclass
@@ -72,11 +77,21 @@ class Clustering:
 
     def _problem(self) -> Problem:
         settings, wants_sample = self.inputs.settings(self.source), self.job.report or self.job.sweeps
-        return Problem(self.source, settings, self.context, self._ks(), wants_sample)
+        return Problem(self.source, settings, self._context_for(self._ks(), wants_sample), self._ks(), wants_sample)
 
     def _runner(self, model: Model) -> Runner:
+        ks = [len(model.centers)]
+        return Runner(self.source, self._context_for(ks, is_scored=False), needs_of(self.source, ks))
+
+    def _context_for(self, ks: Sequence[int], is_scored: bool) -> Context:
+        """With the memory set aside that the result takes beside the passes."""
         check_shape(self.source)
-        return Runner(self.source, self.context, needs_of(self.source, [len(model.centers)]))
+        if self.context.memory is None:
+            return self.context
+        needed = agreement_bytes(self.source, max(ks))
+        needed += silhouette_bytes(self.source, ks) if is_scored else 0
+        needed += _XARRAY if self.source.grid and "xarray" not in sys.modules else 0
+        return replace(self.context, set_aside=needed)
 
     def _fit(self, folder: Folder, problem: Problem, previous: renumbering.Previous | None) -> dict[str, Any]:
         sweep = None

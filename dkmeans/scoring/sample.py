@@ -11,6 +11,7 @@ from dkmeans.fit.problem import Problem
 from dkmeans.kernels.space import pad_rows
 from dkmeans.model import Floats
 from dkmeans.scoring.estimate import ClusterMoments, WeightedSample, estimate_silhouette
+from dkmeans.scoring.memory import THREADS_UNDER_A_CAP
 from dkmeans.scoring.silhouette import UNDEFINED, Silhouette, row_silhouettes
 from dkmeans.scoring.statistics import ClusterStatistics, middle_of
 from dkmeans.threads import default_threads, map_directly
@@ -28,6 +29,8 @@ class SilhouetteSample:
     def __init__(self, problem: Problem, even: Block, clusterings: Sequence[ClusterStatistics]) -> None:
         self._problem, self.even, self._clusterings = problem, even, clusterings
         self.threads = problem.plan.threads if problem.passes.client is None else default_threads()
+        if problem.context.memory is not None:
+            self.threads = min(self.threads, THREADS_UNDER_A_CAP)
         strata = join([statistics.strata for statistics in clusterings])
         firsts = np.unique(strata.index, return_index=True)[1]
         self.extra = strata.take(firsts[~np.isin(strata.index[firsts], even.index)])

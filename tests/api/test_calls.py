@@ -77,6 +77,13 @@ def test_a_nearly_empty_column_is_named_with_its_count(rows, column):
         dkmeans.sweep(rows, [2, 3], missing="skip")
 
 
+def test_a_column_that_leaves_too_few_rows_is_named():
+    with pytest.raises(ValueError, match=r"0 usable rows.* 'speed' has no value in 600 of 600 rows"):
+        dkmeans.KMeans(3, missing="skip").fit(FRAME.assign(speed=np.nan))
+    with pytest.raises(ValueError, match=r"23 usable rows.* 'speed' has no value in 577 of 600 rows"):
+        dkmeans.KMeans(30, missing="skip").fit(SPARSE)
+
+
 @pytest.mark.filterwarnings("error")
 def test_rows_with_no_value_at_all_blame_no_column():
     dkmeans.KMeans(3, missing="skip").fit(np.vstack([X, X * np.nan, [[1, 2, np.nan]]]))
