@@ -56,6 +56,13 @@ def _parse_header(text: str) -> int | str:
     return "none" if text == "none" else int(COUNT(text))
 
 
+def _one_of(choices: Sequence[str], name: str, value: Any) -> Any:
+    if value is not None and value not in choices:
+        raise OptionError(f"{spell(name)} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+_TOTALS = ("keep", "drop")
 _reading, _running, _python = (partial(option, role, None) for role in ("reading", "running", "python"))
 _table, _text, _cube = (partial(_reading, only_for=kind) for kind in ("table", "text", "cube"))
 
@@ -70,8 +77,11 @@ class InputOptions:
     truth: Any = _reading("COL", "The column or array of known classes, to score against.", is_path=names_file)
     sheet: str | int | None = _table("NAME", "The sheet of a workbook.")
     header: str | int | None = _table("ROW", "The header's row, counted from 1, or none.", _parse_header)
+    totals: str | None = _table(
+        "keep|drop", "Whether a table's last row is data or totals.", click.Choice(_TOTALS), partial(_one_of, _TOTALS)
+    )
     delimiter: str | None = _text("CHAR", "What separates the columns of a text table.")
-    decimal: str | None = _text("CHAR", "The decimal mark of a text table.")
+    decimal: str | None = _text("CHAR", "The decimal mark of a text table.", check=partial(_one_of, (".", ",")))
     encoding: str | None = _text("NAME", "The encoding of a text table.")
     array: str | None = _cube("PATH", "The array, within a Zarr group.")
     variables: Names = _cube("A,B", "The variables of a cube that make up a row.", parse_names)
@@ -95,6 +105,8 @@ def _only_for(*kinds: str) -> tuple[str, ...]:
 
 
 TEXT_OPTIONS, TABLE_OPTIONS, CUBE_OPTIONS = _only_for("text"), _only_for("table", "text"), _only_for("cube")
+GRID_OPTIONS = ("sheet", "header", "totals", *TEXT_OPTIONS)
+"""Those for a grid of cells, which a table with named and typed columns has no use for."""
 
 
 @dataclass(frozen=True)

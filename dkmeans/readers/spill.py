@@ -1,10 +1,13 @@
 """A place for rows that are parsed or rearranged once, and then read many times."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkmeans import storage
 from dkmeans.machine import spare_memory
 from dkmeans.readers import npy
 from dkmeans.readers.source import Rows
@@ -55,3 +58,29 @@ class RowBuffer:
             return np.concatenate(self._held) if self._array is None else self._array[: self._array_rows]
         self._move_held()
         return npy.NpyReader(self._files, owner=self._scratch)
+
+
+class IdBuffer:
+    """Collects a table's id columns: in memory while they are small, then in scratch files."""
+
+    def __init__(self, scratch: ScratchFolder) -> None:
+        self._scratch = scratch
+        self._held: list[pa.Table] = []
+        self._files: list[str] = []
+
+    def add(self, table: pa.Table) -> None:
+        self._held.append(table)
+        if sum(held.nbytes for held in self._held) > IN_MEMORY_BYTES // 2:
+            self._files.append(location := self._scratch.new(".arrow"))
+            storage.retry(lambda: _save_table(pa.concat_tables(self._held), location), location)
+            self._held = []
+
+    def __call__(self) -> Iterator[pa.Table]:
+        for location in self._files:
+            yield storage.parse_file(location, lambda file: pa.ipc.open_stream(file.read()).read_all())
+        yield from self._held
+
+
+def _save_table(table: pa.Table, location: str) -> None:
+    with storage.open_file(location, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table)

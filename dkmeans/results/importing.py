@@ -42,11 +42,7 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
         options = replace(ReadOptions(**reading), scratch=reading.get("scratch") or beside, is_read_once=True)
         found = finding.find(paths) if paths else None
         if found and found.format.is_parsed:
-            try:
-                source = _import_text(found, options, draft, ids_as_text=False)
-            except _NotWholeError:
-                storage.remove(draft)
-                source = _import_text(found, options, draft, ids_as_text=True)
+            source = _import_text(found, options, draft)
         else:
             source = opening.open_with(inputs, options)
             check_unchanged = source.watch()
@@ -168,32 +164,38 @@ def _as_whole(column: Any) -> Any:
     return whole if whole.cast(pa.string()).equals(column) else None
 
 
-def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str, ids_as_text: bool) -> Source:
+def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) -> Source:
     """Text goes straight from the parser to the store, so its length is known only at the end."""
-    from dkmeans.readers.tables.parsing import TableParser
+    from dkmeans.readers.tables.parsing import ReadAgain, TableParser
 
-    group = stores.create_group(draft, "data")
     parser = TableParser(found.format.load_opener(), found.locations, found.name, options)
-    are_whole: dict[int, bool] = {}
+    are_whole: dict[str, bool] = {}
 
-    def ids(at: int, column: Any) -> NDArray[Any]:
+    def ids(name: str, column: Any) -> NDArray[Any]:
         """Whole numbers are stored several times faster than text."""
-        whole = _as_whole(column) if are_whole.get(at, not ids_as_text) else None
-        if are_whole.setdefault(at, whole is not None) and whole is None:
+        whole = _as_whole(column) if are_whole.get(name, True) else None
+        if are_whole.setdefault(name, whole is not None) and whole is None:
+            are_whole[name] = False
             raise _NotWholeError
-        return _id_values(column if whole is None else whole, parser.roles.ids[at])
+        return _id_values(column if whole is None else whole, name)
 
     def stream() -> Iterator[_Runs]:
         for runs, id_columns in parser.batches():
             if options.nodata is not None:
                 runs["data"] = mask_nodata(runs["data"], options.nodata)
-            yield runs | {f"id_{at}": ids(at, column) for at, column in enumerate(id_columns)}
+            yield runs | {f"id_{at}": ids(parser.ids[at], column) for at, column in enumerate(id_columns)}
 
-    appenders = _write(stream(), partial(_Appender, group, draft, ["row"], [_UNKNOWN_ROWS], None), options.parallelism)
+    while True:
+        create = partial(_Appender, stores.create_group(draft, "data"), draft, ["row"], [_UNKNOWN_ROWS], None)
+        try:
+            appenders = _write(stream(), create, options.parallelism)
+            break
+        except (ReadAgain, _NotWholeError):
+            storage.remove(draft)
     found.check_unchanged()
     for appender in appenders:
         appender.trim()
-    source = parser.describe(Records(tuple(parser.roles.ids)), np.empty((0, 0)))
+    source = parser.describe(Records(), np.empty((0, 0)))
     return with_nodata(found.account_for(source, options), options.nodata)
 
 

@@ -52,7 +52,7 @@ def test_a_truncated_or_corrupt_file_is_named(tmp_path, name, is_cut):
         ("x.npy", "npy._read_runs", ValueError),
         ("x.parquet", "arrow.to_numbers", ValueError),
         ("x.parquet", "parquet.row_groups._stream", TypeError),
-        ("x.xlsx", "tables.workbooks._numbers_in", ValueError),
+        ("x.xlsx", "tables.workbooks._rows", ValueError),
         ("x.csv", "tables.text._open", AttributeError),
         ("zstd.zarr", "zarr.zarrs_internals.chunk_key", IndexError),
     ],

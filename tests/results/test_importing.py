@@ -12,8 +12,9 @@ from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
 from dkmeans.results import stores
 from dkmeans.results.generate import generate
 from dkmeans.results.importing import import_store
-from tests.readers import test_cubes, test_parquet, test_tables
+from tests.readers import test_cubes, test_parquet
 from tests.readers.helpers import ids_of, whole, write_labels
+from tests.readers.tables import test_saved_files
 
 
 @pytest.fixture(autouse=True)
@@ -22,16 +23,16 @@ def small_chunks(monkeypatch):
 
 
 def test_a_text_table_keeps_its_names_ids_and_classes(tmp_path):
-    (tmp_path / "t.csv").write_text(test_tables.as_text(), encoding="utf-8")
-    test_tables.assert_clean(import_store(tmp_path / "t.csv", tmp_path / "t.zarr", truth="last"))
+    (tmp_path / "t.csv").write_text(test_saved_files.as_text(), encoding="utf-8")
+    test_saved_files.assert_clean(import_store(tmp_path / "t.csv", tmp_path / "t.zarr", truth="last"))
     source = dkmeans.open(tmp_path / "t.zarr", columns="Income", truth="truth")
-    np.testing.assert_array_equal(whole(source.data), test_tables.VALUES[:, 1:])
+    np.testing.assert_array_equal(whole(source.data), test_saved_files.VALUES[:, 1:])
     assert [source.truth_names[code] for code in whole(source.truth)[:3]] == ["gold", "silver", "tin"]
     weighted = dkmeans.open(tmp_path / "t.zarr", weights="Age")
     assert weighted.feature_names == ("Income",)
-    np.testing.assert_array_equal(whole(weighted.weights), test_tables.VALUES[:, 0])
+    np.testing.assert_array_equal(whole(weighted.weights), test_saved_files.VALUES[:, 0])
     assert write_labels(source, tmp_path) == ["labels.zarr", "labels.csv"]
-    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "t.zarr")["data"], test_tables.VALUES)
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "t.zarr")["data"], test_saved_files.VALUES)
 
 
 @pytest.mark.parametrize("last", ["40000", "007"])
@@ -86,7 +87,7 @@ def test_a_seed_gives_one_store_of_true_clusters(tmp_path):
 
 
 def test_the_options_of_an_import_do_not_turn_a_feature_into_classes(tmp_path):
-    (tmp_path / "t.csv").write_text(test_tables.as_text(), encoding="utf-8")
+    (tmp_path / "t.csv").write_text(test_saved_files.as_text(), encoding="utf-8")
     import_store(tmp_path / "t.csv", tmp_path / "t.zarr", truth="last")
     with pytest.raises(OptionError, match=r"'Income' .* give truth='truth'"):
         dkmeans.open(tmp_path / "t.zarr", truth="last")

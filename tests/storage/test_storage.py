@@ -14,7 +14,8 @@ import dkmeans
 from dkmeans import storage
 from dkmeans.errors import DataError, OptionError, RetryableError
 from dkmeans.readers import finding, npy
-from tests.readers import test_parquet, test_tables
+from tests.readers import test_parquet
+from tests.readers.tables import test_saved_files
 from tests.readers.helpers import whole
 
 
@@ -91,11 +92,11 @@ def unsteady(endpoint, monkeypatch):
 
 
 def test_every_format_is_read_through_passing_faults(s3, s3_endpoint, monkeypatch):
-    values = test_tables.VALUES
+    values = test_saved_files.VALUES
     zarr.create_array(storage.store(f"{s3}/x.zarr", writable=True), data=values, chunks=(30, 2))
     npy.save(f"{s3}/x.npy", values)
     with storage.open_file(f"{s3}/x.csv", "wb") as file:
-        file.write(test_tables.as_text().encode())
+        file.write(test_saved_files.as_text().encode())
     test_parquet.save_parts(f"{s3}/parts")
     with unsteady(s3_endpoint, monkeypatch):
         for name in ("x.zarr", "x.npy", "x.csv"):

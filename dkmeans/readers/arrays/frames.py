@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
 from dkmeans.machine import has_cluster, spare_memory
-from dkmeans.options.reading import CUBE_OPTIONS, TEXT_OPTIONS, ReadOptions
+from dkmeans.options.reading import CUBE_OPTIONS, GRID_OPTIONS, ReadOptions
 from dkmeans.readers import npy
 from dkmeans.readers.names import listing, named_roles, pick, pick_all
 from dkmeans.readers.rows import as_column
@@ -19,7 +19,7 @@ from dkmeans.readers.source import Records, Source
 
 def open_frame(frame: Any, options: ReadOptions) -> Source:
     """Nothing is guessed: the features are `columns`, or else every column that has no other role."""
-    options.refuse(("sheet", "header", *TEXT_OPTIONS, *CUBE_OPTIONS), "a frame")
+    options.refuse((*GRID_OPTIONS, *CUBE_OPTIONS), "a frame")
     names = [str(name) for name in frame.columns]
     if len(set(names)) < len(names):
         raise DataError(f"X has several columns called {next(n for n in names if names.count(n) > 1)!r}.")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dkmeans import storage
 from dkmeans.errors import DataError
-from dkmeans.options.reading import CUBE_OPTIONS, TEXT_OPTIONS, ReadOptions
+from dkmeans.options.reading import CUBE_OPTIONS, GRID_OPTIONS, ReadOptions
 from dkmeans.readers.arrays.batches import class_codes, element_type, feature_names, first_width
 from dkmeans.readers.columns.classes import Classes
 from dkmeans.readers.columns.roles import Roles, choose_roles
@@ -27,7 +27,7 @@ from dkmeans.storage.scratch import ScratchFolder
 
 
 def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> Source:
-    options.refuse(("sheet", "header", *TEXT_OPTIONS, *CUBE_OPTIONS), "Parquet")
+    options.refuse((*GRID_OPTIONS, *CUBE_OPTIONS), "Parquet")
     token = uuid.uuid4().hex
     every_file = read_footers(locations, token, options)
     if not (files := [file for file in every_file if file.rows]):

@@ -1,81 +1,104 @@
-"""Numbers as people and spreadsheets write them."""
+"""Numbers as people and spreadsheets write them. The patterns serve both Python's `re` and Arrow."""
 
-import math
 import re
-import unicodedata
-from collections.abc import Iterable
 from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from dkmeans.readers import arrow
+from dkmeans.readers.columns.evidence import MISSING
 
 Cell: TypeAlias = str | float
 """A workbook's numbers arrive as numbers."""
 
-MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "N/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"})
-
 _MONEY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺])"
-_FORMATTED = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+])? ?{_MONEY}? ?(?P<inner>-)?(?P<digits>[\d.,' ]*\d[.,]?)(?P<power>[eE][-+]?\d+)?"
-    rf" ?(?:{_MONEY}|(?P<percent>%))? ?(?P<after>-)?(?(open)\))"
-)
-# Groups of three, or of two and then three as in India.
-_DIGITS = {
-    mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}([{other}' ])(\d{{3}}\2)*\d{{3}}|[1-9]\d?(,\d\d)+,\d{{3}})([{mark}]\d*)?")
-    for mark, other in (".,", ",.")
-}
+_INFINITY = r"[-+]?(?i:inf|infinity)"
 
 
-def is_missing(cell: Cell) -> bool:
-    return isinstance(cell, str) and cell.strip() in MISSING
+def _pattern(mark: str, other: str) -> str:
+    # Groups of three, or of two and then three as in India.
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{other}' ]\d{{3}})+|[1-9]\d?(?:{other}\d\d)+{other}\d{{3}}"
+    digits = rf"(?:(?:{whole})(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?"
+    amount = rf"{_MONEY}? *{digits} ?(?:{_MONEY}|%)?"
+    zero = rf"{_MONEY} *-|- *{_MONEY}"  # As the accounting format shows it.
+    return rf"^(?:[-+]? ?{amount}|{amount}-|{_MONEY} *-{digits}|{_MONEY}? *\({amount}\)|{zero}|{_INFINITY})$"
 
 
-def plain_number(text: str, decimal: str) -> float | None:
-    """The number, if it is written as programs write them."""
-    if "_" in text or (decimal == "," and "." in text):
-        return None
-    try:
-        return float(text.replace(",", ".") if decimal == "," else text)
-    except ValueError:
-        return None
+WRITTEN_WITH = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+"""A number, for each decimal mark."""
+_NUMBER = re.compile("|".join(WRITTEN_WITH.values()))
+_PLAIN = {mark: rf"^(?:-?\d+(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?|{_INFINITY})$" for mark in ".,"}
+VECTOR = r"^[\[{]\s*[-+.\d][-+.\deE]*(?:[,\s]+(?:[-+.\deE]+|(?i:nan|null)))+\s*[\]}]$"
+"""A list of numbers as JSON, NumPy or PostgreSQL prints it."""
 
 
-def number(cell: Cell, decimal: str) -> float | None:
-    """A cell's number with this decimal mark: NaN if it is missing, None if it is text."""
-    if not isinstance(cell, str):
-        return cell
-    if (value := plain_number(cell, decimal)) is not None:
-        return value
-    if is_missing(cell):
-        return math.nan
-    text = unicodedata.normalize("NFKC", cell).strip().replace("\N{MINUS SIGN}", "-").replace("\u2019", "'")
-    parts = _FORMATTED.fullmatch(text) if len(text) < 64 else None
-    if not parts or not _DIGITS[decimal].fullmatch(parts["digits"]) or parts["digits"].count(decimal) > 1:
-        return None
-    minuses = sum(map(bool, (parts["open"], parts["sign"] == "-", parts["inner"], parts["after"])))
-    digits = re.sub(rf"[^\d{decimal}]", "", parts["digits"]).replace(",", ".")
-    value = float(digits + (parts["power"] or "")) / (100 if parts["percent"] else 1)
-    return None if minuses > 1 else -value if minuses else value
+def is_number(cell: Cell) -> bool:
+    """With either decimal mark."""
+    return not isinstance(cell, str) or bool(_NUMBER.match(" ".join(cell.replace("\N{MINUS SIGN}", "-").split())))
 
 
-def any_number(cell: Cell) -> float | None:
-    """A cell's number with either decimal mark; None if it is text or missing."""
-    value = number(cell, ".")
-    value = number(cell, ",") if value is None else value
-    return None if value is None or math.isnan(value) else value
-
-
-def decimal_mark(cells: Iterable[Cell]) -> tuple[str | None, str | None]:
-    """The mark that more of the cells need, if any needs one; and a cell, such as 1,234, that reads both ways."""
-    votes, ambiguous = {".": 0, ",": 0}, None
-    for cell in cells:
-        if isinstance(cell, str) and ("." in cell or "," in cell):
-            fitting = [mark for mark in votes if number(cell, mark) is not None]
-            if len(fitting) == 1:
-                votes[fitting[0]] += 1
-                if votes[fitting[0]] > 200:
-                    break
-            elif fitting:
-                ambiguous = ambiguous or cell
-    return max(votes, key=lambda mark: votes[mark]) if any(votes.values()) else None, ambiguous
+def is_word(cell: Cell) -> bool:
+    return str(cell).strip() not in MISSING and not is_number(cell)
 
 
 def as_typed(cell: Cell) -> str:
     return cell if isinstance(cell, str) else str(int(cell)) if cell.is_integer() and abs(cell) < 1e18 else repr(cell)
+
+
+def flags(array: pa.Array) -> NDArray[np.bool_]:
+    return arrow.to_numbers(array).astype(bool)
+
+
+def as_mask(chosen: NDArray[np.bool_]) -> pa.Array:
+    return arrow.from_numbers(chosen.ravel().view(np.uint8)).cast(pa.bool_())
+
+
+def tidied(cells: pa.Array) -> pa.Array:
+    """Without padding, and with typographic and full-width signs made plain."""
+    if pc.all(pc.string_is_ascii(cells)).as_py() is False:
+        cells = pc.utf8_normalize(cells, "NFKC")
+        cells = pc.replace_substring(pc.replace_substring(cells, "\N{MINUS SIGN}", "-"), "\u2019", "'")
+    return pc.ascii_trim_whitespace(cells)
+
+
+def numeric(cells: pa.Array) -> pa.Array:
+    """Which of the `tidied` cells are numbers, with either decimal mark."""
+    return pc.match_substring_regex(cells, _NUMBER.pattern)
+
+
+def to_floats(numerals: pa.Array, mark: str) -> NDArray[np.float64]:
+    """The values of `numeric` cells; NaN for those that need the other mark."""
+    values, is_plain = np.full(len(numerals), np.nan), pc.match_substring_regex(numerals, _PLAIN[mark])
+    values[flags(is_plain)] = arrow.to_numbers(pc.replace_substring(numerals.filter(is_plain), ",", "."))
+    if is_plain.false_count:
+        is_formatted = pc.and_not(pc.match_substring_regex(numerals, WRITTEN_WITH[mark]), is_plain)
+        cells = numerals.filter(is_formatted)
+        digits = pc.replace_substring_regex(cells, rf"^[^\d{mark}]+|[^\d{mark}]+$|[^\d{mark}eE+-]", "")
+        amounts = arrow.to_numbers(pc.replace_substring(pc.ascii_lpad(digits, 1, "0"), ",", "."))
+        signs = np.where(flags(pc.match_substring_regex(cells, r"^\D*[-(].*\d|\d.*-$")), -1, 1)
+        values[flags(is_formatted)] = signs * amounts / np.where(flags(pc.match_substring(cells, "%")), 100, 1)
+    return values
+
+
+class DecimalMark:
+    """What a file's numerals show of its decimal mark."""
+
+    def __init__(self) -> None:
+        self.votes = {".": 0, ",": 0}
+        self.ambiguous: str | None = None
+        """A numeral, such as 1,234, that reads both ways."""
+
+    def add(self, numerals: pa.Array) -> None:
+        numerals = numerals.filter(pc.match_substring_regex(numerals, "[.,]"))
+        point, comma = (flags(pc.match_substring_regex(numerals, WRITTEN_WITH[mark])) for mark in ".,")
+        self.votes["."] += int((point & ~comma).sum())
+        self.votes[","] += int((comma & ~point).sum())
+        if not self.ambiguous and (point & comma).any():
+            self.ambiguous = numerals[int((point & comma).argmax())].as_py()
+
+    @property
+    def proven(self) -> str | None:
+        return max(self.votes, key=lambda mark: self.votes[mark]) if any(self.votes.values()) else None

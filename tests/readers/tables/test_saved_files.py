@@ -12,9 +12,9 @@ import pytest
 
 import dkmeans
 from dkmeans.errors import DataError, OptionError
-from dkmeans.readers import spill
-from dkmeans.readers.tables import parsing, text, workbooks
-from dkmeans.readers.tables.numerals import number
+from dkmeans.readers import arrow, spill
+from dkmeans.readers.tables import text, workbooks
+from dkmeans.readers.tables.numerals import numeric, tidied, to_floats
 from tests.readers.helpers import ids_of, whole, write_labels
 
 RANDOM = np.random.default_rng(0)
@@ -51,7 +51,11 @@ SAVED = {
     "utf-16": as_text(delimiter="\t").encode("utf-16"),
     "title": "Customers, by age\nRows,60\n\n" + as_text(),
     "units": as_text([ROWS[0], ["", "", "years", "EUR", ""], *ROWS[1:]]),
-    "empty rows": as_text([*ROWS[:9], [], *ROWS[9:50], [""] * 5, ["  "], *ROWS[50:], [], []]),
+    "empty rows": as_text([*ROWS[:9], [], *ROWS[9:50], ["  "], *ROWS[50:], [], [""] * 5, [""] * 5]),
+    "a Markdown fence": f"```csv\n{as_text()}```\n",
+    "groups over the header": ",,Person,,\n" + as_text(),
+    "a count of rows": as_text() + "(60 rows)\n",
+    "totals and footnotes": as_text([*ROWS, [], ["", "", *VALUES.sum(axis=0).round(2), ""], [""] * 5, ["By us", ""]]),
     "empty columns": "".join(f",{line},,\n" for line in as_text().splitlines()),
     "line breaks in a cell": as_text().replace("Ann", '"Ann\n1,2,""3"",4\n"'),
     "an inch mark": as_text().replace("0040,Ann", '0040,Ann 5" tall'),
@@ -127,15 +131,21 @@ def test_a_missing_value_is_placed_as_a_spreadsheet_shows_it(save):
         ("", "no rows"),
         ("a,b\n", "no rows"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
-        ("a;b\n1,234;5\n2,345;6\n", "--decimal"),
+        ("a;b\n1,234;5\n2,345;6\n", "decimal="),
         ("a,b\n1,2\n3,4\n5,1,234\n7,8\n", "Row 4 .* has 3 cells"),
         ('a,b\n1,2\n3,"4\n5,6\n', "Row 3 .* quote"),
         ("a,b\n" + "1.5,x\n" * 40_000 + '2,"x\n3,y\n4,"z\n5,y\n', "Row 40002 .* quote"),
-        ("size\n1,5\n2,5\n3,25\n", "--delimiter"),
-        ("a,b\nr1,1,2\nr2,3,4\n", "--header|header of"),
-        ("0,1,2\n5,3,8\n9,1,1\n4,4,2\n", "--header 1 or --header none"),
+        ("size\n1,5\n2,5\n3,25\n", "delimiter="),
+        ("a,b\n0.5,1,2\n1.5,3,4\n", "header of .* has 2 cells"),
+        ("1 1:0.5 4:2\n0 2:1 3:7\n", "svmlight"),
+        ("a b c\n1 2 3\n4 6\n7 8 9\n1 5 2\n", "Row 3 .* write NA"),
+        ("a,b,c\n1,2,x\n5,1,234,y\n7,8,x\n3,3,y\n", "Row 3 .* has 4 cells"),
+        ('v\n"[1, 2]"\n"[3, 4, 5]"\n', "Row 3, column 'v' .* no list of 2"),
+        ("shop,10432,85099,20117\n" + "x,1.5,2.5,0.5\ny,2.5,1.5,0.25\n" * 9, "header=1"),
+        ("".join(f"{at * at + 7},{at % 3}.5,1.25\n" for at in range(30)), "serial number.* id="),
+        ("".join(f"{at * 7919 % 10007},{at % 3}.5,{at % 4}\n" for at in range(30)), "serial number.* id="),
+        ("0,1,2\n5,3,8\n9,1,1\n4,4,2\n", 'header=1 or header="none"'),
         ("name,age\nAnn,unknown\nBob,3\nCy,4\nDi,9\n", "Row 2, column 'age'"),
-        ("a,b\n" + "1.5,\n" * 40_000 + "2,3\n", "Row 40002, column 'b' .* first number"),
         (bytes(range(256)) * 4 + bytes(100), "not a table|no numeric|quote"),
     ],
     ids=lambda value: str(value)[:20],
@@ -159,7 +169,25 @@ def test_what_is_unclear_gets_a_message_that_names_the_cause(tmp_path, content, 
         ("land,2019,2020\nPeru,5,7\nChad,1,3\n", {}, ("2019", "2020"), [5, 7]),
         ("n,x\n1,7\n2,7\n3,9\n4,1\n", {}, ("x",), [7]),
         ("year,paid\n1990,7\n1991,8\n1992,10\n1993,1\n", {}, ("year", "paid"), [1990, 7]),
-        ("shop_id,x\n1,7\n1,8\n2,9\n2,1\n", {}, ("shop_id", "x"), [1, 7]),
+        ("shop_id,x\n1,7\n1,8\n2,9\n2,1\n", {}, ("x",), [7]),
+        ("key,x\n1,7\n1,8\n2,9\n2,1\n", {}, ("key", "x"), [1, 7]),
+        ("name,user_id,x\nA,5,7\nB,3,8\n", {"id": "name"}, ("x",), [7]),
+        ("a,b\nr1,1,2\nr2,3,4\n", {}, ("a", "b"), [1, 2]),
+        ('"a" "b"\n"17" 1.5 2\n"4" 3 4\n', {}, ("a", "b"), [1.5, 2]),
+        ("x\ng1\t1.5\ng2\t3\n", {}, ("x",), [1.5]),
+        (",s,s,v\n,mean,max,sum\nwho,,,\nc1,1,2,3\nc2,4,5,7\n", {}, ("mean", "max", "sum"), [1, 2, 3]),
+        (",s,v\n,sum,sum\nwho,,\n7,1,2\n3,4,5\n", {}, ("s", "v"), [1, 2]),
+        (",s,s,v,v\nstat,a,b,a,b\nwho,,,,\nx,1,2,3,4\ny,5,6,8,9\n", {}, ("s a", "s b", "v a", "v b"), [1, 2, 3, 4]),
+        ('3 2\nthe 0.5 1 \n" 2 3 \nof 4 5 \n', {}, ("column 2", "column 3"), [0.5, 1]),
+        ("1\t\t2\t3\n4\t5\t6\n7\t8\t\t\t1\n", {}, ("column 1", "column 2", "column 3"), [1, 2, 3]),
+        ('1.5   2   \t"a b"\n3     4   \t"c d e"\n', {}, ("column 1", "column 2"), [1.5, 2]),
+        ("a\tb\nRoom 12\t3\nRoom 7\t4\n", {}, ("b",), [3]),
+        ("1,5;2\n3,25;4,5\n", {}, ("column 1", "column 2"), [1.5, 2]),
+        ("a,b\n $-   , $ (5.00)\n $3.00 , $4.00 \n", {}, ("a", "b"), [0, -5]),
+        ('n,v\n9,"[1, 2e1]"\n4,"[3, 4]"\n', {}, ("v[0]", "v[1]"), [1, 20]),
+        ('v\n"[ 1.  -2.5\n 3. ]"\n"[3. 4. 5.]"\n', {}, ("v[0]", "v[1]", "v[2]"), [1, -2.5, 3]),
+        ("```csv\nx\n1.5\n2\n```\n", {}, ("x",), [1.5]),
+        ("\n\nx,y\n1.5,2\n", {"header": 3}, ("x", "y"), [1.5, 2]),
         ("# a b\n1 7\n5 8\n", {}, ("a", "b"), [1, 7]),
         ("x,x\n1,7\n5,8\n", {}, ("x", "x (2)"), [1, 7]),
         ("a;b\n1,234;5\n2,345;6\n", {"decimal": ","}, ("a", "b"), [1.234, 5]),
@@ -180,13 +208,14 @@ def test_the_header_and_the_features_are_found(tmp_path, content, options, featu
     + [(cell, ".", None) for cell in ("1,5", "1_000", "1.2.3", "2024-01-31", "(-7)", "0,123", "$", "1 2")],
 )
 def test_numbers_as_people_write_them(cell, decimal, value):
-    assert number(cell, decimal) == value
+    cells = tidied(arrow.from_strings([cell]))
+    found = to_floats(cells.filter(numeric(cells)), decimal)
+    assert found[~np.isnan(found)].tolist() == ([] if value is None else [value])
 
 
 @pytest.mark.parametrize("memory", [None, 10**9])
 def test_a_decimal_after_many_whole_numbers_is_read(tmp_path, monkeypatch, memory):
     monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 1000)
-    monkeypatch.setattr(parsing, "IN_MEMORY_BYTES", 1000)
     (tmp_path / "t.csv").write_text(
         "id,a\n" + "".join(f"{i:07d},{i % 9}\n" for i in range(100_000)) + "läst,2.5\n", "utf-8"
     )
@@ -258,7 +287,7 @@ def test_a_workbook_with_a_title_and_a_sheet_of_notes(tmp_path, corner):
 
 def test_workbooks_that_are_refused(tmp_path, monkeypatch):
     path = workbook(tmp_path / "t.xlsx", May=TYPED, June=[*TYPED[:30], ["1", "x", "#DIV/0!", 1]])
-    with pytest.raises(OptionError, match="'May', 'June'; choose with --sheet"):
+    with pytest.raises(OptionError, match="'May', 'June'; choose with sheet="):
         dkmeans.open(path)
     assert_clean(dkmeans.open(path, sheet="May"))
     with pytest.raises(DataError, match=r"Row 31, column 'Age' .*June.* '#DIV/0!'"):
