@@ -15,8 +15,8 @@ from dkmeans import storage
 from dkmeans.errors import DataError, OptionError, RetryableError
 from dkmeans.readers import finding, npy
 from tests.readers import test_parquet
-from tests.readers.tables import test_saved_files
 from tests.readers.helpers import whole
+from tests.readers.tables import test_saved_files
 
 
 @pytest.fixture(autouse=True)

@@ -29,7 +29,8 @@ _DISTINCT_SHARE = 0.9  # Real lists of names have a few namesakes and repeated r
 _NAME_BYTES = 256  # Text that is longer on average is prose.
 _MISSING = arrow.from_strings(list(MISSING)).cast(pa.large_string())
 _NO_HASHES = np.empty(0, np.uint64)
-_HASH_FACTORS = np.random.default_rng(0).integers(1 << 63, size=_NAME_BYTES, dtype=np.uint64)
+_HASH_FACTORS = np.random.default_rng(0).integers(1 << 63, size=_NAME_BYTES, dtype=np.uint64) | np.uint64(1)
+_BYTE_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 _THINGS = (
     "account|article|asset|case|client|cust|customer|device|doc|document|employee|image|invoice|item|kunden|member|"
@@ -82,7 +83,9 @@ class Column:
 
     def add_numbers(self, values: NDArray[Any]) -> None:
         self.rows += len(values)
-        self._add("number", values[values == values].astype(np.float64, copy=False))
+        self._add(
+            "number", (values[values == values] if values.dtype.kind == "f" else values).astype(np.float64, copy=False)
+        )
 
     def _add(self, kind: Kind, values: Any) -> None:
         start = 0
@@ -102,7 +105,8 @@ class Column:
             if self._counts_distinct:
                 hashes = _hashed(part)
                 hashes = hashes[hashes < self._hashes[-1]] if len(self._hashes) == _SKETCH_SIZE else hashes
-                self._hashes = np.union1d(self._hashes, hashes)[:_SKETCH_SIZE]
+                hashes = np.sort(np.concatenate([self._hashes, hashes]), kind="stable")
+                self._hashes = hashes[np.r_[True, hashes[1:] != hashes[:-1]]][:_SKETCH_SIZE]
                 if self.count == HEAD_VALUES:
                     self.begins_distinct = self.is_distinct
 
@@ -155,15 +159,20 @@ def _kind_of(kind: pa.DataType) -> Kind:
 
 
 def _hashed(values: Any) -> NDArray[np.uint64]:
-    """Of floats, or of strings that are not empty."""
+    """Of floats, or of large strings."""
     if isinstance(values, np.ndarray):
         hashes = values.view(np.uint64)
     else:
-        texts = pc.binary_slice(values.cast(pa.large_binary()), -_NAME_BYTES, 1 << 31)
-        offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
-        places = np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
-        letters = np.frombuffer(texts.buffers()[2], np.uint8, offsets[-1])
-        hashes = np.add.reduceat(_HASH_FACTORS[places] * letters, offsets[:-1])
-    for factor in _HASH_FACTORS[:3] | np.uint64(1):  # Mixed, so that regular values spread evenly.
+        # The end of each string, eight bytes at a time.
+        offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
+        letters = values.buffers()[2][offsets[0] : offsets[-1]].to_pybytes() + bytes(8)
+        words: NDArray[np.uint64] = np.ndarray(len(letters) - 7, "<u8", letters, strides=(1,))  # One at each byte.
+        ends, lengths = offsets[1:] - offsets[0], np.minimum(np.diff(offsets), _NAME_BYTES)
+        hashes = np.zeros(len(values), np.uint64)
+        for at in range(0, int(lengths.max()), 8):
+            left = np.maximum(lengths - at, 0)
+            word = (words[ends - left] & _BYTE_MASKS[np.minimum(left, 8)]) * _HASH_FACTORS[at]
+            hashes += word ^ (word >> np.uint64(32))
+    for factor in _HASH_FACTORS[1:4]:  # Mixed, so that regular values spread evenly.
         hashes = (hashes ^ (hashes >> np.uint64(32))) * factor
     return hashes
