@@ -8,19 +8,22 @@ from numpy.typing import NDArray
 
 from dkmeans.errors import OptionError
 from dkmeans.model import Model, Space
+from dkmeans.readers.cubes.features import feature_order
 from dkmeans.readers.source import Source
 
 
 def centers_for(source: Source, model: Model, option: str) -> NDArray[np.float64]:
     """The model's centres, with their features in the order of the source's."""
     then, now = model.feature_names, source.feature_names
-    if then and now and then != now:
-        if unshared := sorted(set(then) ^ set(now)):
-            raise OptionError(f"{option} needs the same features, but only one side has {unshared[0]!r}.")
-        positions = {name: position for position, name in enumerate(then)}
-        return np.ascontiguousarray(model.centers[:, [positions[name] for name in now]])
+    if then and now and (unshared := sorted(set(then) ^ set(now))):
+        raise OptionError(f"{option} needs the same features, but only one side has {unshared[0]!r}.")
     if (width := model.centers.shape[1]) != source.features:
         raise OptionError(f"{option} has {width} features, but the input has {source.features}.")
+    if (order := feature_order(source, model)) is not None:
+        return np.ascontiguousarray(model.centers[:, np.argsort(order)])
+    if then and now and then != now:
+        positions = {name: position for position, name in enumerate(then)}
+        return np.ascontiguousarray(model.centers[:, [positions[name] for name in now]])
     return model.centers
 
 

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from dkmeans import storage
@@ -39,10 +36,3 @@ def files_of(store: Any, location: str | None, path: str) -> list[storage.File]:
         found = storage.retry(lambda: find_files(store, path), location)
         return storage.from_listing(found, lambda key: storage.join(location, key.removeprefix(store.path).lstrip("/")))
     return storage.files(storage.join(location, path))
-
-
-def lister(array: zarr.Array[Any]) -> Callable[[], list[storage.File]] | None:
-    """Lists the files of an array that somebody else has opened; None if it is in memory."""
-    is_being_zipped = isinstance(array.store, ZipStore) and not array.store.read_only
-    location = None if is_being_zipped else location_of(array.store)
-    return partial(files_of, array.store, location, array.path) if location else None

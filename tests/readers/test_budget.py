@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from distributed import Client
 
 import dkmeans
 from dkmeans.options.reading import ReadOptions
@@ -110,19 +111,19 @@ def test_stored_input_too_large_to_hold_is_fitted_within_the_cap(tmp_path, store
         scene = as_scene(np.tile(stored, (2, 1)), _FillValue=-99, scale_factor=0.5).to_dataset(name="v")
         scene.to_zarr(path, encoding={"v": {"chunks": (1, 500, 400)}})
     cap = 640 if kind == "cube" else 480
-    run = assert_within_cap(
-        tmp_path,
-        640 if kind == "cube" else 480,
-        "fit",
-        path,
-        *options,
-        "-k",
-        3,
-        "--max-iter",
-        2,
-        "-o",
-        "result",
-        may_refuse=False,
-    )
+    words = ["fit", path, *options, "-k", 3, "--max-iter", 2, "-o", "result"]
+    run = assert_within_cap(tmp_path, cap, *words, may_refuse=False)
     labels = zarr.open_array(run.folder / "result/labels.zarr/labels")[...].ravel()
     assert not set(labels[10:1000:2]) & set(labels[11:1000:2]) and (labels[5] == -1) == (kind == "cube")
+
+
+def test_converted_rows_give_one_model_on_a_cluster(stored):
+    inputs = [INPUTS[kind](stored[:80_000]) for kind in ("masked", "variables", "lazy xarray")]
+
+    def centres():
+        return [dkmeans.KMeans(2, random_state=0).fit(dkmeans.open(x, **how)).cluster_centers_ for x, how in inputs]
+
+    here = centres()
+    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0"):
+        np.testing.assert_array_equal(centres(), [here[0]] * 3)
+    np.testing.assert_array_equal(here, [here[0]] * 3)

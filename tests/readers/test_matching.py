@@ -8,6 +8,7 @@ import zarr
 
 import dkmeans
 from dkmeans.errors import DataError
+from dkmeans.fit.renumbering import centers_for
 from dkmeans.results.importing import import_store
 from tests.readers.helpers import whole
 
@@ -148,3 +149,18 @@ def test_weights_for_an_opened_cube_go_by_their_coordinates():
     assert whole(dkmeans.open(source, weights=weights[::-1].T).weights).tolist() == weights.values.ravel().tolist()
     with pytest.raises(DataError, match="differ in their coordinate 'lat'"):
         dkmeans.open(source, weights=weights.assign_coords(lat=weights.lat + 1))
+
+
+def test_an_earlier_models_centres_follow_the_coordinates(tmp_path):
+    model, _ = fitted(MAPS, tmp_path, feature_dims="lat,lon")
+    order = [4, 2, 3, 0, 1]
+    centres = centers_for(dkmeans.open(MAPS[:, order], feature_dims="lat,lon"), model._model, "--previous")
+    np.testing.assert_array_equal(centres.reshape(3, 5, 6), model.cluster_centers_.reshape(3, 5, 6)[:, order])
+
+
+def test_a_dimension_with_no_coordinate_of_its_own_goes_by_another_along_it(tmp_path):
+    scene = xr.DataArray(VALUES, {"wavelength": ("band", np.arange(6) * 50 + 400)}, ("y", "x", "band"), "v")
+    model, rows = fitted(scene, tmp_path, feature_dims="band")
+    scene[..., ::-1].to_zarr(tmp_path / "turned")
+    for value in (scene[..., ::-1], tmp_path / "turned", scene.assign_coords(band=range(6))):
+        np.testing.assert_array_equal(seen_by(model, value), rows)

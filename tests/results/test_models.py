@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 from dkmeans import storage
-from dkmeans.errors import DataError, ResultError
+from dkmeans.errors import DataError, OptionError, ResultError
 from dkmeans.model import Model, Space
 from dkmeans.results import building
 from dkmeans.results.models import load_model, save_model
@@ -31,6 +31,16 @@ MODEL = Model(
     ids=np.array([0, 2, 5], np.int32),
     others={1: CENTERS[:1], 2: CENTERS[1:]},
 )
+BANDS = {
+    "variables": {"v": {"dims": ["band"], "stored": "int16", "packing": [0.5, 0.0]}},
+    "dims": {"band": {"size": 2, "kind": "number", "values": [490, 560]}},
+}
+CUBE_MODEL = dataclasses.replace(
+    MODEL,
+    feature_names=("v[band=0]", "v[band=1]"),
+    reading={"array": "v", "feature_dims": ["band"], "cube": BANDS},
+    options={**MODEL.options, "effort": "quick"},
+)
 
 
 def assert_same(found, expected):
@@ -39,6 +49,33 @@ def assert_same(found, expected):
 
 def test_a_model_of_format_1_still_opens():
     assert_same(load_model(Path(__file__).parent / "model-format-1.zarr"), MODEL)
+
+
+def test_a_model_of_format_2_still_opens():
+    assert_same(load_model(Path(__file__).parent / "model-format-2.zarr"), CUBE_MODEL)
+
+
+@pytest.mark.parametrize(
+    ("reading", "version"),
+    [
+        ({"columns": ["a"], "decimal": ".", "delimiter": ","}, 1),
+        ({"cube": {"variables": {"v": {"dims": ["band"], "stored": "uint8"}}, "dims": {"band": {"size": 2}}}}, 1),
+        ({"decimal": ","}, 2),
+        ({"cube": BANDS}, 2),
+        ({"of a later release": True}, 2),
+    ],
+)
+def test_a_model_is_of_format_1_unless_a_reader_of_that_would_misread_it(tmp_path, reading, version):
+    model = dataclasses.replace(CUBE_MODEL, reading=reading)
+    save_model(model, tmp_path / "model")
+    stored = json.loads((tmp_path / "model/zarr.json").read_text())["attributes"]
+    assert stored["format_version"] == version and stored["options"] == MODEL.options
+    assert_same(load_model(tmp_path / "model"), model)
+
+
+def test_a_model_whose_parts_do_not_match_is_not_saved(tmp_path):
+    with pytest.raises(OptionError, match="sizes do not match"):
+        save_model(dataclasses.replace(MODEL, centers=CENTERS[:2]), tmp_path / "model")
 
 
 def test_a_model_replaces_a_model_and_leaves_nothing_else(tmp_path):

@@ -5,6 +5,7 @@ The record is `reading["cube"]`:
     {"variables": {NAME: {"dims": [its feature dimensions], "stored": TYPE, "packing": [SCALE, OFFSET], "units": TEXT}},
      "dims": {NAME: {"size": N, "kind": "text" | "number" | "longitude" | "time" | "other", "values": [...]}}}
 
+A dimension whose values are those of a coordinate of another name has that name as "by".
 Features run through the variables in turn, and through each one's dimensions in C order.
 """
 
@@ -30,8 +31,8 @@ Record: TypeAlias = Mapping[str, Any]
 Positions: TypeAlias = NDArray[np.intp]
 
 KEY = "cube"
-_TIME_UNIT = r"(year|season|quarter|month|dekad|week|day|hour|minute|second)s?"
-_TIME_NAME = re.compile(rf".*(time|date).*|(.*_)?({_TIME_UNIT}|t|doy|\w+ofyear|period|step|lead|epoch|frame)(_.*|\d*)")
+_TIME_WORD = r"\w*time(stamp|step)?|date|year|season|quarter|month|dekad|week|day|hour|minute|second"
+_TIME_NAME = re.compile(rf"(.*_)?(({_TIME_WORD}|period|step|lead|epoch|frame)s?|t|doy|\w+ofyear)(_.*|\d*)")
 _LONGITUDE = re.compile(r"lon|long|longitude|degrees?_?e(ast)?")
 _ROUNDING = 2.0**-22
 """Of a coordinate's largest value: two steps of float32, in which one copy of a grid may have been kept."""
@@ -141,7 +142,8 @@ def _pair(then: Record, now: Record) -> dict[str, str] | None:
 
 def _steps(then: Record, now: Record, what: str, any_bands: bool) -> Positions:
     """The position along an input's dimension of each step of the model's."""
-    kinds = {then.get("kind"), now.get("kind")}
+    is_comparable = then.get("by") == now.get("by")
+    kinds = {then.get("kind"), now.get("kind")} if is_comparable else {None}
     if None not in kinds and isinstance(then["values"][0], str) == isinstance(now["values"][0], str):
         found = _find(then["values"], now["values"], "longitude" in kinds)
         if (found >= 0).all() and len(set(found.tolist())) == len(found):

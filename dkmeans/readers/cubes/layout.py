@@ -220,11 +220,7 @@ def _describe_features(
     dims = {}
     for dim in feature_dims:
         owner = next(name for name, variable in variables.items() if dim in variable.dims)
-        member = cube.members.get(path := _beside(owner, dim))
-        if member and member.shape == (sizes[dim],) and sizes[dim]:
-            dims[dim] = features.describe_dimension(dim, cube.coordinate(path), member.attributes)
-        else:
-            dims[dim] = {"size": sizes[dim]}
+        dims[dim] = _describe_dimension(cube, owner, dim, sizes[dim])
     described = {
         name: features.describe_variable(
             [dim for dim in feature_dims if dim in variable.dims], variable.encoding, cube.members[name].attributes
@@ -234,12 +230,28 @@ def _describe_features(
     return {"variables": described, "dims": dims}
 
 
+def _describe_dimension(cube: Cube, owner: str, dim: str, size: int) -> dict[str, Any]:
+    """By its own coordinate, or else by the first other one along it whose values tell its steps apart."""
+    own = _beside(owner, dim)
+    described = references(owner, cube.members[owner])
+    others = [
+        n for n, member in cube.members.items() if member.dims == (dim,) and (member.is_coordinate or n in described)
+    ]
+    for path in [own] if own in cube.members else sorted(others):
+        member, name = cube.members[path], path.rpartition("/")[2]
+        if size and member.shape == (size,):
+            record = features.describe_dimension(name, cube.coordinate(path), member.attributes)
+            if "values" in record:
+                return record if path == own else record | {"by": name}
+    return {"size": size}
+
+
 def _feature_names(record: features.Record) -> tuple[str, ...]:
     """Each variable's name, with its place along each feature dimension: a band's name, or else a position."""
-    steps = {
-        name: [f"{name}={step}" for step in (dim["values"] if dim.get("kind") == "text" else range(dim["size"]))]
-        for name, dim in record["dims"].items()
-    }
+    steps = {}
+    for name, dim in record["dims"].items():
+        is_named = dim.get("kind") == "text" and "by" not in dim
+        steps[name] = [f"{name}={step}" for step in (dim["values"] if is_named else range(dim["size"]))]
     return tuple(
         f"{name}[{', '.join(place)}]" if place else name
         for name, variable in record["variables"].items()

@@ -17,6 +17,11 @@ from dkmeans.readers.boxes import box_shape, boxes, slab_shape
 from dkmeans.readers.cubes.reader import CubeReader, Variable
 
 
+class _CubeRows(da.Array):
+    overhead: float
+    """Tells the budget what making a block takes, as a `Reader` does."""
+
+
 def as_dask_rows(reader: CubeReader) -> da.Array:
     """One chunk of rows for each slab of whole chunks."""
     slab = dict(zip(reader.dims, slab_shape(reader.grid, reader.chunks), strict=True))
@@ -35,7 +40,9 @@ def as_dask_rows(reader: CubeReader) -> da.Array:
         tasks[name, number, 0] = Task((name, number, 0), assemble, *span, *map(TaskRef, keys))
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=list(lazy.values()))  # type: ignore[arg-type]
     chunks = tuple(np.diff(reader.part_edges).tolist()), (reader.shape[1],)
-    return da.Array(graph, name, chunks, meta=np.empty((0, 0), reader.dtype))
+    rows = _CubeRows(graph, name, chunks, meta=np.empty((0, 0), reader.dtype))  # type: ignore[no-untyped-call]
+    rows.overhead = reader.overhead + 1  # Chunks are joined into slabs, and slabs into blocks.
+    return rows
 
 
 def _without_values(variable: Variable) -> Variable:
