@@ -1,4 +1,4 @@
-"""This machine's threads: one pool, and two ways to map a function on it."""
+"""This machine's threads: one pool, two ways to map a function on it, and a way to cancel its work."""
 
 import os
 import sys
