@@ -110,14 +110,16 @@ def test_edited_centres_are_saved_as_a_whole_model(tmp_path, edit):
 
 
 @pytest.mark.parametrize("call", [lambda: dkmeans.KMeans(9, n_init=2).fit(X), lambda: dkmeans.sweep(X, range(5, 12))])
-def test_ctrl_c_stops_the_searches(monkeypatch, call):
+def test_ctrl_c_stops_the_searches(monkeypatch, request, call):
     """Both searches are held until the caller has been interrupted. Neither may then finish a single run."""
     run, outcomes = SampleLloyd.run, []
     both_begun, interrupted = threading.Barrier(2, timeout=60), threading.Event()
 
     def held_run(*args):
         if not interrupted.is_set() and both_begun.wait() == 0:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            # Python overlooks a signal that comes just as its thread begins to wait, so it is repeated.
+            while not interrupted.wait(0.05):
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         interrupted.wait(60)
         try:
             outcomes.append(run(*args))
@@ -126,6 +128,12 @@ def test_ctrl_c_stops_the_searches(monkeypatch, call):
             raise
         return outcomes[-1]
 
+    def interrupt_once(*_):
+        signal.signal(signal.SIGINT, lambda *_: None)
+        raise KeyboardInterrupt
+
+    usual = signal.signal(signal.SIGINT, interrupt_once)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     monkeypatch.setattr(SampleLloyd, "run", held_run)
     with dask.config.set(num_workers=2), pytest.raises(KeyboardInterrupt):
         call()
