@@ -1,6 +1,7 @@
 """The one way in: any input becomes a Source. Files go by the table in `formats`, and objects by their type."""
 
 import os
+import sys
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,8 +45,39 @@ def _open(source: Any, options: ReadOptions) -> Source:
         from dkmeans.readers.arrays.frames import open_frame
 
         return with_nodata(open_frame(source, options), chosen_nodata(options))
+    if _is_arrow(source):
+        from dkmeans.readers.arrays.arrow_input import open_arrow
+
+        return with_nodata(open_arrow(source, options), chosen_nodata(options))
+    if column := _open_vectors(source, options):
+        return column
     options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "an array" if not isinstance(source, Source) else "an opened input")
     return with_nodata(source if isinstance(source, Source) else inputs.open_array(source), chosen_nodata(options))
+
+
+def _is_arrow(source: Any) -> bool:
+    """Whether it is a table that Arrow can read. A single column has the same interface, and a type."""
+    if is_instance(source, "polars", "LazyFrame") or is_instance(source, "pyarrow.dataset", "Dataset", "Scanner"):
+        return True
+    return hasattr(type(source), "__arrow_c_stream__") and not any(hasattr(type(source), a) for a in ("dtype", "type"))
+
+
+def _open_vectors(source: Any, options: ReadOptions) -> Source | None:
+    """A frame's column of vectors, by itself, is like an array: its features have no names."""
+    if is_instance(source, "pyarrow", "Array", "ChunkedArray") and source.type.num_fields:
+        frame = sys.modules["pyarrow"].table({"X": source})
+    elif is_instance(source, "polars", "Series") and source.dtype.is_nested():
+        frame = source.to_frame("X")
+    elif is_instance(source, "pandas", "Series") or is_instance(source, "dask.dataframe", "Series"):
+        if source.dtype.kind != "O":
+            return None
+        frame = source.to_frame("X")
+    else:
+        return None
+    options.refuse(TABLE_OPTIONS, "a column")
+    opened = _open(frame, replace(options, columns="X", weights=None, truth=None))
+    reading = {name: value for name, value in opened.reading.items() if name != "columns"}
+    return None if opened.feature_names == ("X",) else replace(opened, feature_names=None, reading=reading)
 
 
 def _open_files(found: finding.InputFiles, options: ReadOptions) -> Source:

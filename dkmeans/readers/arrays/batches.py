@@ -98,6 +98,8 @@ def fill_vectors(out: NDArray[Any], vectors: pa.Array, place: Callable[[int], st
     if vectors.null_count == len(vectors):  # Such a column may have no type.
         out[:] = np.nan
         return
+    if element_type(vectors.type) is None:
+        raise pa.ArrowTypeError(f"some of its values are {vectors.type}, not vectors")
     lengths = _lengths(vectors)
     present = lengths > 0
     if len(odd := np.flatnonzero(present & (lengths != out.shape[1]))):

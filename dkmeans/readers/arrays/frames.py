@@ -1,63 +1,94 @@
 """pandas and Dask frames as rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkmeans import storage
 from dkmeans.errors import DataError
-from dkmeans.machine import has_cluster, spare_memory
-from dkmeans.options.reading import CUBE_OPTIONS, GRID_OPTIONS, ReadOptions
+from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
-from dkmeans.readers.names import listing, named_roles, pick, pick_all
+from dkmeans.readers.arrays import batches
+from dkmeans.readers.arrays.frame_columns import choose_columns, is_too_large_to_copy, not_numeric, place_in_frame
+from dkmeans.readers.names import check_width
 from dkmeans.readers.rows import as_column
 from dkmeans.readers.source import Records, Source
 
+_CELLS = 1 << 17  # Of a column of vectors, converted at once: a megabyte or so.
+
+
+class _Vector(NamedTuple):
+    width: int
+    dtype: np.dtype[Any]
+
 
 def open_frame(frame: Any, options: ReadOptions) -> Source:
-    """Nothing is guessed: the features are `columns`, or else every column that has no other role."""
-    options.refuse((*GRID_OPTIONS, *CUBE_OPTIONS), "a frame")
     names = [str(name) for name in frame.columns]
-    if len(set(names)) < len(names):
-        raise DataError(f"X has several columns called {next(n for n in names if names.count(n) > 1)!r}.")
-    label = dict(zip(names, frame.columns, strict=True))
-    ids = pick_all(options.id, names, "column", "X")
-    extras = {role: pick(name, names, "column", "X") for role, name in named_roles(options).items()}
+    label, types = dict(zip(names, frame.columns, strict=True)), dict(zip(names, frame.dtypes, strict=True))
     is_named = all(isinstance(name, str) for name in frame.columns)
-    if options.columns is not None:
-        features = pick_all(options.columns, names, "column", "X")
-    elif options.like and options.like.feature_names and is_named:
-        features = list(options.like.feature_names)
-        if lacking := [name for name in features if name not in label]:
-            raise DataError(f"X lacks the model's features {listing(lacking)}.")
-    else:
-        features = [name for name in names if name not in ids and name not in extras.values()]
+
+    @cache
+    def vector(name: str) -> _Vector | None:
+        return _first_vector(frame[label[name]], name) if types[name].kind == "O" else None
+
+    chosen = choose_columns(names, options, lambda name: bool(vector(name)), is_named=is_named)
+    widths = {name: found.width if (found := vector(name)) else None for name in chosen.features}
+    check_width(batches.row_width(widths), "X")
 
     def numbers(columns: list[str]) -> Any:
-        return _numbers(frame, [label[name] for name in columns], options)
+        return _numbers(frame, {label[name]: vector(name) for name in columns}, options)
 
-    def batches() -> Any:
-        import pyarrow as pa
-
-        chosen = frame[[label[name] for name in ids]]
-        for part in [chosen] if isinstance(frame, pd.DataFrame) else (part.compute() for part in chosen.partitions):
+    def ids() -> Iterator[pa.Table]:
+        for part in _parts(frame[[label[name] for name in chosen.ids]]):
             yield pa.Table.from_pandas(part, preserve_index=False)
 
     source = Source(
-        (data := numbers(features)),
-        weights=as_column(numbers([extras["weights"]]), data.shape[0], "The weights") if "weights" in extras else None,
-        feature_names=tuple(features) if is_named and features else None,
-        reading={"id": ids} if ids else {},
-        records=Records(tuple(ids), batches),
+        (data := numbers(chosen.features)),
+        weights=as_column(numbers([chosen.weights]), data.shape[0], "The weights") if chosen.weights else None,
+        feature_names=batches.feature_names(widths) if is_named and widths else None,
+        reading=chosen.reading(widths),
+        records=Records(tuple(chosen.ids), ids),
     )
-    if "truth" not in extras:
+    if not chosen.truth:
         return source
-    classes = frame[label[extras["truth"]]]
+    classes = frame[label[chosen.truth]]
     codes, distinct = pd.factorize(classes if isinstance(classes, pd.Series) else classes.compute())
     return replace(source, truth=codes, truth_names=[str(name) for name in distinct])
+
+
+def _parts(frame: Any) -> Iterator[Any]:
+    return iter([frame]) if isinstance(frame, pd.DataFrame | pd.Series) else (p.compute() for p in frame.partitions)
+
+
+def _first_vector(column: Any, name: str) -> _Vector | None:
+    """What a column of objects holds, if its first value is a vector."""
+    is_arrow = isinstance(column.dtype, pd.ArrowDtype)
+    if not (batches.element_type(column.dtype.pyarrow_dtype) if is_arrow else column.dtype == np.dtype(object)):
+        return None
+    for part in _parts(column):
+        for value in part.array:
+            if isinstance(value, list | tuple | np.ndarray | dict) and len(value):
+                first = _as_arrow(pd.array([value], column.dtype) if is_arrow else [value], name)
+                # Only a later vector may show a missing element, or that not all are whole.
+                if batches.element_type(first.type) is None or (dtype := batches.number_type(first.type)) is None:
+                    return None
+                return _Vector(batches.first_width([first], name, "X"), dtype)
+            if not isinstance(value, list | tuple | np.ndarray | dict) and not pd.isna(value):
+                return None
+    return None
+
+
+def _as_arrow(vectors: Any, label: Any) -> pa.Array:
+    with storage.blaming(f"The column {label!r} of X must hold vectors of numbers", (pa.ArrowException,)):
+        converted = pa.array(vectors, from_pandas=True)
+        converted = converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted
+    return converted
 
 
 class FrameReader:
@@ -65,61 +96,78 @@ class FrameReader:
 
     overhead = 2.0  # The rows come column by column, and are then transposed.
     reserve = 0
+    in_memory = True
 
-    def __init__(self, frame: pd.DataFrame, labels: Sequence[Any], dtype: np.dtype[Any]) -> None:
-        self.columns = {label: frame[label].array for label in labels}
-        self.shape, self.dtype = (len(frame), len(labels)), dtype
+    def __init__(self, frame: pd.DataFrame, vectors: Mapping[Any, _Vector | None], dtype: np.dtype[Any]) -> None:
+        self.columns = {label: frame[label].array for label in vectors}
+        self.vectors, self.shape, self.dtype = vectors, (len(frame), _width(vectors)), dtype
 
     @property
     def edges(self) -> Sequence[int]:
         return npy.even_edges(self.shape, self.dtype)
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        values = np.empty((stop - start, self.shape[1]), self.dtype, order="F")
+        values = np.empty((stop - start, self.shape[1]), self.dtype, order="C" if any(self.vectors.values()) else "F")
         missing = {"na_value": np.nan} if self.dtype.kind == "f" else {}
-        for index, (label, column) in enumerate(self.columns.items()):
-            try:
-                values[:, index] = column[start:stop].to_numpy(self.dtype, **missing)
-            except (ValueError, TypeError) as error:
-                raise _not_numeric(label, str(error)) from None
+        at = 0
+        for label, column in self.columns.items():
+            if vector := self.vectors[label]:
+                self._fill_vectors(values[:, at : at + vector.width], label, start)
+            else:
+                try:
+                    values[:, at] = column[start:stop].to_numpy(self.dtype, **missing)
+                except (ValueError, TypeError) as error:
+                    raise not_numeric(label, str(error)) from None
+            at += vector.width if vector else 1
         return values
 
+    def _fill_vectors(self, out: NDArray[Any], label: Any, start: int) -> None:
+        step = max(1, _CELLS // out.shape[1])
+        for low in range(0, len(out), step):
+            share, first = out[low : low + step], start + low
+            batch = pa.record_batch([_as_arrow(self.columns[label][first : first + len(share)], label)], [str(label)])
+            batches.fill_rows(share, batch, {str(label): out.shape[1]}, "X", partial(place_in_frame, first))
 
-def _common_type(frame: Any, labels: Sequence[Any]) -> np.dtype[Any]:
+
+def _width(vectors: Mapping[Any, _Vector | None]) -> int:
+    return sum(vector.width if vector else 1 for vector in vectors.values())
+
+
+def _common_type(frame: Any, vectors: Mapping[Any, _Vector | None]) -> np.dtype[Any]:
     types, own = set(), dict(zip(frame.columns, frame.dtypes, strict=True))
-    for name in labels:
-        dtype = own[name]
+    for name, vector in vectors.items():
+        dtype = vector.dtype if vector else own[name]
         if dtype.kind == "c":
             raise DataError(f"Complex data not supported: the column {name!r} of X is complex.")
         if isinstance(dtype, pd.SparseDtype):
             raise TypeError("X is sparse, and dkmeans takes only dense data; convert it with .sparse.to_dense().")
         if dtype.kind not in "biuf" and dtype != np.dtype(object):
-            raise _not_numeric(name, f"its type is {dtype}")
+            raise not_numeric(name, f"its type is {dtype}")
         # Nullable and object columns need a type that has NaN.
         types.add(dtype if isinstance(dtype, np.dtype) and dtype.kind != "O" else np.dtype(np.float64))
     return np.result_type(*types) if types else np.dtype(np.float64)
 
 
-def _is_too_large_to_copy(size: int, options: ReadOptions) -> bool:
-    """On a cluster the budget is the workers', and a reader would bring the whole frame to each of their tasks."""
-    return size > options.max_read_bytes and not has_cluster() and bool(options.memory or size > spare_memory())
+def _is_plain(frame: pd.DataFrame) -> bool:
+    return all(isinstance(own, np.dtype) and own.kind != "O" for own in frame.dtypes)
 
 
 def _is_one_array(frame: pd.DataFrame, dtype: np.dtype[Any]) -> bool:
     head = frame.iloc[:2]
-    return np.may_share_memory(_to_numpy(head, dtype), head.iloc[:, 0].to_numpy())
+    return _is_plain(head) and np.may_share_memory(head.to_numpy(dtype), head.iloc[:, 0].to_numpy())
 
 
-def _numbers(frame: Any, labels: list[Any], options: ReadOptions) -> Any:
-    dtype, is_whole = _common_type(frame, labels), labels == list(frame.columns)
-    is_large = isinstance(frame, pd.DataFrame) and _is_too_large_to_copy(
-        len(frame) * len(labels) * dtype.itemsize, options
-    )
+def _numbers(frame: Any, vectors: Mapping[Any, _Vector | None], options: ReadOptions) -> Any:
+    """The columns that `vectors` lists, each with its shape if it is one of vectors."""
+    labels, width = list(vectors), _width(vectors)
+    dtype, is_whole = _common_type(frame, vectors), labels == list(frame.columns)
+    is_large = isinstance(frame, pd.DataFrame) and is_too_large_to_copy(len(frame) * width * dtype.itemsize, options)
     if is_large and not (is_whole and _is_one_array(frame, dtype)):
-        return FrameReader(frame, labels, dtype)
+        return FrameReader(frame, vectors, dtype)
     frame = frame if is_whole else frame[labels]
+    to_numpy = partial(_to_numpy, vectors=vectors, dtype=dtype)
     if isinstance(frame, pd.DataFrame):
-        return _to_numpy(frame, dtype)
+        return to_numpy(frame)
     import dask.array as da
     from dask.base import compute
     from dask.delayed import delayed
@@ -127,20 +175,13 @@ def _numbers(frame: Any, labels: list[Any], options: ReadOptions) -> Any:
     # Unlike the frame's own, these partitions cannot be merged or split after their lengths are taken.
     parts = frame.to_delayed()
     lengths = compute(*map(delayed(len), parts))
-    width = len(frame.columns)
-    convert = delayed(_to_numpy)
+    convert = delayed(to_numpy)
     return da.concatenate(
-        [da.from_delayed(convert(part, dtype), (rows, width), dtype) for part, rows in zip(parts, lengths, strict=True)]
+        [da.from_delayed(convert(part), (rows, width), dtype) for part, rows in zip(parts, lengths, strict=True)]
     )
 
 
-def _to_numpy(frame: pd.DataFrame, dtype: np.dtype[Any]) -> NDArray[Any]:
-    if all(isinstance(own, np.dtype) and own.kind != "O" for own in frame.dtypes):
+def _to_numpy(frame: pd.DataFrame, vectors: Mapping[Any, _Vector | None], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if _is_plain(frame):
         return np.asarray(frame.to_numpy(dtype))
-    return FrameReader(frame, list(frame.columns), dtype).read(0, len(frame))
-
-
-def _not_numeric(name: Any, why: str) -> DataError:
-    return DataError(
-        f"The column {name!r} of X is not numeric ({why}); drop it, or choose with dkmeans.open(X, columns=...)."
-    )
+    return FrameReader(frame, vectors, dtype).read(0, len(frame))
