@@ -1,7 +1,7 @@
 """Any input, streamed into a well-chunked, checksummed store that keeps its names, ids and grid."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -21,10 +21,14 @@ from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.results import stores
 from dkmeans.results.building import building
+from dkmeans.results.id_arrays import IdArrays, WriteAgain
 from dkmeans.threads import for_each, in_order
 
 _UNKNOWN_ROWS = 1 << 40
 """The length of an array until its text has been parsed: more rows than any input has."""
+_RUNTIME_BYTES = 300 * 10**6
+"""The process with its libraries, and the chunks that are being compressed."""
+_ID_RUN_ROWS, _ID_RUN_BYTES = 1 << 16, 2 << 20  # No more than a chunk of ids.
 _Runs = dict[str, NDArray[Any]]
 _Write = tuple[ArrayHandle, Any, list[NDArray[Any]]]
 """An array, the box of one of its chunks, and the runs of rows that fill it."""
@@ -84,11 +88,11 @@ class _Appender:
         array = stores.create_array(self.group, self.name, shape, dtype, chunks, dims, attributes=self.attributes)
         return ArrayHandle.of(array, self.draft)
 
-    def add(self, rows: NDArray[Any]) -> Iterator[_Write]:
+    def add(self, rows: NDArray[Any], row_bytes: int) -> Iterator[_Write]:
         """The writes that these rows complete."""
         if self.array is None:
             self.like = rows[:0].copy()
-            cells = stores.chunk_rows(math.prod(self.grid), max(32, rows[:1].nbytes))
+            cells = stores.chunk_rows(math.prod(self.grid), max(32, row_bytes))
             self.array = self._create(self.grid, rows, (*run_shape(self.grid, cells), *rows.shape[1:]))
         while len(rows):
             corner = np.unravel_index(self.start, self.grid)
@@ -115,14 +119,19 @@ class _Appender:
         self._create((self.start,), self.like, self.array.chunks)
 
 
-def _write(stream: Iterator[_Runs], create: Callable[[str], _Appender], threads: int) -> Iterable[_Appender]:
-    """Append each run of rows to the array of its name, compressing chunks on several threads."""
+def _write(
+    stream: Iterator[_Runs], create: Callable[[str], _Appender], options: ReadOptions, row_bytes: Mapping[str, int]
+) -> Iterable[_Appender]:
+    """Append each run of rows to the array of its name, compressing chunks on several threads.
+
+    `row_bytes` has the size of a row for arrays of text, which do not tell it.
+    """
     appenders: dict[str, _Appender] = {}
 
     def writes() -> Iterator[_Write]:
         for runs in stream:
             for name, rows in runs.items():
-                yield from appenders.setdefault(name, create(name)).add(rows)
+                yield from appenders.setdefault(name, create(name)).add(rows, row_bytes.get(name, rows[:1].nbytes))
         for appender in appenders.values():
             yield from appender.flush()
 
@@ -130,38 +139,8 @@ def _write(stream: Iterator[_Runs], create: Callable[[str], _Appender], threads:
         array, box, parts = job
         array.write(box, parts[0] if len(parts) == 1 else np.concatenate(parts), atomic=False)
 
-    for_each(write, writes(), threads)
+    for_each(write, writes(), options.parallelism)
     return appenders.values()
-
-
-def _id_values(column: Any, name: str) -> NDArray[Any]:
-    import pyarrow as pa
-
-    from dkmeans.readers import arrow
-
-    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    if pa.types.is_integer(column.type):
-        if column.null_count:
-            raise DataError(f"The id column {name!r} has empty cells, which a store cannot keep; see --id.")
-        return arrow.to_numbers(column)
-    with storage.blaming(f"The id column {name!r} cannot be kept as text", (pa.ArrowException,)):
-        texts = column.cast(pa.string()).to_pylist()
-    return np.array([text or "" for text in texts] if column.null_count else texts, object)
-
-
-class _NotWholeError(Exception):
-    """An id column that began as whole numbers has turned out to be text."""
-
-
-def _as_whole(column: Any) -> Any:
-    """Ids as integers, if these print exactly as they were typed."""
-    import pyarrow as pa
-
-    try:
-        whole = column.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return None
-    return whole if whole.cast(pa.string()).equals(column) else None
 
 
 def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) -> Source:
@@ -169,28 +148,20 @@ def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) ->
     from dkmeans.readers.tables.parsing import ReadAgain, TableParser
 
     parser = TableParser(found.format.load_opener(), found.locations, found.name, options)
-    are_whole: dict[str, bool] = {}
-
-    def ids(name: str, column: Any) -> NDArray[Any]:
-        """Whole numbers are stored several times faster than text."""
-        whole = _as_whole(column) if are_whole.get(name, True) else None
-        if are_whole.setdefault(name, whole is not None) and whole is None:
-            are_whole[name] = False
-            raise _NotWholeError
-        return _id_values(column if whole is None else whole, name)
+    ids = IdArrays(may_be_whole=True)
 
     def stream() -> Iterator[_Runs]:
         for runs, id_columns in parser.batches():
             if options.nodata is not None:
                 runs["data"] = mask_nodata(runs["data"], options.nodata)
-            yield runs | {f"id_{at}": ids(parser.ids[at], column) for at, column in enumerate(id_columns)}
+            yield runs | ids.convert(parser.ids, id_columns)
 
     while True:
         create = partial(_Appender, stores.create_group(draft, "data"), draft, ["row"], [_UNKNOWN_ROWS], None)
         try:
-            appenders = _write(stream(), create, options.parallelism)
+            appenders = _write(stream(), create, options, ids.row_bytes)
             break
-        except (ReadAgain, _NotWholeError):
+        except (ReadAgain, WriteAgain):
             storage.remove(draft)
     found.check_unchanged()
     for appender in appenders:
@@ -209,18 +180,46 @@ def _import_source(source: Source, options: ReadOptions, draft: str) -> None:
     create = partial(_Appender, group, draft, dims, shape)
     for name, rows in (("data", source.data), ("weights", source.weights), ("truth", source.truth)):
         if rows is not None:
-            _write(({name: run} for run in _runs(rows, options)), partial(create, attributes), options.parallelism)
-    if source.records and (ids := source.records.ids):
-        tables = source.records.batches()
-        stream = ({f"id_{at}": _id_values(table.column(at), name) for at, name in enumerate(ids)} for table in tables)
-        _write(stream, partial(create, None), options.parallelism)
+            _write(({name: run} for run in _runs(rows, options)), partial(create, attributes), options, {})
+    if source.records and source.records.ids:
+        _import_ids(source.records, partial(create, None), options, draft)
+
+
+def _import_ids(records: Records, create: Callable[[str], _Appender], options: ReadOptions, draft: str) -> None:
+    from dkmeans.readers.arrow import rebatched
+
+    ids = IdArrays(may_be_whole=False)
+    while True:
+        tables = rebatched(records.batches(), _ID_RUN_ROWS, _ID_RUN_BYTES)
+        try:
+            _write((ids.convert(records.ids, table.columns) for table in tables), create, options, ids.row_bytes)
+            return
+        except WriteAgain:
+            for at in range(len(records.ids)):
+                storage.remove(storage.join(draft, f"id_{at}"))
 
 
 def _runs(rows: Rows, options: ReadOptions) -> Iterator[NDArray[Any]]:
-    """The rows in order, read in parallel between their own edges."""
+    """The rows in order, read in parallel between their own edges if several such reads fit the memory."""
     count, row_bytes = rows.shape[0], max(1, math.prod(rows.shape[1:]) * rows.dtype.itemsize)
-    edges = cut(count, natural_edges(rows), stores.chunk_rows(count, row_bytes))
-    largest = int(np.diff(edges).max()) * row_bytes * getattr(rows, "overhead", 2) + getattr(rows, "reserve", 0)
+    step = stores.chunk_rows(count, row_bytes)
+    edges = cut(count, natural_edges(rows), step)
+    longest = int(np.diff(edges).max()) * row_bytes
+    peak = longest * getattr(rows, "overhead", 2) + getattr(rows, "reserve", 0)
+    if options.memory and longest > options.max_read_bytes:
+        if options.memory < (needed := _RUNTIME_BYTES + peak):
+            raise OptionError(
+                f"A memory budget of {options.memory / 1e6:,.0f}MB is too small for input that is decoded in chunks of "
+                f"{longest / 1e6:,.0f}MB; {math.ceil(needed / 1e7) * 10}MB would do."
+            )
+        return (run for span in pairwise(edges) for run in _in_copies(rows, *span, step))
     # Six times the limit on one read is 3/8 of the budget. Two more runs are with the writer.
-    threads = max(1, min(options.parallelism, int(6 * options.max_read_bytes // largest) - 2))
+    threads = max(1, min(options.parallelism, int(6 * options.max_read_bytes // peak) - 2))
     return in_order(lambda span: read_rows(rows, *span), pairwise(edges), threads)
+
+
+def _in_copies(rows: Rows, start: int, stop: int, step: int) -> Iterator[NDArray[Any]]:
+    """One long read in short runs. Views would keep it in memory while the next is read."""
+    values = read_rows(rows, start, stop)
+    for at in range(0, len(values), step):
+        yield values[at : at + step].copy()

@@ -35,7 +35,7 @@ def test_a_text_table_keeps_its_names_ids_and_classes(tmp_path):
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "t.zarr")["data"], test_saved_files.VALUES)
 
 
-@pytest.mark.parametrize("last", ["40000", "007"])
+@pytest.mark.parametrize("last", ["40000", "007", "0x10", "+5", "-0"])
 def test_ids_are_stored_as_numbers_only_if_all_are_typed_as_such(tmp_path, monkeypatch, last):
     monkeypatch.setattr(stores, "_CHUNK_BYTES", 1 << 20)
     typed = [*map(str, range(40_000)), last]
