@@ -20,6 +20,7 @@ PARQUET, CSV = FRAME.to_parquet(), FRAME.to_csv(index=False).encode()
 _array = io.BytesIO()
 np.save(_array, FRAME.to_numpy())
 NPY = _array.getvalue()
+FORMS = {"parquet": PARQUET, "csv": CSV, "npy": NPY}
 
 
 def save(folder, files):
@@ -116,7 +117,7 @@ def labels_of(source, folder):
 
 
 @pytest.mark.parametrize("is_imported", [False, True])
-@pytest.mark.parametrize(("kind", "content"), [("parquet", PARQUET), ("npy", NPY)], ids=["parquet", "npy"])
+@pytest.mark.parametrize(("kind", "content"), FORMS.items(), ids=FORMS)
 def test_labels_with_no_id_say_which_file_and_row(tmp_path, kind, content, is_imported):
     names = [f"day=9/city=S%C3%A3o/0.{kind}", f"day=10/city=__HIVE_DEFAULT_PARTITION__/0.{kind}"]
     folder = save(tmp_path / "run=1", dict.fromkeys(names, content))
@@ -135,10 +136,12 @@ def test_labels_of_one_file_have_just_the_row(tmp_path, kind, content):
     assert list(labels) == ["cluster", "distance", "row"] and labels["row"].tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
 @pytest.mark.parametrize("is_stored", [False, True])
-def test_a_partition_key_is_a_feature_only_when_named(tmp_path, is_stored):
-    parts = {f"row={row}/0.parquet": FRAME.assign(row=row).to_parquet() if is_stored else PARQUET for row in (1, 20)}
-    folder = save(tmp_path / "in", parts)
+def test_a_partition_key_is_a_feature_only_when_named(tmp_path, is_stored, kind):
+    frames = {f"row={row}/0.{kind}": FRAME.assign(row=row) if is_stored else FRAME for row in (1, 20)}
+    as_bytes = pd.DataFrame.to_parquet if kind == "parquet" else lambda frame: frame.to_csv(index=False).encode()
+    folder = save(tmp_path / "in", {name: as_bytes(frame) for name, frame in frames.items()})
     source = dkmeans.open(folder)
     labels = labels_of(source, tmp_path)
     assert source.feature_names == ("a", "b")

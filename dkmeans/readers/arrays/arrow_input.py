@@ -35,7 +35,7 @@ from dkmeans.readers.arrays.frame_columns import (
 from dkmeans.readers.columns.classes import Classes
 from dkmeans.readers.names import check_width
 from dkmeans.readers.source import Records, Rows, Source
-from dkmeans.readers.spill import RowBuffer, IdBuffer
+from dkmeans.readers.spill import IdBuffer, RowBuffer
 from dkmeans.storage.scratch import ScratchFolder
 
 _RUN_BYTES = 1 << 20  # Of rows converted at once: small enough to stay in the cache while columns become rows.
