@@ -43,7 +43,8 @@ _NAMES = {
         rf"(.* )?(id|ids|uid|uuid|guid|identifier|sku)|id .*|({_THINGS}) ?(id|no|nr|num|number|nummer|code|key|#)"
     ),
     "position": re.compile(rf"(({_THINGS}) ?)?(idx|index)"),
-    "key": re.compile(r"(.* )?key|#|no|nr|row"),  # Also a song's key, nitric oxide and a pixel's row.
+    # These also name features: a song's key, nitric oxide, a pixel's row.
+    "key": re.compile(r"(.* )?key|#|no|nr|row|code|account|client|customer|employee|member|patient|student|user"),
 }
 
 

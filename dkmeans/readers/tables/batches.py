@@ -188,7 +188,7 @@ def _letter(row: Row, width: int) -> bytes:
 def to_vectors(texts: pa.Array, width: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Lists of numbers that are written as text, and which of the cells are neither such a list nor missing."""
     is_present = pc.invert(pc.is_in(pc.ascii_trim_whitespace(texts), _MISSING))
-    lists = pc.ascii_split_whitespace(pc.ascii_trim(pc.replace_substring(texts, ",", " "), "[]{} \r\n"))
+    lists = pc.ascii_split_whitespace(pc.ascii_trim(pc.replace_substring(texts, ",", " "), "[]{}() \r\n"))
     elements = lists.flatten()
     is_numeral, owners = numeric(elements), arrow.to_numbers(pc.list_parent_indices(lists))
     values = np.full(len(elements), np.nan)

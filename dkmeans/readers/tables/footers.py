@@ -1,17 +1,20 @@
 """Where a file's data ends: above any footnotes, and above a row of totals."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
-from dkmeans.readers import arrow
 from dkmeans.readers.tables.batches import Batch
+from dkmeans.readers.tables.numerals import flags
 
-_SUMMARIES = ("Total", "Totals", "Subtotal", "Grand Total", "Grand total", "Sum", "Summe", "Gesamt", "Mean", "Average")
-_LABELS = [spell(word) + end for word in _SUMMARIES for spell in (str, str.lower, str.upper) for end in ("", ":")]
-_TOTAL = re.compile(r"\b((sub)?totals?|totaal|totale|sum|summe|gesamt|all|итого)\b|合[計计]", re.IGNORECASE)
+_LABEL = r"(?i)^\s*(?:(?:.{0,40} )?(?:sub)?totals?|sum|summe|gesamt):?\s*$"
+_HINT = re.compile(r"(?i)\b((sub)?totals?|totaal|totale|sum|summe|gesamt|all|итого)\b|合[計计]")
+"""Words that mark totals only if the numbers agree."""
 _SHORT_ROWS = 50  # In a short table, one large row may equal the sum of the others by chance.
 
 
@@ -19,14 +22,14 @@ class Footer:
     """Follows all the rows of one file."""
 
     def __init__(self) -> None:
-        self.rows = self.labelled = 0
+        self.rows = self._labelled = self._first_labelled = 0
         self._tail = bytearray()
-        self._sums: np.ndarray | float = 0.0
-        self._last: tuple[np.ndarray, list[str]] | None = None
+        self._sums: Any = 0.0
+        self._labelled_sums: Any = 0.0
+        self._last: tuple[NDArray[np.float64], list[str]] | None = None
 
     def add(self, batch: Batch, width: int) -> None:
         letters = batch.lines.replace(b"b", b"")
-        self.rows += len(letters)
         if (last := letters.rfind(b"d")) >= 0:
             self._tail.clear()
             texts = [at for at in batch.places if at < width and np.isnan(batch.numbers[at, last])]
@@ -37,8 +40,15 @@ class Footer:
             gaps = batch.numbers[:width][np.isnan(sums)]
             sums[np.isnan(sums)] = gaps.sum(axis=1, where=gaps == gaps)
             self._sums += sums
-        if pc.is_in(batch.words, labels := arrow.from_strings(_LABELS)).true_count:
-            self.labelled += pc.is_in(batch.cells, labels).true_count
+            if pc.match_substring_regex(batch.words, _LABEL).true_count:
+                rows = np.flatnonzero(
+                    flags(pc.match_substring_regex(batch.cells, _LABEL)).reshape(-1, len(letters)).any(0)
+                )
+                if len(rows) and not self._labelled:
+                    self._first_labelled = self.rows + int(rows[0])
+                self._labelled += len(rows)
+                self._labelled_sums += np.nansum(batch.numbers[:width, rows], axis=1)
+        self.rows += len(letters)
 
     def data_rows(self, keeps_empty: bool) -> int:
         """Lone words below the data are footnotes once something sets them off."""
@@ -49,20 +59,30 @@ class Footer:
     def last_full_row(self) -> int:
         return self.rows - len(self._tail) + self._tail.count(b"b") - 1
 
-    def ends_in_totals(self, place: str, warnings: list[str]) -> bool:
-        """Whether the last row both adds up the others, and is marked as doing so by a label or by having none."""
-        if self._last is None or self.last_full_row < 2:
+    @np.errstate(all="ignore")
+    def ends_in_totals(self, place: Callable[[int], str], warnings: list[str]) -> bool:
+        """Whether the last row sums up the others, and is marked as doing so by a label or by having none."""
+        if self._last is None or (last := self.last_full_row) < 2:
             return False
-        numbers, texts = self._last
-        with np.errstate(all="ignore"):
-            matches = np.count_nonzero(np.isclose(2 * numbers, self._sums, rtol=1e-5, atol=0) & (numbers != 0))
-        is_sum = self.last_full_row > 3 and 2 * matches > np.count_nonzero(np.nan_to_num(numbers))
-        is_blank = bool(texts) and not "".join(texts).strip()
-        if (matches and any(map(_TOTAL.search, texts))) or (is_sum and is_blank):
+        (numbers, texts), advice = self._last, "with --totals keep"
+        is_labelled = any(re.match(_LABEL, text) for text in texts)
+        if self._labelled > is_labelled:
+            # Subtotals count every row once more, as does a grand total. A row of means adds a little.
+            times = np.asarray(self._labelled_sums / (self._sums - self._labelled_sums))
+            if any(2 * (abs(times - count) < 1.5 / last).sum() > np.isfinite(times).sum() for count in (1, 2)):
+                raise DataError(
+                    f"There are totals in {place(self._first_labelled)}; delete them, or keep them {advice}."
+                )
+        others, filled = self._sums - numbers, np.count_nonzero(np.nan_to_num(numbers))
+        sums, means = (np.sum(np.isclose(numbers, others / count, 1e-4, 0) & (numbers != 0)) for count in (1, last))
+        is_sum, label = last > 3 and 2 * sums > filled, "".join(texts).strip().lower()
+        if (sums and any(map(_HINT.search, texts))) or (is_sum and texts and not label):
             return True
-        advice = "say whether it is data with --totals keep or --totals drop"
-        if (self.labelled <= 1 and set(_LABELS) & set(texts)) or (is_sum and self.rows > _SHORT_ROWS):
-            raise DataError(f"The last row, {place}, looks like totals; {advice}.")
+        if 2 * means > filled and label in ("mean", "average"):
+            return True
+        advice = f"say whether it is data {advice} or --totals drop"
+        if (is_labelled and self._labelled == 1) or (is_sum and last > _SHORT_ROWS):
+            raise DataError(f"The last row, {place(last)}, looks like totals; {advice}.")
         if is_sum:
-            warnings.append(f"The last row, {place}, equals the totals of the others but was kept; {advice}.")
+            warnings.append(f"The last row, {place(last)}, equals the totals of the others but was kept; {advice}.")
         return False

@@ -122,7 +122,11 @@ def _find_header(
         if is_guess and (not numeric or (known and set(known) <= set(_names(row)))):
             return at, at + 1
         over = [_at(row, column) for column in numeric]
-        lacks_corner = len(row) == cells - 1 and all(map(is_word, row[:_WIDEST])) and any(rows[at + 1 : at + 2])
+        lacks_corner = (
+            len(row) == cells - 1
+            and all(map(is_word, row[:_WIDEST]))
+            and _has_row_name(rows[min(at + 1, len(rows) - 1)])
+        )
         has_words = 2 * sum(map(is_word, over)) > len(numeric) - (numeric[:1] == [0] and not filled(row[:1]))
         if is_guess and (has_words or lacks_corner) and at - 1 not in data:
             run, data = [*run, at] if at - 1 in run else [at], []
@@ -133,6 +137,8 @@ def _find_header(
                 break
     if run:
         header = max(run, key=lambda at: len(set(_names(rows[at])) - {""}))
+        are_groups = len({_at(rows[header], column) for column in numeric}) < len(numeric)
+        header += are_groups and data[:1] == [header + 1] and _numbers_are_names(sheet, header + 1, numeric)
         return header, header + 1
     start = data[0] if data else 0
     if is_guess and data and options.learned("header") != "none" and _numbers_are_names(sheet, start, numeric):
@@ -172,7 +178,14 @@ def _numbers_are_names(sheet: Sheet, at: int, numeric: list[int]) -> bool:
         return True
     if is_labelled and (are_positions or (rises and len(own) > 3)):
         return True
-    if are_years or lies_apart or (len(own) > 2 and (is_unlike or are_positions)) or (rises and len(own) > 7):
+    is_numbered = is_even and len(own) < len(first) and len(rest) > 9 and own[:3].tolist() == [1, 2, 3]
+    if (
+        are_years
+        or is_numbered
+        or lies_apart
+        or (len(own) > 2 and (is_unlike or are_positions))
+        or (rises and len(own) > 7)
+    ):
         row = sheet.first_line + at + 1
         raise DataError(
             f"Row {row} of {sheet.name} may be data, or may name the columns; say which with --header {row} or "
@@ -208,12 +221,15 @@ def _titles(rows: Sequence[Row], header: int, numeric: list[int]) -> tuple[list[
     return titles, index, start
 
 
+def _has_row_name(row: Row) -> bool:
+    return bool(row) and (as_typed(row[0]).isdecimal() or is_word(row[0]))
+
+
 def _with_row_names(titles: list[str], below: Sequence[Row], sheet: Sheet) -> list[str]:
     """R writes no title over the rows' names."""
     if 2 * sum(len(row) > len(titles) and bool(filled(row[len(titles) :])) for row in below) <= len(below):
         return titles
-    firsts = [as_typed(row[0]) for row in below]
-    are_names = len(set(firsts)) == len(firsts) and all(first.isdecimal() or is_word(first) for first in firsts)
+    are_names = len({row[0] for row in below}) == len(below) and all(map(_has_row_name, below))
     may_be_split = sheet.delimiter == "," and all(str(cell).lstrip("-").isdecimal() for row in below for cell in row)
     if are_names and not may_be_split and all(len(row) == len(titles) + 1 for row in below):
         return ["", *titles]

@@ -31,8 +31,10 @@ WRITTEN_WITH = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
 """A number, for each decimal mark."""
 _NUMBER = re.compile("|".join(WRITTEN_WITH.values()))
 _PLAIN = {mark: rf"^(?:-?\d+(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?|{_INFINITY})$" for mark in ".,"}
-VECTOR = r"^[\[{]\s*[-+.\d][-+.\deE]*(?:[,\s]+(?:[-+.\deE]+|(?i:nan|null)))+\s*[\]}]$"
-"""A list of numbers as JSON, NumPy or PostgreSQL prints it."""
+_ELEMENT = r"(?:[-+]?[.\d][-+.\deE]*|(?i:nan|null))"
+_FRACTION = r"-?\d+\.\d+(?:[eE][-+]?\d+)?"
+VECTOR = re.compile(rf"[\[{{]\s*{_ELEMENT}(?:[,\s]+{_ELEMENT})+\s*[\]}}]|\(?{_FRACTION}(?:[,\s]+{_FRACTION}){{2,}}\)?")
+"""A list of numbers as JSON, NumPy or PostgreSQL prints it. Without brackets, a mere pair is more likely a place."""
 
 
 def is_number(cell: Cell) -> bool:

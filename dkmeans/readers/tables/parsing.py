@@ -18,8 +18,9 @@ from dkmeans.readers.names import check_width, listing
 from dkmeans.readers.partitions import partition_keys
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.spill import IdBuffer, RowBuffer
+from dkmeans.readers.tables.files import locate
 from dkmeans.readers.tables.layout import Sheet, filled
-from dkmeans.readers.tables.survey import Plan, Runs, Survey, locate
+from dkmeans.readers.tables.survey import Plan, Runs, Survey
 from dkmeans.storage.scratch import ScratchFolder
 
 OpenSheet = Callable[[str, str, ReadOptions], Sheet]

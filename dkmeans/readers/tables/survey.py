@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -21,7 +20,7 @@ from dkmeans.readers.columns.evidence import Column
 from dkmeans.readers.columns.roles import Roles, choose_roles, unsettled
 from dkmeans.readers.names import listing
 from dkmeans.readers.tables.batches import Batch, Converter, to_vectors, vector_width
-from dkmeans.readers.tables.footers import Footer
+from dkmeans.readers.tables.files import File, Lines
 from dkmeans.readers.tables.layout import Layout, Sheet, find_layout
 from dkmeans.readers.tables.numerals import VECTOR, DecimalMark, as_mask, flags, tidied
 from dkmeans.readers.tables.text import RowError
@@ -56,51 +55,6 @@ class Plan:
             other.ends,
         )
         return is_same and all(other.decimals.get(file.index, file.decimal) == file.decimal for file in files)
-
-
-@dataclass
-class Lines:
-    """Where a file's rows stand, as a spreadsheet or an editor counts."""
-
-    name: str
-    start: int
-    letters: list[bytes | int] = field(default_factory=list)
-    """For each batch its `lines`, or their number if all are rows."""
-    rows: int = 0
-
-    def place(self, row: int, column: str | None = None) -> str:
-        line = self.start
-        for letters in self.letters:
-            count = letters if isinstance(letters, int) else len(letters) - letters.count(b"b")
-            if row < count:
-                row = (
-                    row if isinstance(letters, int) else int(np.flatnonzero(np.frombuffer(letters, "S1") != b"b")[row])
-                )
-                break
-            row, line = row - count, line + (letters if isinstance(letters, int) else len(letters))
-        return f"row {line + row + 1}" + (f", column {column!r}" if column else "") + f" of {self.name}"
-
-
-def locate(files: Sequence[Lines], columns: Sequence[str], name: str, row: int, feature: int) -> str:
-    for file in files:
-        if row < file.rows:
-            break
-        row -= file.rows
-    return file.place(row, columns[feature]).removesuffix(f" of {name}")
-
-
-@dataclass
-class File:
-    index: int
-    delimiter: str | None
-    lines: Lines
-    shown: DecimalMark
-    decimal: str
-    footer: Footer = field(default_factory=Footer)
-
-    @property
-    def rows(self) -> int:
-        return self.lines.rows
 
 
 class _Field:
@@ -276,7 +230,7 @@ class Survey:
         numeric = frozenset(name for name, each in fields.items() if each.is_numeric)
         vectors = {}
         for name, each in fields.items():
-            if name not in numeric and each.words and re.match(VECTOR, each.first_words[0].strip()):
+            if name not in numeric and each.words and VECTOR.fullmatch(each.first_words[0].strip()):
                 each.column.kind, vectors[name] = "vector", vector_width(each.first_words[0])
         try:
             roles = choose_roles([each.column for each in fields.values()], self._options, self._name, self._has_header)
@@ -295,6 +249,23 @@ class Survey:
             self.notes.append(f"Empty rows, which keep their places among the labels: {self._empty_rows:,}.")
         return Plan(roles, numeric, {name: vectors[name] for name in roles.features if name in vectors}, decimals, ends)
 
+    def _decimal_marks(self) -> dict[int, str]:
+        marks, learned = {}, self._options.learned
+        known = {learned("delimiter"): learned("decimal")} if learned("decimal") else {}
+        known |= {file.delimiter: file.shown.proven for file in self.files if file.shown.proven}
+        for file in self.files:
+            try:
+                mark = self._options.decimal or file.decimal_mark(known, self.warnings)
+            except DataError as fault:
+                self.faults.append(fault)
+                continue
+            if mark:
+                marks[file.index] = mark
+                self.reading = self.reading or {"decimal": mark, "delimiter": file.delimiter}
+        if "," in marks.values():
+            self.notes.append("Commas in numbers are read as decimal marks.")
+        return marks
+
     def _ends(self, keeps_empty: bool) -> dict[int, int]:
         """Empty rows at the end are missing values in a table of nothing but features, and else are left-overs."""
         ends: dict[int, int] = {}
@@ -302,7 +273,7 @@ class Survey:
             footer, choice = file.footer, self._options.totals
             end, place = footer.data_rows(keeps_empty and bool(file.delimiter)), file.lines.place(footer.last_full_row)
             try:
-                has_totals = choice == "drop" if choice else footer.ends_in_totals(place, self.warnings)
+                has_totals = choice == "drop" if choice else footer.ends_in_totals(file.lines.place, self.warnings)
             except DataError as fault:
                 self.faults.append(fault)
                 has_totals = False
@@ -311,40 +282,8 @@ class Survey:
             if has_totals:
                 end = max(0, footer.last_full_row)
                 self.warnings.append(f"The totals in {place} were left out; see --totals.")
-            if footer.labelled > has_totals and not choice:
-                self.warnings.append(f"Rows of {file.lines.name} that are labelled as totals or means were kept.")
             ends |= {file.index: end} if end < footer.rows else {}
         return ends
-
-    def _decimal_marks(self) -> dict[int, str]:
-        """A file's own numbers decide; else those of the same dialect in other files or the model; else custom."""
-        given, learned = self._options.decimal, self._options.learned("decimal")
-        known = {self._options.learned("delimiter"): learned} if learned else {}
-        known |= {file.delimiter: file.shown.proven for file in self.files if file.shown.proven}
-        marks = {}
-        for file in self.files:
-            cell, mark = file.shown.ambiguous, given or file.shown.proven
-            if not mark and cell and not (mark := known.get(file.delimiter)):
-                has_point, knows_comma = "." in cell, "," in known.values()
-                if not (
-                    has_point or not knows_comma
-                    if file.delimiter == ","
-                    else has_point and not knows_comma and file.delimiter != ";"
-                ):
-                    self.faults.append(
-                        DataError(
-                            f"Numbers such as {cell!r} in {file.lines.name} may have decimals or thousands; "
-                            "give the decimal mark with --decimal ',' or --decimal '.'."
-                        )
-                    )
-                elif not has_point:
-                    self.warnings.append(f"Commas in numbers such as {cell!r} were taken for thousands; see --decimal.")
-                mark = "."
-            if mark:
-                marks[file.index] = mark
-                self.reading = self.reading or {"decimal": mark, "delimiter": file.delimiter}
-                self.notes += ["Commas in numbers are read as decimal marks."] if mark == "," else []
-        return marks
 
 
 def _is_declared(column: Column) -> bool:

@@ -25,9 +25,13 @@ from dkmeans.readers.tables.numerals import is_number
 HEAD_BYTES = 128 << 10  # What the layout is judged by. It is parsed in Python, so it is kept short.
 BATCH_BYTES = 2 << 20  # One thread's work: long against the cost of a call to Arrow, small against any budget.
 
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+_ENCODINGS = (*_UNICODE, "cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030")
 _BAD_FILE = (*storage.BAD_BYTES, IndexError)  # fsspec takes the first file of a zip archive, which may have none.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_ONE_CELL = re.compile(r'(?<![^\s,;|])"[^"]*(?:""[^"]*)*"|\[[^][\n]*\]|(?<=[^\W\d])[,;] (?=[^\W\d])')
+"""Quotes, lists and the punctuation of prose, whose marks are no delimiters."""
+_SVMLIGHT = re.compile(r"\S+(\s+(\d+|qid):[-+.\deE]+)+\s*(#.*)?")
 _TOKEN = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|([^ \t\r\n]+)')
 
 
@@ -46,10 +50,10 @@ def open_text(location: str, name: str, options: ReadOptions) -> Sheet:
         blank_blocks, blank_lines = blank_blocks + 1, blank_lines + _lines(head)
     if b"\0\0" in head[:4096] and b"\0" in head.splitlines()[0]:
         raise DataError(f"{name} is not a table that dkmeans can read; if it is text, give its --encoding.")
-    text = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*"', '"x"', head.decode(errors="replace"))
+    text = _ONE_CELL.sub("x", head.decode(errors="replace"))
     lines = [line for line in islice(filter(str.strip, re.split("[\r\n]+", text)), 40) if not line.startswith("```")]
     delimiter = _delimiter(lines, options.delimiter, name)
-    if delimiter == " " and lines and re.search(r"\s\d+:[-+.\deE]+\s+\d+:[-+.\deE]+\s*$", lines[-1][-200:]):
+    if delimiter == " " and lines and _SVMLIGHT.fullmatch(lines[-1]):
         raise DataError(f"{name} holds index:value pairs (svmlight or LIBSVM); save it as a table with every value.")
     # Where every delimiter has a space after it, that space is no part of a cell.
     is_spaced = any(0 < line.count(delimiter) == line.count(f"{delimiter} ") for line in lines[-1:])
@@ -63,19 +67,24 @@ def open_text(location: str, name: str, options: ReadOptions) -> Sheet:
         for block in islice(blocks(notes), blank_blocks + 1, None):
             yield TextBlock(block, delimiter, is_spaced)
 
-    return Sheet(name, [_uncommented(row, delimiter) for row in rows], rest, notes, delimiter, blank_lines)
+    return Sheet(name, _uncommented(rows, delimiter), rest, notes, delimiter, blank_lines)
 
 
-def _uncommented(row: Row, delimiter: str) -> Row:
-    """NumPy writes "# " before a header."""
-    first = str(row[0]) if row else ""
-    if first == "#" and delimiter == " ":
-        return row[1:]
-    return [first[2:], *row[1:]] if first.startswith("# ") and not first.startswith("# of") else row
+def _uncommented(rows: list[Row], delimiter: str) -> list[Row]:
+    """NumPy writes "# " before a header. Other comments above the table count as blank lines."""
+    for at, row in enumerate(rows[:-1]):
+        first = str(row[0]) if row else ""
+        if first == "#" and delimiter == " ":
+            rows[at] = row[1:] if len(row) - 1 == len(rows[at + 1]) and rows[at + 1][:1] != ["#"] else ()
+        elif first.startswith("# ") and not first.startswith("# of"):
+            rows[at] = [first[2:], *row[1:]]
+        elif row:
+            break
+    return rows
 
 
 def _delimiter(lines: Sequence[str], given: str | None, name: str) -> str:
-    """A space stands for any run of spaces and tabs. `lines` have nothing left between their quotes."""
+    """A space stands for any run of spaces and tabs. `lines` are cleared of what `_ONE_CELL` matches."""
     if given is not None:
         delimiter = _DELIMITER_NAMES.get(given, given)
         if len(delimiter.encode()) != 1 or delimiter in '"\r\n':
@@ -96,7 +105,8 @@ def _delimiter(lines: Sequence[str], given: str | None, name: str) -> str:
 
 def _is_aligned(lines: Sequence[str]) -> bool:
     """Whether runs of blanks part the cells, which is no dialect of CSV."""
-    if 2 * sum(len(line.split()) > 1 and not re.search("[,;|]", line) for line in lines) <= len(lines):
+    spaced = r"(\s*-?\d+(,\d+)?(\s|$))+\s*|[^,;|]*"  # No other delimiter, but perhaps decimal commas.
+    if 2 * sum(len(line.split()) > 1 and bool(re.fullmatch(spaced, line)) for line in lines) <= len(lines):
         return False
     tabbed = [line.split("\t") for line in lines]
     is_ragged = len(set(map(len, tabbed))) > 1 and len({len(line.split()) for line in lines}) == 1

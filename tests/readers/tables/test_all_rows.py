@@ -132,7 +132,9 @@ def test_an_encoding_is_found_where_it_first_shows(tmp_path):
         (9, "", 1, False),
         (9, "x", 1, True),
         (9, "Total Oil", 2, True),
-        (9, "Mean", 2, None),
+        (9, "Total", 2, None),
+        (9, "Average", 2, True),
+        (8, "Average", 1 / 8, False),
         (ROWS, "Grand total", 1, False),
         (ROWS, "x", 1, None),
     ],
@@ -149,10 +151,17 @@ def test_a_last_row_is_totals_if_it_is_marked_or_the_option_says(tmp_path, rows,
     assert [dkmeans.open(path, totals=choice).rows for choice in ("drop", "keep")] == [rows, rows + 1]
 
 
-def test_day_numbers_and_subtotals_get_a_warning(tmp_path):
-    lines = [f"{'Subtotal' if at == 9 else 'x'},{45000 + at * 7 % 31},1.5\n" for at in range(30)]
-    warnings = " ".join(dkmeans.open(write(tmp_path, "t.csv", "kind,when,a\n" + "".join(lines))).warnings)
-    assert "'when' is a feature, but looks like dates" in warnings and "labelled as totals" in warnings
+@pytest.mark.parametrize(("above", "below"), [("Total,60,80\n", ""), ("", "Total,60,80\nMean,1.5,2\n")])
+def test_totals_among_the_rows_are_refused(tmp_path, above, below):
+    path = write(tmp_path, "t.csv", f"shop,a,b\n{above}" + "x,1.5,2\n" * 40 + below)
+    with pytest.raises(DataError, match=f"totals in row {2 if above else 42} "):
+        dkmeans.open(path)
+    assert dkmeans.open(path, totals="keep").rows == 42 - bool(above)
+
+
+def test_day_numbers_get_a_warning(tmp_path):
+    path = write(tmp_path, "t.csv", "when,a\n" + "".join(f"{45000 + at * 7 % 31},1.5\n" for at in range(30)))
+    assert "'when' is a feature, but looks like dates" in dkmeans.open(path).warnings[0]
 
 
 def test_a_header_longer_than_a_block_and_the_limit_on_columns(tmp_path, monkeypatch):
