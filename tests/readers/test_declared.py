@@ -101,11 +101,30 @@ def test_values_near_the_nodata_are_data():
     assert read(np.array([[0], [np.inf]], "f4"), nodata=1e300).tolist() == [0, np.inf]
 
 
-def test_attributes_as_text_or_of_the_wrong_length(tmp_path):
-    assert np.isnan(read(save(tmp_path, STORED, {"missing_value": "-9"}))).tolist() == (STORED == -9).tolist()
-    for attributes, message in [({"missing_value": "none"}, "not a number"), ({"valid_range": [1]}, "must have 2")]:
-        with pytest.raises(DataError, match=message):
-            dkmeans.open(save(tmp_path, STORED, attributes))
+@pytest.mark.parametrize(
+    ("attributes", "kept"),
+    [
+        ({"missing_value": "255", "nodata": "None"}, [0, 7, 254]),
+        ({"valid_range": "1, 254"}, [7, 254]),
+        ({"valid_range": [0, -2]}, [0, 7, 254]),
+    ],
+)
+def test_attributes_as_text_or_in_the_signed_type(tmp_path, attributes, kept):
+    found = read(save(tmp_path, np.array([0, 7, 254, 255], "u1"), attributes))
+    assert found[~np.isnan(found)].tolist() == kept
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"missing_value": "lots"}, "not a number"),
+        ({"valid_range": [1]}, "must have 2"),
+        ({"valid_range": [2, 1]}, "no value"),
+    ],
+)
+def test_attributes_that_mean_nothing_are_refused(tmp_path, attributes, message):
+    with pytest.raises(DataError, match=message):
+        dkmeans.open(save(tmp_path, STORED, attributes))
 
 
 def test_a_range_of_stored_integers_is_not_applied_to_what_was_computed_from_them():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -42,7 +43,7 @@ class Encoding:
     def of(
         cls, attributes: Mapping[str, Any], dtype: np.dtype[Any], name: str, *, is_decoded: bool = False
     ) -> Encoding:
-        given = {key: value for key, value in attributes.items() if value is not None}
+        given = {key: value for key, value in attributes.items() if str(value).lower() != "none"}
         is_unsigned = {"true": True, "false": False}.get(str(given.get("_Unsigned")).lower())
         stored_type = dtype.newbyteorder("=") if not dtype.isnative else dtype
         if dtype.kind in "iu" and is_unsigned is not None:
@@ -57,6 +58,10 @@ class Encoding:
         scaling = {key: numbers(key, 1)[0] for key in SCALING if key in given}
         low, high = numbers("valid_range", 2) or (-np.inf, np.inf)
         (low,), (high,) = numbers("valid_min", 1) or [low], numbers("valid_max", 1) or [high]
+        if stored_type.kind == "u" and high < 0 <= low:  # Written in the signed type: 0 to -2 is 0 to 254.
+            high = int(high) + (1 << 8 * stored_type.itemsize)
+        if low > high:
+            raise DataError(f"The valid range of {name}, from {low:g} to {high:g}, holds no value.")
         limits = [limit for limit in (low, high) if np.isfinite(limit)]
         # CF gives the range in stored units. A range of floats on packed integers is, by custom, in scaled units.
         is_unpacked = bool(scaling) and dtype.kind in "iu" and any(isinstance(x, float | np.floating) for x in limits)
@@ -168,7 +173,12 @@ def decoded_times(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArra
 
 def numbers_in(value: Any, what: str) -> list[Any]:
     """An attribute that is a number or a list of them. Each keeps its type, on which that of the result depends."""
-    items = value if isinstance(value, list | tuple) else np.ravel(value) if isinstance(value, np.ndarray) else [value]
+    if isinstance(value, str):  # GDAL gives a list as text: "0, 100" or "{0,100}".
+        items = re.findall(r"[^\s,{}\[\]]+", value)
+    elif isinstance(value, list | tuple):
+        items = list(value)
+    else:
+        items = list(np.ravel(value)) if isinstance(value, np.ndarray) else [value]
     with storage.blaming(f"{what}, {value!r}, is not a number", (ValueError, TypeError, struct.error)):
         return [item if isinstance(item, int | float | np.number) else _parse(item) for item in items]
 
