@@ -22,8 +22,9 @@ from dkmeans.fit.driver import fit
 from dkmeans.fit.labelling import LabelCollector, Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.missing import MissingCollector, MissingCounts
+from dkmeans.fit.needs import needs_of
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.runner import Runner, needs_of
+from dkmeans.fit.runner import Runner
 from dkmeans.kernels.space import pad_rows
 from dkmeans.model import Floats, Model
 from dkmeans.options.fitting import Settings
@@ -77,6 +78,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         n_clusters: int = 8,
         *,
         init: Any = Settings.init,
+        effort: str = Settings.effort,
         n_init: int = Settings.n_init,
         max_iter: int = Settings.max_iter,
         tol: float = Settings.tol,
@@ -89,6 +91,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
+        self.effort = effort
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol

@@ -6,7 +6,7 @@ A row is *usable* if its point is finite. Any other is skipped, and has the labe
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -15,14 +15,18 @@ from numpy.typing import NDArray
 
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.exact import Exact, Extent, Moments
+from dkmeans.kernels.dense.nearest import SHARD, Nearest
 from dkmeans.kernels.space import pad_rows
 from dkmeans.kernels.sums.limbs import Sums
+from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Labels, Space
 
 ASSIGNMENT_ROW_BYTES = 8
 """What an assignment holds for each row: a label and a margin."""
 ASSIGNMENT_FIXED_BYTES = 2**16
 """The most that it holds beside those and its sums."""
+MOST_UNSHARDED = 2 * SHARD
+"""Up to this many centres, labelling screens them all at once."""
 
 
 class ColumnSummary(NamedTuple):
@@ -147,11 +151,24 @@ class Block(ABC):
     def distance_table(self, space: Space, centres: Centres, out: NDArray[Any]) -> bool:
         """Fill `out` with every row's distance to every centre. Says whether it may have met a bad value."""
 
+    @abstractmethod
+    def nearest_few(self, space: Space, centres: Centres, count: int) -> Nearest:
+        """Each row's `count` nearest centres, nearest first. Its working memory does not grow with their number."""
+
     def nearest(self, space: Space, centres: Floats) -> tuple[Labels, Floats]:
         """Each row's label and squared distance."""
-        assignment, padded = self.assignment(space, len(centres)), pad_rows(centres)
-        assignment.update(Centres(padded))
-        return assignment.labels, self.distances(space, padded, assignment.labels).squared
+        padded = pad_rows(centres)
+        labels = self.labels(space, Centres(padded))[0]
+        return labels, self.distances(space, padded, labels).squared
+
+    def labels(self, space: Space, centres: Centres) -> tuple[Labels, Callable[[], bool]]:
+        """With nothing remembered: each row's label, and a test of whether that may have met a bad value."""
+        if len(centres.values) > MOST_UNSHARDED:
+            labels, squared = self.nearest_few(space, centres, 1)
+            return labels[:, 0], lambda: not squared.max(initial=0) < LARGEST_VALUE
+        assignment = self.assignment(space, len(centres.values))
+        assignment.update(centres)
+        return assignment.labels, assignment.met_bad_values
 
     # Take
 

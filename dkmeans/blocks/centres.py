@@ -1,11 +1,17 @@
 """Centres on their way to the blocks."""
 
+import hashlib
 import threading
+from functools import cached_property
 from typing import Any
 
 from dkmeans.kernels.dense.centres import PackedCentres, empty_packed, pack_centres
+from dkmeans.kernels.dense.nearest import SHARD
 from dkmeans.kernels.dense.rows import RowView
 from dkmeans.model import Floats
+
+MOST_KEPT_PACKED = 2**28
+"""Centres of more bytes than this are packed again for each block, which costs a few percent of its time."""
 
 
 class Centres:
@@ -14,6 +20,7 @@ class Centres:
     def __init__(self, values: Floats, buffer: PackedCentres | None = None) -> None:
         self.values, self._buffer = values, buffer
         self._packed: PackedCentres | None = None
+        self._shards: dict[int, PackedCentres] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -30,6 +37,19 @@ class Centres:
                 pack_centres(self.values, rows.space, rows.width, packed)
                 self._packed = packed
             return self._packed
+
+    def shard(self, rows: RowView, first: int) -> PackedCentres:
+        """The centres from `first` on that `find_nearest` takes at once."""
+        if (packed := self._shards.get(first)) is None:
+            values = self.values[first : first + SHARD]
+            pack_centres(values, rows.space, rows.width, packed := empty_packed(len(values), rows.width, False))
+            if self.values.nbytes <= MOST_KEPT_PACKED:
+                self._shards[first] = packed
+        return packed
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.values.data).digest()
 
 
 def _copied(values: Floats) -> Centres:

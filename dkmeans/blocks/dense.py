@@ -13,8 +13,10 @@ from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense_assignment import DenseAssignment, kernel_weights
 from dkmeans.blocks.exact import ONE, Exact, Extent, Moments
 from dkmeans.kernels.dense import scans
+from dkmeans.kernels.dense.assign import workspace_for
 from dkmeans.kernels.dense.distance_table import distance_table
 from dkmeans.kernels.dense.moves import add_rows
+from dkmeans.kernels.dense.nearest import SHARD, Nearest, find_nearest
 from dkmeans.kernels.dense.rows import RowView, as_stored, points_buffer, view_rows
 from dkmeans.kernels.jit import aligned
 from dkmeans.kernels.space import DOUBLES
@@ -102,6 +104,15 @@ class DenseBlock(Block):
     def distance_table(self, space: Space, centres: Centres, out: NDArray[Any]) -> bool:
         rows = view_rows(self.values, space)
         return not distance_table(rows, centres.packed(rows), out) < LARGEST_VALUE
+
+    def nearest_few(self, space: Space, centres: Centres, count: int) -> Nearest:
+        rows, k = view_rows(self.values, space), len(centres.values)
+        found = Nearest(np.full((rows.size, count), -1, np.int32), np.full((rows.size, count), math.inf))
+        for first in range(0, k, SHARD):
+            packed = centres.shard(rows, first)
+            workspace = workspace_for(rows, packed, keeps_scores=True)
+            find_nearest(rows, centres.values, first, min(SHARD, k - first), packed, found, workspace)
+        return found
 
     def points(self, space: Space, positions: NDArray[Any] | slice = slice(None)) -> Floats:
         rows = view_rows(values := self._rows_at(positions), space)

@@ -51,10 +51,10 @@ def units_for(points: Extent, weights: Extent | None, rows: int) -> Floats:
 def means_of(sums: Sums, space: Space) -> tuple[Floats, Floats]:
     """Each cluster's mean, not normalised and zero if it is empty, and its weight."""
     table, k = space_table(space), len(sums.counts)
-    means, masses = np.zeros((k, table.shape[1])), np.empty(k)
+    means, masses = np.zeros((k, table.shape[1])), np.empty(k + table.shape[1])
     writable = sums.copy()._replace(units=sums.units.copy())  # Kernels would compile again for read-only arrays.
-    move_centres(writable, table, len(space.factors), False, means.copy(), means, masses)
-    return means[:, : len(space.factors)], masses
+    move_centres(writable, table, len(space.factors), False, means, means, masses)
+    return means[:, : len(space.factors)], masses[:k]
 
 
 def add_totals(totals: Sequence[Sequence[float]]) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -45,6 +46,11 @@ class Needs(NamedTuple):
     tile_bounds: float
     """For each row, if there is room."""
     passes_once: bool = False
+    coded: int = 0
+    """The sample of a search for many centres. What has no room goes to scratch space."""
+    shares_sums: bool = False
+    leaner: Any = None
+    """Other needs to go by, unless these can be met in full."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,9 @@ class Plan:
     assignment_bytes: float
     """For the cached assignments of all models together, for each row."""
     cache_bytes: int
+    shares_sums: bool = False
+    """Whether blocks add to one set of sums, and keep only their labels."""
+    coded_bytes: float = 0
 
     @property
     def blocks(self) -> int:
@@ -98,6 +107,12 @@ class Budget:
 
     def plan(self, needs: Needs) -> Plan:
         """Blocks as large as are useful, on as many threads as fit."""
+        if needs.leaner:
+            with suppress(OptionError):
+                plan = self.plan(needs._replace(leaner=None))
+                if plan.assignment_bytes == math.inf and plan.threads == self._resources.threads:
+                    return plan
+            needs = needs.leaner
         resources, rows = self._resources, self._source.rows
         threads, least = resources.threads, self._least_rows
         while threads > 1 and self._client is None and self._working(needs, threads, least) > resources.per_worker:
@@ -117,6 +132,11 @@ class Budget:
 
     def revise(self, plan: Plan, needs: Needs) -> Plan:
         """The same blocks, and what can be kept beside them for these needs."""
+        if needs.leaner:
+            with suppress(OptionError):
+                if (roomy := self.revise(plan, needs._replace(leaner=None))).assignment_bytes == math.inf:
+                    return roomy
+            needs = needs.leaner
         resources, rows = self._resources, self._source.rows
         working = self._working(needs, plan.threads, plan.block_rows)
         least = self._working(needs, plan.threads if self._client else 1, self._least_rows)
@@ -129,12 +149,22 @@ class Budget:
             processes = f" in {resources.shares + 1} processes" if resources.taken and self._client else ""
             given = f"{(resources.budget or 0) / MB:,.0f}MB"
             raise OptionError(f"A memory budget of {given} is too small for {job}{processes}; {enough}MB would do.")
+        spare = max(0, resources.per_worker - working)
+        # Codes may turn out to need float32, at four times the size. Short of that, cached rows get the room.
+        coded = min(0.95 * spare, max(needs.coded, min(4 * needs.coded, spare - rows * (self._row_bytes + 16))))
+        plan = replace(plan, shares_sums=needs.shares_sums, coded_bytes=coded)
         if needs.passes_once:
             return plan
         # Blocks do not divide evenly among workers.
-        spare = (resources.per_worker - working) * plan.blocks / -(-plan.blocks // resources.workers) * 0.95
+        spare = (spare - coded) * plan.blocks / -(-plan.blocks // resources.workers) * 0.95
         fixed = plan.blocks * (needs.sums + needs.centres // 4 + ASSIGNMENT_FIXED_BYTES * needs.models)
         for_rows = 0 if self._resident else rows * self._row_bytes
+        if needs.shares_sums:
+            labels = 4 * rows * needs.models * (spare + coded >= 4 * rows * needs.models)  # They come after the codes.
+            for_rows *= spare >= for_rows + labels
+            return replace(
+                plan, keeps_rows=bool(for_rows), assignment_bytes=labels / rows, cache_bytes=for_rows + labels
+            )
         whole = int(rows * (ASSIGNMENT_ROW_BYTES * needs.models + needs.tile_bounds))
         if spare >= for_rows + whole + fixed:
             return replace(
@@ -155,6 +185,8 @@ class Budget:
     def _useful_rows(self, needs: Needs, threads: int) -> int:
         rows, features = self._source.rows, self._source.features
         work = rows * row_cost(features, needs.largest_k) / WORK_FOR_A_THREAD
+        if needs.shares_sums:  # Then many blocks cost nothing, and they even out the load.
+            return min(max(_LEAST_ROWS, _BLOCK_BYTES // self._row_bytes), _BLOCK_ROWS // 8, -(-rows // (4 * threads)))
         # Several blocks for each thread even out their loads, unless the blocks' sums would cost more than that gains.
         per_thread = int(np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / 8) // threads, 1, 4))
         blocks = max(1, min(int(work), threads * per_thread))
@@ -171,8 +203,14 @@ class Budget:
         in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve + needs.workspace)
         # Each thread has a block's sums, its running total and their sum; the merge tree holds one at each level.
         sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
+        if needs.shares_sums and self._client is None:
+            sums = needs.sums
+        elif needs.shares_sums:
+            sums = needs.sums * (2 * threads + 2)  # Those of two tasks for each thread, and two in a merge.
         # The sample is copied as its parts are joined, before there are any sums.
         searches = needs.search * min(threads, needs.models)
+        if needs.coded:  # A block's codes are in flight beside it.
+            in_flight += threads * block_rows * min(self._row_bytes + 100, 4 * self._source.features + 100)
         return int(
             needs.centres + needs.sample + max(in_flight + max(sums, 0 if has_sampled else needs.sample), searches)
         )

@@ -6,6 +6,7 @@ from typing import Any
 from weakref import WeakSet
 
 from dkmeans.blocks.block import Assignment, Block
+from dkmeans.model import Labels
 
 _caches: WeakSet["BlockCache"] = WeakSet()
 _counting = threading.Lock()
@@ -16,6 +17,8 @@ class CacheEntry:
     block: Block | None = None
     assignments: dict[Any, Assignment] = field(default_factory=dict)
     """For each model."""
+    labels: dict[Any, tuple[bytes, Labels]] = field(default_factory=dict)
+    """Or, where sums are shared, only its labels, after the digest of the centres that gave them."""
 
 
 class BlockCache:

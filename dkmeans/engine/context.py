@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 class Progress(NamedTuple):
     stage: str
-    """One of compile, survey, search, iterate, measure and label; in a job also open, write, report and publish."""
+    """compile, survey, search, grow, iterate, measure or label; in a job also open, write, report or publish."""
     done: int = 0
     total: int = 0
-    """`done` of `total` rows (searches, in "search") are finished in this pass; 0 when there is no count."""
+    """`done` of `total` rows (or steps, in "search" and "grow") are finished; 0 when there is no count."""
     iteration: int | None = None
     shift: float | None = None
     tolerance: float | None = None
@@ -37,6 +37,12 @@ class Journal(Protocol):
     def record(self, name: str, entry: Any) -> None:
         """Replace the entry. When it reaches storage is the journal's choice; entries get there in order."""
 
+    def offer(self, name: str, entry: Any) -> None:
+        """For an entry that is large or is about to change: write it now if a checkpoint is due, or else drop it."""
+
+    def take(self, name: str) -> Any:
+        """`recall`, after which the entry no longer takes memory."""
+
 
 @dataclass(frozen=True)
 class Context:
@@ -50,3 +56,5 @@ class Context:
     journal: Journal | None = None
     set_aside: int = 0
     """Bytes of `memory` that the caller needs in this process beside the passes: for scores, or a report."""
+    scratch: str | None = None
+    """A local folder for what exceeds the memory; by default the temporary folder."""

@@ -47,6 +47,8 @@ class BlockHandle:
     can_keep: bool
     """Whether `cached` outlasts the pass."""
     keeps_rows: bool
+    of_task: dict[Any, Any]
+    """Shared by the blocks of one task."""
     was_read: bool = False
     was_refused: bool = False
 
@@ -73,6 +75,7 @@ class PassTask(NamedTuple):
         """Visit consecutive blocks. Arrays that the graph has `computed` stand in for a single block's loaders."""
         result, can_keep = None, cache is not None and cache.is_usable
         entries = cache.entries if cache and can_keep else {}
+        of_task: dict[Any, Any] = {}
         with cache.lock if cache else contextlib.nullcontext():
             for number, start, size, loaders in spans:
                 if computed and loaders:
@@ -80,7 +83,7 @@ class PassTask(NamedTuple):
                     loaders = [own if array is None else constant(array) for own, array in pairs]
                 # Out of the cache while in use: whatever a failure leaves half done is dropped.
                 cached = entries.pop(number, None) or CacheEntry()
-                handle = BlockHandle(start, size, loaders, cached, can_keep, can_keep and self.keeps_rows)
+                handle = BlockHandle(start, size, loaders, cached, can_keep, can_keep and self.keeps_rows, of_task)
                 value = self.visit(handle)
                 visited = PassResult(value, (number,) * handle.was_refused, size * (handle.was_read or bool(computed)))
                 if can_keep:

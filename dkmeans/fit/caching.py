@@ -29,6 +29,7 @@ class CachePolicy(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan, units: Floats | None, models: int) -> "CachePolicy":
+        units = None if plan.shares_sums else units
         return cls(units, plan.resident or plan.keeps_rows, 0 if units is None else plan.assignment_bytes / models)
 
     def new(self, block: Block, space: Space, k: int) -> Assignment:

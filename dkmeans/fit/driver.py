@@ -39,7 +39,8 @@ def fit(
     """
     solution = solution or solve(problem, problem.ks)[problem.ks[0]]
     order, ids, next_id = renumber(solution.centers, previous, problem.space)
-    solution = solution._replace(centers=solution.centers[order], trail=solution.trail[:, order])
+    if previous:
+        solution = solution._replace(centers=solution.centers[order], trail=solution.trail[:, order])
     labeller = Labeller.of(solution.centers, problem.space, ids)
     [measured] = measure(problem, [labeller], collectors, "label", is_last=True)
     return Fit(build_model(problem, solution, measured, ids), measured, next_id)

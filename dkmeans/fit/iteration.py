@@ -1,5 +1,6 @@
 """Lloyd's algorithm on all rows: its assignment step as a pass, its empty clusters and its checkpoints."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.exact import means_of
+from dkmeans.engine.budget import Plan
 from dkmeans.engine.context import Progress
 from dkmeans.engine.tasks import BlockHandle
 from dkmeans.fit.caching import CachePolicy, ModelKey, keys_for
@@ -14,13 +16,16 @@ from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.lloyd import FarRows, LloydState, lloyd, noise
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.starts.making import Start
-from dkmeans.kernels.space import pad_rows
-from dkmeans.kernels.sums.limbs import Sums, add_sums
+from dkmeans.fit.sampling import EFFORTS
+from dkmeans.fit.starts.search import Start
+from dkmeans.kernels.space import as_padded, pad_rows
+from dkmeans.kernels.sums.limbs import Sums, add_sums, zero_sums
 from dkmeans.model import Floats, Space
 
 _LARGEST_TRAIL = 20_000
 """Centres of more values than this are not remembered for each iteration: a model would grow by megabytes."""
+
+_adding = threading.Lock()
 
 
 class Solution(NamedTuple):
@@ -49,10 +54,13 @@ class _Iteration:
         self._trails: dict[LloydState, list[Floats]] = {}
         self._means: dict[LloydState, Floats] = {}
         for key, start in zip(keys_for([len(start.centres) for start in starts]), starts, strict=True):
-            first_trail = [start.centres] if start.centres.size <= _LARGEST_TRAIL else []
-            saved = problem.context.journal and problem.context.journal.recall(f"{name}-{key}")
+            first_trail = [start.centres.copy()] if start.centres.size <= _LARGEST_TRAIL else []
+            saved = problem.context.journal and problem.context.journal.take(f"{name}-{key}")
             centres, shifts, trail = saved or (start.centres, [], first_trail)
-            state = LloydState(pad_rows(centres), _tolerance(problem, start), problem.settings.max_iter)
+            if start.is_grown:  # Its array is this run's own, and may be large.
+                start.centres[:] = centres
+            padded = as_padded(start.centres) if start.is_grown else pad_rows(centres)
+            state = LloydState(padded, _tolerance(problem, start), problem.settings.max_iter, start.is_grown)
             state.shifts, self.keys[state], self._trails[state] = list(map(float, shifts)), key, list(trail)
         self._centres = {key: Centres(state.centres) for state, key in self.keys.items()}
 
@@ -78,14 +86,15 @@ class _Iteration:
         if trail:
             trail.append(centres.copy())
         if journal := self._problem.context.journal:
-            journal.record(f"{self._name}-{self.keys[state]}", (centres, np.array(state.shifts), np.array(trail)))
+            save = journal.offer if state.stops_on_gain else journal.record
+            save(f"{self._name}-{self.keys[state]}", (centres, np.array(state.shifts), np.array(trail)))
 
     def solutions(self) -> list[Solution]:
         while self._lacking_means():
             self.assign([])
         solutions = []
         for state, trail in self._trails.items():
-            centres = state.centres[:, : self._problem.source.features].copy()
+            centres = np.ascontiguousarray(state.centres[:, : self._problem.source.features])
             history = np.array(state.shifts), np.reshape(trail, (-1, *centres.shape))
             solutions.append(Solution(centres, state.converged, *history, state.tolerance, self._means.get(state)))
         return solutions
@@ -95,7 +104,13 @@ class _Iteration:
 
 
 def _tolerance(problem: Problem, start: Start) -> float:
-    """One far row inflates the variance, so from a good start it counts as at most ten times that within clusters."""
+    """The shift at which to stop. For many centres it is that which gains a share of the inertia.
+
+    One far row inflates the variance, so from a good start it counts as at most ten times that within clusters.
+    """
+    if start.is_grown:
+        gain = problem.settings.tol * EFFORTS[problem.settings.effort].slack
+        return max(gain * start.spread, noise(problem.space)) * len(start.centres)
     variance = float(np.mean(problem.survey.variance * problem.space.factors**2))
     tolerance = float(problem.settings.tol * min(variance, 10 * start.spread / problem.source.features))
     return max(tolerance, noise(problem.space) * len(start.centres))
@@ -107,6 +122,9 @@ def sum_clusters(problem: Problem, models: Mapping[ModelKey, Centres], progress:
     The input is read only when no model can go on from its cached assignments, so that models share their reads.
     """
     plan, passes = problem.plan, problem.passes
+    if plan.shares_sums:
+        shared = _SharedSumsPass(models, problem.space, problem.units, plan, None if passes.client else {})
+        return passes.run(shared.visit, shared.merge, range(plan.blocks), problem.counter(progress)).value  # type: ignore[no-any-return]
     step = _AssignPass(models, problem.space, CachePolicy.of(plan, problem.units, len(models)), bool(passes.client))
     readable = set() if plan.keeps_rows or plan.assignment_bytes else set(range(plan.blocks))
     while not (result := passes.run(step.visit, step.merge, readable, problem.counter(progress))).value:
@@ -146,6 +164,35 @@ class _AssignPass(NamedTuple):
     @staticmethod
     def merge(parts: Sequence[dict[ModelKey, Sums]]) -> dict[ModelKey, Sums]:
         return {key: add_sums([part[key] for part in parts]) for key in parts[0] if all(key in part for part in parts)}
+
+
+class _SharedSumsPass(NamedTuple):
+    """The assignment step where sums are too large for each block to have its own.
+
+    Blocks add their rows to one set of sums: that of `totals` or, on a cluster, where tasks may run twice, the task's.
+    """
+
+    models: Mapping[ModelKey, Centres]
+    space: Space
+    units: Floats
+    plan: Plan
+    totals: dict[ModelKey, Sums] | None
+
+    def visit(self, handle: BlockHandle) -> dict[ModelKey, Sums]:
+        block, totals = handle.load(), handle.of_task if self.totals is None else self.totals
+        assert block
+        for key, centres in self.models.items():
+            labels = block.labels(self.space, centres)[0]
+            if self.plan.assignment_bytes:
+                handle.cached.labels[key] = centres.digest, labels
+            with _adding:
+                if key not in totals:
+                    totals[key] = zero_sums(len(centres.values), block.features, self.units, block.weights is not None)
+                block.move_rows(totals[key], self.space, labels)
+        return totals
+
+    def merge(self, parts: Sequence[dict[ModelKey, Sums]]) -> dict[ModelKey, Sums]:
+        return _AssignPass.merge(list({id(part): part for part in parts}.values()))
 
 
 class _FarthestRows(NamedTuple):

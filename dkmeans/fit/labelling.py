@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import Assignment, Block
 from dkmeans.blocks.centres import Centres
 from dkmeans.fit.checks import Checks
-from dkmeans.kernels.space import pad_rows
+from dkmeans.kernels.space import as_padded
+from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Labels, Model, Space
 from dkmeans.readers.source import Source
 
@@ -31,13 +32,13 @@ class Labeller(NamedTuple):
 
     @classmethod
     def of(cls, centres: Floats, space: Space, ids: Labels | None = None) -> Labeller:
-        return cls(Centres(pad_rows(centres)), space, ids)
+        return cls(Centres(as_padded(centres)), space, ids)
 
     @classmethod
     def for_new_rows(cls, model: Model, source: Source, centres: Centres | None = None) -> Labeller:
         """`centres` are the model's, where an earlier call has packed them already."""
         checks = Checks.of(source, model.options["missing"], model.space.cosine)
-        return cls(centres or Centres(pad_rows(model.centers)), model.space, model.ids, checks)
+        return cls(centres or Centres(as_padded(model.centers)), model.space, model.ids, checks)
 
     @property
     def k(self) -> int:
@@ -45,11 +46,23 @@ class Labeller(NamedTuple):
 
     def assign(self, block: Block, assignment: Assignment | None = None) -> Labels:
         """The position of each row's nearest centre, or -1. An earlier `assignment` of the block saves work."""
-        assignment = assignment or block.assignment(self.space, self.k)
-        assignment.update(self.centres)
-        if self.checks and assignment.met_bad_values():
+        if assignment:
+            assignment.update(self.centres)
+            labels, met_bad_values = assignment.labels, assignment.met_bad_values
+        else:
+            labels, met_bad_values = block.labels(self.space, self.centres)
+        if self.checks and met_bad_values():
             self.checks.check_values(block)
-        return assignment.labels
+        return labels
+
+    def nearest(self, block: Block, count: int) -> tuple[Floats, Labels]:
+        """Each row's distances to its `count` nearest centres, and their cluster numbers; NaN and -1 if skipped."""
+        labels, squared = block.nearest_few(self.space, self.centres, count)
+        if self.checks and not squared.max(initial=0) < LARGEST_VALUE:
+            self.checks.check_values(block)
+        # In a near tie the order is the reference's, whose last bit may differ.
+        distances = np.sqrt(np.maximum.accumulate(squared, axis=1))
+        return np.where(labels < 0, np.nan, distances), self.numbered(labels)
 
     def numbered(self, labels: Labels) -> Labels:
         """Positions as cluster numbers. A skipped row's -1 picks the -1 that is put at the end."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,14 +27,11 @@ def lloyd(
     `assign` gives each row to its nearest centre, and returns each cluster's sums for some or all of the states.
     An empty cluster restarts at a row from `find_farthest`; without that, its centre stays where it is.
     """
-    update_step = _UpdateStep(space)
+    update_step = _UpdateStep(space, find_farthest)
     while running := [state for state in states if not state.is_done]:
         for state, sums in assign(running):
-            update = update_step(sums, state.centres)
-            if update.empty and find_farthest:
-                update = update_step.restart_empty(sums, state.centres, update, find_farthest(state, update.empty))
-            state.centres, state.masses = update.centres, update.masses
-            state.shifts.append(update.shift)
+            state.centres, state.masses, shift = update_step(state, sums)
+            state.shifts.append(shift)
             after_step(state)
 
 
@@ -44,6 +41,9 @@ class LloydState:
     """Padded, as kernels take them."""
     tolerance: float
     max_iter: int
+    stops_on_gain: bool = False
+    """For many centres, where an assignment is dear and a copy is large. Each centre's movement counts by its mass, so
+    that the shift measures what a step gains. A step within the tolerance is not taken, and any other is in place."""
     shifts: list[float] = field(default_factory=list)
     """The summed squared movement of the centres in each iteration."""
     masses: Floats = field(default_factory=lambda: np.empty(0))
@@ -72,14 +72,6 @@ class FarRows(NamedTuple):
         return cls(join(rows), np.concatenate(labels), np.concatenate(errors))
 
 
-class _Update(NamedTuple):
-    centres: Floats
-    masses: Floats
-    shift: float
-    empty: int
-    """How many clusters have no weight."""
-
-
 def noise(space: Space) -> float:
     """The squared distance that normalising a unit vector again can put between it and itself."""
     return 1e-29 * space.cosine
@@ -88,18 +80,36 @@ def noise(space: Space) -> float:
 class _UpdateStep:
     """Each centre moves to the mean of its rows."""
 
-    def __init__(self, space: Space) -> None:
-        self._space, self._table, self._features = space, space_table(space), len(space.factors)
+    def __init__(self, space: Space, find_farthest: Callable[[LloydState, int], FarRows] | None) -> None:
+        self._space, self._table, self._find_farthest = space, space_table(space), find_farthest
 
-    def __call__(self, sums: Sums, centres: Floats) -> _Update:
-        means, masses = np.zeros(centres.shape), np.empty(len(centres))
-        shift, empty = move_centres(sums, self._table, self._features, self._space.cosine, centres, means, masses)
-        return _Update(means, masses, shift, empty)
+    def __call__(self, state: LloydState, sums: Sums) -> tuple[Floats, Floats, float]:
+        """The next centres, the clusters' masses, and the shift."""
+        means = state.centres[:0] if state.stops_on_gain else np.zeros(state.centres.shape)
+        masses, shift, empty = self._move(state, sums, means)
+        if empty and self._find_farthest:
+            return self._restart_empty(state, sums, np.flatnonzero(masses <= 0), self._find_farthest(state, empty))
+        if state.stops_on_gain and shift <= state.tolerance:
+            return state.centres, masses, shift
+        if state.stops_on_gain:
+            self._move(state, sums, means := state.centres[:])  # A new object is what tells of new centres.
+        return means, masses, shift
 
-    def restart_empty(self, sums: Sums, centres: Floats, update: _Update, farthest: FarRows) -> _Update:
+    def _restart_empty(self, state: LloydState, sums: Sums, empty: Any, far: FarRows) -> tuple[Floats, Floats, float]:
         """Each empty cluster takes one of the farthest rows. With none left that is off its centre, it repeats one."""
-        empty = np.flatnonzero(update.masses <= 0)
-        takers = np.where(farthest.errors > noise(self._space), empty[: farthest.rows.size], -1)
-        update = self(farthest.rows.move_rows(sums.copy(), self._space, takers, farthest.labels), centres)
-        update.centres[np.setdiff1d(empty, takers), : self._features] = farthest.rows.points(self._space, slice(1))
-        return update
+        space, means = self._space, state.centres[:] if state.stops_on_gain else np.zeros(state.centres.shape)
+        takers = np.where(far.errors > noise(space), empty[: far.rows.size], -1)
+        # The sums may be a cached assignment's own, and too large to copy, so the rows are moved back afterwards.
+        sums = sums if sums.limbs.flags.writeable and sums.counts.flags.writeable else sums.copy()
+        masses, shift, _ = self._move(state, far.rows.move_rows(sums, space, takers, far.labels), means)
+        far.rows.move_rows(sums, space, np.where(takers >= 0, far.labels, -1), takers)
+        means[np.setdiff1d(empty, takers), : far.rows.features] = far.rows.points(space, slice(1))
+        return means, masses, shift
+
+    def _move(self, state: LloydState, sums: Sums, means: Floats) -> tuple[Floats, float, int]:
+        (k, stride), space = state.centres.shape, self._space
+        masses = np.empty(k + stride)
+        shift, gain, empty = move_centres(
+            sums, self._table, len(space.factors), space.cosine, state.centres, means, masses
+        )
+        return masses[:k], gain / masses[:k].mean() if state.stops_on_gain else shift, empty

@@ -73,19 +73,23 @@ class _MeasurePass(NamedTuple):
                 del cached[key]
         found = []
         for position, (key, labeller) in enumerate(self.models.items()):
-            assignment = cached.get(key) or self.policy.new(block, labeller.space, labeller.k)
-            labels, counts = labeller.assign(block, assignment), assignment.sums.counts
+            assignment = cached.get(key)
+            if assignment is None and self.policy.units is not None:
+                assignment = self.policy.new(block, labeller.space, labeller.k)
+            known, labels = handle.cached.labels.get(key, (None, None))
+            if labels is None or known != labeller.centres.digest:
+                labels = labeller.assign(block, assignment)
             squared, _, total = block.distances(labeller.space, labeller.centres.values, labels)
             if labeller.checks:
                 check_weights(block)
                 if not total[0] < LARGEST_VALUE:  # Far from a lone centre, a huge value still has a margin.
                     labeller.checks.check_values(block)
-            sizes = counts.copy() if len(counts) else np.bincount(labels + 1, minlength=labeller.k + 1)[1:]
+            sizes = assignment.sums.counts.copy() if assignment else np.bincount(labels + 1, None, labeller.k + 1)[1:]
             masses = sizes if block.weights is None else np.bincount(labels + 1, block.weights, labeller.k + 1)[1:]
             labelled = Labelled(block, labels, squared, labeller, position)
             collected = [collector.collect(labelled) for collector in self.collectors]
             found.append(Measured(add_totals([total]), sizes, masses.astype(float), collected))
-            if key not in cached:
+            if assignment and key not in cached:
                 self.policy.keep(handle, key, assignment)
         return found
 

@@ -12,8 +12,9 @@ from dkmeans.engine.context import Context
 from dkmeans.errors import DataError, OptionError
 from dkmeans.fit.checks import Checks, check_shape
 from dkmeans.fit.missing import emptiest_column
-from dkmeans.fit.runner import Runner, needs_of
-from dkmeans.fit.sampling import sample_rows, search_rows, thinned
+from dkmeans.fit.needs import SampleSizes, needs_of
+from dkmeans.fit.runner import Runner
+from dkmeans.fit.sampling import FIRST_CENTRES, coded_rows, sample_rows, search_rows, suits_growth, thinned
 from dkmeans.fit.survey import MeansPass, Survey, SurveyPass, column_means
 from dkmeans.model import Floats, Space
 from dkmeans.options.fitting import Settings, check_count
@@ -71,16 +72,34 @@ class Problem(Runner):
         if rows < max(ks):
             raise DataError(f"{self.source.name} has fewer usable rows than clusters: n_samples={rows}, K={max(ks)}.")
 
+    def grows_to(self, k: int) -> bool:
+        """Whether the search for this K goes on by shortlists."""
+        return (
+            isinstance(self.settings.init, str)
+            and self.settings.init == "auto"
+            and suits_growth(self.source.rows, self.source.features, k)
+        )
+
+    def _sampled_k(self, ks: Sequence[int]) -> int:
+        """The most centres that are found on the survey's sample."""
+        return max(FIRST_CENTRES if self.grows_to(k) else k for k in ks)
+
     def _needs(self, ks: Sequence[int], limbs: int) -> Needs:
-        source = self.source
+        source, grown = self.source, max((k for k in ks if self.grows_to(k)), default=0)
         sampled = source.rows // self._first_period()
-        searched = min(sampled, 2 * search_rows(source.rows, source.features, max(ks)))
-        models = list(ks) * self.settings.restarts
-        return needs_of(source, models, limbs, sampled, 0 if self.settings.starts_as_given else searched)
+        searched = min(sampled, 2 * search_rows(source.rows, source.features, self._sampled_k(ks)))
+        sizes = SampleSizes(
+            sampled,
+            0 if self.settings.starts_as_given else searched,
+            self._sampled_k(ks),
+            grown and coded_rows(source.rows, grown, self.settings.effort),
+            grown,
+        )
+        return needs_of(source, list(ks) * self.settings.restarts, limbs, sizes)
 
     def _first_period(self) -> int:
-        wanted = sample_rows(self.source.rows, self.source.features, max(self.ks)) if self._wants_sample else 1
-        return max(1, self.source.rows // max(wanted, 1))
+        wanted = sample_rows(self.source.rows, self.source.features, self._sampled_k(self.ks))
+        return max(1, self.source.rows // max(wanted if self._wants_sample else 1, 1))
 
     @cached_property
     def _surveyed(self) -> tuple[Survey, Space]:
@@ -98,7 +117,8 @@ class Problem(Runner):
                 raise DataError(f"{source.name} has {survey.rows:,} usable rows, too few for K={min(self.ks)}.{cause}")
             survey.check(source.name, cosine)
             # Where most rows are skipped or weigh nothing, the sample is too thin to search: draw it again.
-            drawn, enough = survey.sample.size, search_rows(survey.weighted_rows, source.features, max(self.ks)) // 4
-            if period == 1 or drawn >= max(enough, *self.ks) or not self._wants_sample:
+            k = self._sampled_k(self.ks)
+            drawn, enough = survey.sample.size, search_rows(survey.weighted_rows, source.features, k) // 4
+            if period == 1 or drawn >= max(enough, k) or not self._wants_sample:
                 return survey, replace(space, factors=survey.scale_factors()) if settings.scale else space
             period = max(1, min(period // 2, period * max(drawn, 1) // (4 * enough + 1)))

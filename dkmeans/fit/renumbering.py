@@ -6,10 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense import as_block
 from dkmeans.errors import OptionError
-from dkmeans.model import Model, Space
+from dkmeans.kernels.space import as_padded
+from dkmeans.model import Floats, Model, Space
 from dkmeans.readers.cubes.features import feature_order
 from dkmeans.readers.source import Source
+from dkmeans.threads import default_threads, map_directly
+
+_MOST_PAIRS = 2**20
+"""A table of this many distances, and the solver's copy, take 16 MB."""
+_CANDIDATES, _ROUNDS = 8, 6
+"""Centres that six rounds have left unpaired are nowhere near any other, and take the remaining numbers in order."""
 
 
 def centers_for(source: Source, model: Model, option: str) -> NDArray[np.float64]:
@@ -51,21 +60,43 @@ class Numbering(NamedTuple):
     next_id: int
 
 
-def check_room(previous: Previous, k: int, memory: int) -> None:
-    """Matching holds a distance for every pair of clusters, and the solver a copy."""
-    need = 16 * k * len(previous.centers)
-    if need > memory // 2:
-        raise OptionError(f"Matching {k:,} clusters with --previous needs --memory {2 * need // 10**6 + 1}MB or more.")
+def _pair(new: Floats, old: Floats, space: Space, rounds: int = _ROUNDS) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Positions in both, of as many pairs as the fewer allow, whose summed squared distance is least.
+
+    Where a table of all distances would be large, each centre is paired with one of its nearest, or with none. The
+    centres that are left are then paired among themselves.
+    """
+    from scipy.optimize import linear_sum_assignment
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+    from scipy.spatial.distance import cdist
+
+    if len(new) * len(old) <= _MOST_PAIRS:
+        return linear_sum_assignment(cdist(new * space.factors, old * space.factors, "sqeuclidean"))  # type: ignore[no-any-return]
+    if not rounds:
+        return (np.arange(min(len(new), len(old))),) * 2
+    plain, centres = Space(space.factors, space.fill), Centres(as_padded(old))
+    count, slabs = min(_CANDIDATES, len(old)), np.array_split(new, -(-len(new) // 8192))
+    found = map_directly(lambda slab: as_block(slab).nearest_few(plain, centres, count), slabs, default_threads())
+    labels, squared = map(np.concatenate, zip(*found, strict=True))
+    # Each has a last choice of its own, which is to stay unpaired. Whole costs keep the solver's bidding short.
+    costs = np.column_stack([squared, 2 * squared[:, -1]])
+    costs = 1 + np.minimum(np.rint(costs * (2**12 / (np.median(costs[:, -1]) or costs.max() or 1))), 2**20)
+    costs[:, -1] += 1
+    choices = np.column_stack([labels, len(old) + np.arange(len(new))])
+    graph = csr_array((costs.ravel(), choices.ravel(), np.arange(0, costs.size + 1, count + 1)))
+    now, then = min_weight_full_bipartite_matching(graph)
+    now, then = now[then < len(old)], then[then < len(old)]
+    new_left, old_left = np.delete(np.arange(len(new)), now), np.delete(np.arange(len(old)), then)
+    more_now, more_then = _pair(new[new_left], old[old_left], space, rounds - 1)
+    return np.append(now, new_left[more_now]), np.append(then, old_left[more_then])
 
 
 def renumber(centers: NDArray[np.float64], previous: Previous | None, space: Space) -> Numbering:
     """Pair the centres with the previous ones so that the summed squared distance is least."""
     if previous is None:
         return Numbering(np.arange(len(centers)), None, len(centers))
-    from scipy.optimize import linear_sum_assignment
-    from scipy.spatial.distance import cdist
-
-    now, then = linear_sum_assignment(cdist(centers * space.factors, previous.centers * space.factors, "sqeuclidean"))
+    now, then = _pair(centers, previous.centers, space)
     ids = np.full(len(centers), -1, np.int32)
     ids[now] = previous.ids[then]
     fresh = len(centers) - len(now)

@@ -1,8 +1,7 @@
 """Passes over one source within one budget, with progress and checkpoints."""
 
-import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,40 +14,10 @@ from dkmeans.engine.context import Context, Progress
 from dkmeans.engine.passes import Passes
 from dkmeans.engine.tasks import BlockHandle
 from dkmeans.fit.checks import BadValue
-from dkmeans.fit.sampling import MOST_FOR_TILE_BOUNDS, SEEDING_VALUES
-from dkmeans.kernels.dense.screen import TILE
-from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
 from dkmeans.kernels.jit import announcing_compiles
-from dkmeans.kernels.space import stride_of
-from dkmeans.kernels.sums.limbs import sums_shape
 from dkmeans.readers.source import Source
 
 T = TypeVar("T")
-
-_PER_CENTRE_VALUE = 48
-"""Bytes: the start, the centres, their means and the result in float64, and the three packed copies."""
-_PER_SAMPLED_ROW, _PER_SEARCHED_ROW = 24, 160
-"""Bytes beside a row's values: its index, weight and class; and the labels, distances and draws of a search."""
-
-
-def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sample_rows: int = 0, search_rows: int = 0) -> Needs:
-    """What it takes to run a model for each of `ks` together. With no `limbs` for sums, they only label, once."""
-    features, largest, stride = source.features, max(ks), stride_of(source.features)
-    row_bytes = features * source.data.dtype.itemsize + _PER_SAMPLED_ROW
-    seeding = 8 * min(search_rows * stride, max(SEEDING_VALUES, 16 * math.isqrt(largest) * stride))
-    searched_row = row_bytes + _PER_SEARCHED_ROW + tile_bound_bytes(min(largest, MOST_FOR_TILE_BOUNDS), features)
-    search = seeding + search_rows * searched_row + 3 * largest * stride * _PER_CENTRE_VALUE
-    return Needs(
-        models=len(ks),
-        largest_k=largest,
-        centres=sum(ks) * stride * _PER_CENTRE_VALUE,
-        sums=8 * math.prod(sums_shape(sum(ks), features, limbs, source.weights is not None)) + 32 * sum(ks),
-        workspace=4 * TILE * (3 * stride + largest) + 8 * largest * stride + 2**20,
-        sample=sample_rows * row_bytes,
-        search=int(search) if search_rows else 0,
-        tile_bounds=sum(tile_bound_bytes(k, features) for k in ks),
-        passes_once=not limbs,
-    )
 
 
 class Runner:
@@ -88,6 +57,17 @@ class Runner:
         count(0)
         return count
 
+    def stream(
+        self, stage: str, visit: Callable[[Block, BlockHandle], T], merge: Callable[[Sequence[T]], T]
+    ) -> Iterator[T]:
+        """One pass over every row whose result is large: it comes in parts, each of a block for every thread."""
+        count, plan = self.counter(Progress(stage)), self.plan
+        length = plan.threads * plan.workers
+        for first in range(0, plan.blocks, length):
+            yield self.passes.over_rows(
+                visit, merge, count, range(plan.blocks)[first : first + length], plan.keeps_rows
+            )
+
     def read(
         self,
         stage: str,
@@ -98,7 +78,7 @@ class Runner:
     ) -> T:
         """One pass over every row. Under a `name` it resumes from its checkpoint, if that had the same `inputs`."""
         # Where the rows are not cached, the caches serve only the iterations and a pass that prepares for them.
-        uses_caches = self.plan.keeps_rows or self.plan.resident or stage == "measure"
+        uses_caches = self.plan.keeps_rows or self.plan.resident or self.plan.shares_sums or stage == "measure"
         if stage == "label" and not uses_caches:
             self.passes.close()
         try:

@@ -1,17 +1,58 @@
 """How large samples are. Sizes depend on the job alone, never on threads, time or the budget, so results do not."""
 
+from typing import NamedTuple
+
 from dkmeans.blocks.block import Block
 from dkmeans.engine.budget import row_cost
 from dkmeans.kernels.draws import one_in_each
 
 SEEDING_VALUES = 2**20
 """One run of k-means++ takes a float64 copy of no more values than this (8 MB), unless its K needs more."""
-MOST_FOR_TILE_BOUNDS = 2048
-"""With more centres than this, a search's tile bounds would take over 130 bytes a row."""
 _SAMPLE_VALUES, _SAMPLE_ROWS = 2**23, 2**18
 """The usual limits on the sample: 32 MB of float32, which any budget can hold and any network can move."""
 _SMALL = 2**14
 """Up to this many rows, sampling saves nothing."""
+
+
+FIRST_CENTRES = 64
+"""A search for many centres grows from this many."""
+OVERSHOOT = 1.5
+"""It grows to this many times K before it removes any centre. On text embeddings 1.15 gave 1.4% more error."""
+SEARCHED_ROW_BYTES = 36
+"""A coded row's label and shortlist."""
+
+
+class Effort(NamedTuple):
+    time: float
+    """What the search for few centres may cost, as a multiple of the default."""
+    swaps: int
+    """Of many centres at once. On text embeddings the first gains 2%, the third 0.2% and the tenth 0.03%."""
+    rows_a_centre: int
+    slack: float
+    """With many centres, the iterations on all rows stop when one would gain this many times `tol` of the inertia."""
+
+
+EFFORTS = {"quick": Effort(0.25, 1, 64, 100), "default": Effort(1, 4, 256, 10), "thorough": Effort(4, 16, 1024, 1)}
+
+
+def suits_growth(rows: int, features: int, k: int) -> bool:
+    """Whether the search goes on from a few centres by shortlists, which is where that was measured to be better.
+
+    Up to 2,048 centres in few dimensions, margins spare the exact search most of its work, and it ends 0.2% to 1%
+    lower in the same time. With few rows for each centre it is up to 4% higher, for want of Hartigan's rule.
+    """
+    return k > 2048 or (k >= 128 and (k * features >= 2**16 or rows <= 30 * k))
+
+
+def coded_rows(rows: int, k: int, effort: str) -> int:
+    """How many rows the search for many centres works on: all, unless that is over twice what it wants."""
+    wanted = EFFORTS[effort].rows_a_centre * max(k, 1024)
+    return rows if rows <= 2 * wanted else wanted
+
+
+def chunk_rows(words: int) -> int:
+    """Coded rows whose moves are proposed together, and that are stored together: up to 16 MB."""
+    return max(64, min(2**15, 2**22 // words))
 
 
 def thinned(sample: Block, size: int, seed: int) -> Block:

@@ -10,7 +10,7 @@ import pkgutil
 import threading
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -41,7 +41,8 @@ class Checkpoint:
         self._guard, self._flushing = threading.Lock(), threading.Lock()
         self._closing = threading.Event()
         self._failure: Exception | None = None
-        self._flushed_at, self._flush_seconds = time.monotonic(), 0.0
+        self._flushed_at = self._offered_at = time.monotonic()
+        self._flush_seconds = 0.0
         self._thread = threading.Thread(target=self._flush_by_time, name="checkpoint", daemon=True)
         try:
             for file in sorted(name for name in self._files if name.endswith(".npz")):
@@ -67,6 +68,9 @@ class Checkpoint:
     def recall(self, name: str) -> Any:
         return self._entries.get(name)
 
+    def take(self, name: str) -> Any:
+        return self._entries.pop(name, None)
+
     def record(self, name: str, entry: Any) -> None:
         if self._failure:
             raise self._failure
@@ -75,10 +79,17 @@ class Checkpoint:
         if self._every == 0:
             self.flush()
 
-    def flush(self) -> None:
+    def offer(self, name: str, entry: Any) -> None:
+        if self._failure:
+            raise self._failure
+        if time.monotonic() - self._offered_at >= (self._interval([entry]) if self._every != 0 else 0):
+            self.flush({name: entry})
+            self._offered_at = time.monotonic()
+
+    def flush(self, offered: dict[str, Any] | None = None) -> None:
         with self._flushing:
             with self._guard:
-                batch = dict(self._pending)
+                batch = self._pending | (offered or {})
             if not batch:
                 return
             began = time.monotonic()
@@ -103,12 +114,12 @@ class Checkpoint:
             for name, encoded in json.loads(str(archive["entries"])).items():
                 self._entries[name], self._homes[name] = _decode(encoded, archive), file
 
-    def _interval(self) -> float:
+    def _interval(self, more: Sequence[Any] = ()) -> float:
         if self._every:
             return self._every
         arrays: list[NDArray[Any]] = []
         with self._guard:
-            _encode(list(self._pending.values()), arrays)
+            _encode([*self._pending.values(), *more], arrays)
         size = sum(array.nbytes for array in arrays)
         return max(_SHORTEST, max(self._flush_seconds, size / _BYTES_A_SECOND) / _SHARE)
 

@@ -15,8 +15,9 @@ from dkmeans.fit.driver import fit
 from dkmeans.fit.labelling import Collector, LabelCollector, Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.missing import MissingCollector
+from dkmeans.fit.needs import needs_of
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.runner import Runner, needs_of
+from dkmeans.fit.runner import Runner
 from dkmeans.jobs.inputs import Inputs
 from dkmeans.jobs.summary import command_line, summarise, summarise_sweep
 from dkmeans.model import Model
@@ -65,8 +66,6 @@ class Clustering:
             return self._predict(folder, model)
         previous = self.inputs.previous(self.source)
         with self._problem() as problem:
-            if previous and problem.plan.memory:
-                renumbering.check_room(previous, max(self._ks()), problem.plan.memory)
             on_accepted()
             return self._fit(folder, problem, previous)
 

@@ -29,6 +29,12 @@ def pad_rows(values: NDArray[Any]) -> NDArray[np.float64]:
     return result
 
 
+def as_padded(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`pad_rows` that makes no copy of a large array which needs no padding."""
+    is_ready = values.nbytes > 2**20 and not values.shape[1] % SINGLES and values.flags.c_contiguous
+    return values if is_ready and values.flags.writeable and values.dtype == np.float64 else pad_rows(values)
+
+
 def space_table(space: Space) -> NDArray[np.float64]:
     table = np.zeros((2, stride_of(len(space.factors))))
     table[:, : len(space.factors)] = space.fill, space.factors

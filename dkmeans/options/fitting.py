@@ -63,6 +63,9 @@ class FitOptions:
         check=lambda name, value: _check_choice(INITS, name, value) if isinstance(value, str) else value,
         is_path=lambda value: value not in INITS,
     )
+    effort: str = _choice(
+        ("default", "quick", "thorough"), "quick, default or thorough: how hard --init auto searches."
+    )
     n_init: int = _model(1, "N", "Restarts; the best is kept.", COUNT, check_count)
     max_iter: int = _model(300, "N", "The most iterations on all rows.", COUNT, check_count)
     tol: float = _model(

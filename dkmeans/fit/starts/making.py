@@ -15,45 +15,45 @@ from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.lloyd import FarRows
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import search_effort, search_rows, thinned
-from dkmeans.fit.starts.search import SampleLloyd, merge_costs, search
+from dkmeans.fit.sampling import EFFORTS, search_effort, search_rows, thinned
+from dkmeans.fit.starts.many import grown_starts
+from dkmeans.fit.starts.search import FAR_ERROR, SampleLloyd, Start, merge_costs, search
 from dkmeans.fit.starts.seeding import plus_plus, random_rows
 from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.space import pad_rows
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Model, Space
 
-_FAR = 8
-"""A row is far when its error is this many times the mean. Few rows of a Gaussian cluster are."""
 _POLISH_GAIN = 2e-7
 """Iterations on the sample cost far less than on all rows, so they go on until they gain as little as this."""
 
 
-class Start(NamedTuple):
-    centres: Floats
-    spread: float = math.inf
-    """An estimate of the mean squared distance to a centre; infinite where the stopping rule does not use it."""
-    cheapest: float = math.inf
-    """What doing without one centre would add to that, at least."""
-
-
 def make_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
     """`restarts` of them for each K, in order."""
-    settings, survey, plan = problem.settings, problem.survey, problem.plan
+    settings = problem.settings
     if not isinstance(settings.init, str):
         given = [_given_centres(problem, k) for k in ks]
         return [refit(problem, centres) if isinstance(settings.init, Model) else Start(centres) for centres in given]
-    sample = replace(survey.sample, truth=None)
-    threads = max(1, plan.threads // math.ceil(len(ks) * settings.restarts / plan.workers))
-    makers = [
-        _StartMaker(settings.init, problem.space, survey.weighted_rows, k, settings.seed, restart, threads)
-        for k in ks
-        for restart in range(settings.restarts)
-    ]
+    few, many = ([k for k in ks if problem.grows_to(k) == grows] for grows in (False, True))
+    starts = [*(_starts_of_few(problem, few) if few else ()), *(grown_starts(problem, many) if many else ())]
+    return sorted(starts, key=lambda start: ks.index(len(start.centres)))
+
+
+def _makers(problem: Problem, ks: Sequence[int], restarts: int) -> list["_StartMaker"]:
+    settings, plan, rows = problem.settings, problem.plan, problem.survey.weighted_rows
+    threads = max(1, plan.threads // math.ceil(len(ks) * restarts / plan.workers))
+    common = str(settings.init), problem.space, rows, settings.seed, threads, EFFORTS[settings.effort].time
+    return [_StartMaker(k, restart, *common) for k in ks for restart in range(restarts)]
+
+
+def _starts_of_few(problem: Problem, ks: Sequence[int]) -> list[Start]:
+    sample, makers = replace(problem.survey.sample, truth=None), _makers(problem, ks, problem.settings.restarts)
     calls = [(_StartMaker.make, maker, sample) for maker in makers]
     starts = _run(problem, calls, [f"search-{maker.k}-{maker.restart}" for maker in makers])
-    saw_everything = sample.size == survey.weighted_rows and all(sample.size < 2 * maker.size for maker in makers)
-    return starts if settings.init != "auto" or saw_everything else _with_far_groups(problem, sample, makers, starts)
+    saw_everything = sample.size == problem.survey.weighted_rows and all(sample.size < 2 * one.size for one in makers)
+    if problem.settings.init != "auto" or saw_everything:
+        return starts
+    return _with_far_groups(problem, sample, makers, starts)
 
 
 def refit(problem: Problem, centres: Floats) -> Start:
@@ -92,13 +92,14 @@ class _FarLevels(NamedTuple):
 class _StartMaker(NamedTuple):
     """All that a task needs, beside the sample, to make one start."""
 
+    k: int
+    restart: int
     init: str
     space: Space
     rows: int
-    k: int
     seed: int
-    restart: int
     threads: int
+    time: float
 
     @property
     def size(self) -> int:
@@ -132,7 +133,7 @@ class _StartMaker(NamedTuple):
 
     def _search(self, sample: Block, start: Floats | int, random: np.random.Generator) -> Start:
         # From centres that were searched before, little is left to find.
-        effort = search_effort(self.rows, sample.features, self.k) / (1 if isinstance(start, int) else 3)
+        effort = self.time * search_effort(self.rows, sample.features, self.k) / (1 if isinstance(start, int) else 3)
         found = search(sample, self.space, start, effort, random, self.threads)
         cheapest, weight = merge_costs(found.centres, found.masses, self.space)[0].min(), found.masses.sum()
         return Start(found.centres[:, : sample.features], found.error / weight, cheapest / weight)
@@ -164,7 +165,7 @@ def _with_far_groups(problem: Problem, sample: Block, makers: list[_StartMaker],
     """Read all rows for far ones, and search again where they hold enough error to earn a centre."""
     mean_weight, levels, calls = sample.total_weight / sample.size, {}, {}
     for position, (maker, start) in enumerate(zip(makers, starts, strict=True)):
-        far = _FAR * start.spread * mean_weight
+        far = FAR_ERROR * start.spread * mean_weight
         levels[position] = _FarLevels(far, far * maker.rows / maker.searched_part(sample).size)
     collector = _FarRowsCollector(problem.settings.seed + 2**32, levels)
     labellers = [Labeller.of(start.centres, problem.space) for start in starts]

@@ -16,7 +16,6 @@ from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.exact import UNIT_VECTORS, Extent, units_for
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
-from dkmeans.fit.sampling import MOST_FOR_TILE_BOUNDS
 from dkmeans.fit.starts.seeding import plus_plus
 from dkmeans.kernels.dense.centres import empty_packed
 from dkmeans.kernels.dense.placing import cheapest_merges
@@ -61,10 +60,9 @@ class SampleLloyd:
         extent = extent._replace(finest=max(extent.finest, UNIT_VECTORS.finest * space.cosine))
         units = units_for(extent, None if sample.weights is None else Extent.of(sample.weights), sample.size)
         parts = int(max(1, min(threads, sample.size * row_cost(sample.features, most) // WORK_FOR_A_THREAD)))
-        spare_bytes = math.inf if most <= MOST_FOR_TILE_BOUNDS else 0
         self._buffer = empty_packed(most, sample.features)
         self._parts = [
-            sample.take(slice(*span)).assignment(space, most, units, spare_bytes)
+            sample.take(slice(*span)).assignment(space, most, units, math.inf)
             for span in pairwise(sample.size * i // parts for i in range(parts + 1))
         ]
 
@@ -167,3 +165,17 @@ def _merge(centres: Floats, masses: Floats, k: int, space: Space) -> Floats:
         centres[holes], masses[holes] = centres[last], masses[last]
         centres, masses = centres[:left], masses[:left]
     return centres
+
+
+FAR_ERROR = 8
+"""A row is far when its error is this many times the mean. Few rows of a Gaussian cluster are."""
+
+
+class Start(NamedTuple):
+    centres: Floats
+    spread: float = math.inf
+    """An estimate of the mean squared distance to a centre; infinite where the stopping rule does not use it."""
+    cheapest: float = math.inf
+    """What doing without one centre would add to that, at least."""
+    is_grown: bool = False
+    """Whether it is from the search for many centres."""

@@ -33,7 +33,7 @@ from dkmeans.kernels.sums.limbs import Sums
 
 _RUN = 1024
 """Rows whose margins are shrunk and searched in one go, while they are in cache."""
-_PATIENCE = 32
+PATIENCE = 32
 """Tiles to screen in float32 after the byte screen has left too many candidates."""
 _FLOAT_OVERHEAD, _BYTE_OVERHEAD = 24, 96
 """What it costs to pack a row, as a number of centres screened."""
@@ -51,9 +51,9 @@ class Workspace(NamedTuple):
     for_bytes: ByteWorkspace
 
 
-def workspace_for(rows: RowView, packed: PackedCentres, has_tile_bounds: bool = False) -> Workspace:
+def workspace_for(rows: RowView, packed: PackedCentres, keeps_scores: bool = False) -> Workspace:
     k = len(packed.negated) + GROUP
-    scores = k if has_tile_bounds or len(packed.quantised) else 0
+    scores = k if keeps_scores or len(packed.quantised) else 0
     floats = aligned(RESULTS_SIZE + TILE * (2 * rows.stride + scores), np.float32)
     lists, chosen = np.empty(_QUEUE + _RUN + 4 * TILE + LOOKAHEAD, np.int32), np.empty((3, k + SINGLES), np.int32)
     lines = np.empty(TILE * (rows.row_bytes // 64 + 2) + rows.width + 8, np.int64)
@@ -85,7 +85,7 @@ def _settle_uncertain(
 
 
 @helper
-def _screen(
+def screen_tile(
     rows: RowView,
     which: Any,
     count: int,
@@ -184,8 +184,8 @@ def assign(
             # Bytes must save, on each centre's columns beyond 16, what quantising costs: about 32 centres' worth.
             tries_bytes = has_bytes and floats_left <= 0 and listed * (rows.width - 16) >= 32 * rows.width
             shortlist = Shortlist(chosen, listed, has_bounds, scores)
-            by_bytes = _screen(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)
-            floats_left, work = _PATIENCE if tries_bytes and not by_bytes else floats_left - 1, work + count * listed
+            by_bytes = screen_tile(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)
+            floats_left, work = PATIENCE if tries_bytes and not by_bytes else floats_left - 1, work + count * listed
             if has_bounds:
                 renew_tile_bounds(margins, tile - 1, chosen, listed, scores, results)
             shortlist = Shortlist(chosen, listed, has_bounds or by_bytes, scores)

@@ -49,11 +49,11 @@ def uses_bytes(k: int, width: int) -> bool:
     return target.AVX2 and pays and width <= 2**15 and k <= 2**16
 
 
-def empty_packed(k: int, width: int) -> PackedCentres:
+def empty_packed(k: int, width: int, with_columns: bool = True) -> PackedCentres:
     """Room for up to `k` centres, and after them one that is FAR, to fill a group with."""
     stride, slots = stride_of(width), padded(k + 1, 2 * SETTLE_GROUP)
     return PackedCentres(
-        aligned((-(-k // SETTLE_GROUP), width, SETTLE_GROUP), np.float64),
+        aligned((-(-k // SETTLE_GROUP) * with_columns, width, SETTLE_GROUP), np.float64),
         aligned((padded(k + 1, GROUP), stride), np.float32),
         aligned((padded(k + 1, GROUP) * uses_bytes(k, width), stride), np.int8),
         aligned((5, slots), np.float32),
@@ -133,7 +133,7 @@ def pack_centres(centres: Any, space: Any, width: int, packed: PackedCentres) ->
     k, stride = centres.shape
     _choose_rescaling(centres, space, width, packed)
     scalars, slots, columns = pointer(packed.scalars, 0), packed.scalars.shape[1], pointer(packed.columns, 0)
-    for j in range(k + -k % SETTLE_GROUP):
+    for j in range(k + -k % SETTLE_GROUP if len(packed.columns) else 0):
         for f in range(width):
             value = pointer(centres, j * stride)[f] if j < k else math.inf
             columns[((j // SETTLE_GROUP) * width + f) * SETTLE_GROUP + j % SETTLE_GROUP] = value

@@ -14,9 +14,14 @@ BYTE_LEVELS = 127 if target.VNNI else 63
 
 @operation(common_vector)
 def dot_bytes(builder: Any, result: Vector, unsigned: Operand, signed: Operand, sums: Operand) -> Any:
-    """`multiply_add` on four bytes in each int32 lane. Without AVX2 it compiles, but must not be reached."""
+    """`multiply_add` on four bytes in each int32 lane."""
     if not target.AVX2:
-        return sums.value
+        x, y, total = (operand.like(result) for operand in (unsigned, signed, sums))
+        for up in (x.type([shift] * result.lanes) for shift in (0, 8, 16, 24)):  # Each byte to the top, and down.
+            down = x.type([24] * result.lanes)
+            a, b = builder.lshr(builder.shl(x, up), down), builder.ashr(builder.shl(y, up), down)
+            total = builder.add(total, builder.mul(a, b))
+        return total
     lanes, width = target.REGISTER, 32 * target.REGISTER
     int32s, int16s, int8s = (ir.VectorType(ir.IntType(size), width // size) for size in (32, 16, 8))
 

@@ -26,17 +26,17 @@ def _value(sums: Sums, at: int) -> tuple[Any, Any]:
 
 
 @kernel
-def move_centres(
-    sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any
-) -> tuple[float, int]:
-    """Write `means`, k by stride like `centres`, and each cluster's weight in `masses`.
+def move_centres(sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any) -> Any:
+    """Write `means`, which is padded like `centres` and may be the same array, and each cluster's weight in `masses`.
 
-    Returns the summed squared shift, and the number of empty clusters, which keep their centres.
+    With no rows in `means`, it only measures. An empty cluster keeps its centre. `masses` has a padded row to spare.
+    Returns the summed squared shift, the same sum weighted by mass, and the number of empty clusters.
     """
     stride, depth = centres.shape[1], len(sums.units)
-    pitch, shift, empty = sums.limbs.shape[1] * depth * DOUBLES, 0.0, 0
+    pitch, mean = sums.limbs.shape[1] * depth * DOUBLES, pointer(masses, len(centres))
+    shift, gain, empty = 0.0, 0.0, 0
     for j in range(len(centres)):
-        centre, mean, count = pointer(centres, j * stride), pointer(means, j * stride), sums.counts[j]
+        centre, count = pointer(centres, j * stride), sums.counts[j]
         mass, mass_rest = float(count), 0.0
         if sums.weighted:
             parts = _value(sums, (j + 1) * pitch - depth * DOUBLES)
@@ -52,6 +52,8 @@ def move_centres(
         length = np.sqrt(total(squares)) if cosine else 1.0
         for f in range(0, width, DOUBLES):
             store(mean, f, load(mean, f, DOUBLES) / length if mass > 0 and length > 0 else load(centre, f, DOUBLES))
-        shift += squared_distance(mean, centre, pointer(space, FACTOR * stride), width)
-        empty += not mass > 0
-    return shift, empty
+        moved = squared_distance(mean, centre, pointer(space, FACTOR * stride), width)
+        shift, gain, empty = shift + moved, gain + moved * mass, empty + (not mass > 0)
+        for f in range(0, width if len(means) else 0, DOUBLES):
+            store(means, j * stride + f, load(mean, f, DOUBLES))
+    return shift, gain, empty

@@ -35,7 +35,7 @@ def _estimator_lloyd(program, rows, start, iterations):
 
 
 @cache
-def _faiss():
+def load_faiss():
     """Its old OpenBLAS takes recent processors for ones without AVX, so it is told the kernel that NumPy's chose."""
     from threadpoolctl import threadpool_info
 
@@ -47,7 +47,7 @@ def _faiss():
 
 def _faiss_lloyd(rows, start, iterations):
     every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": len(rows)}
-    model = _faiss().Kmeans(rows.shape[1], len(start), niter=iterations, **every_row)
+    model = load_faiss().Kmeans(rows.shape[1], len(start), niter=iterations, **every_row)
     model.train(rows, init_centroids=start)
     return model.centroids, len(model.iteration_stats)
 

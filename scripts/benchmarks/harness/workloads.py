@@ -73,13 +73,19 @@ def fashion():
     return np.float32(np.concatenate([np.frombuffer(part, np.uint8, offset=16) for part in parts]).reshape(-1, 784))
 
 
-def tokens():
+def token_table(model, name):
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open
 
-    path = hf_hub_download("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "model.safetensors")
+    path = hf_hub_download(model, "model.safetensors")
     with safe_open(path, "numpy") as weights:
-        return np.float32(weights.get_tensor("embeddings.word_embeddings.weight"))
+        return np.float32(weights.get_tensor(name))
+
+
+def tokens():
+    return token_table(
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "embeddings.word_embeddings.weight"
+    )
 
 
 SPEED = (

@@ -1,0 +1,91 @@
+"""How much memory each part of a fit takes, for the budget to plan with."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dkmeans.blocks.block import MOST_UNSHARDED
+from dkmeans.blocks.centres import MOST_KEPT_PACKED
+from dkmeans.engine.budget import Needs
+from dkmeans.fit import sampling
+from dkmeans.kernels.coded.codes import suits_bytes, words_for
+from dkmeans.kernels.dense.screen import TILE
+from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
+from dkmeans.kernels.space import stride_of
+from dkmeans.kernels.sums.limbs import sums_shape
+from dkmeans.readers.source import Source
+
+_PER_CENTRE_VALUE = 48
+"""Bytes: the start, the centres, their means and the result in float64, and the three packed copies."""
+_PER_CENTRE = 160
+"""Bytes of counts, masses and errors, in a few results at once."""
+_PER_SAMPLED_ROW, _PER_SEARCHED_ROW = 24, 160
+"""Bytes beside a row's values: its index, weight and class; and the labels, distances and draws of a search."""
+_LARGE_SUMS = 2**25
+"""From this many bytes on, blocks share one set of sums unless there is room for all to keep their own."""
+_MOST_WITH_MARGINS = 2**16
+"""Past this K an assignment has no byte screen, and labelling afresh by shards is quicker."""
+
+
+class SampleSizes(NamedTuple):
+    """The rows of the survey's sample; of its part that is searched, and the K found there; and likewise of codes."""
+
+    sampled: int = 0
+    searched: int = 0
+    searched_k: int = 0
+    coded: int = 0
+    coded_k: int = 0
+
+
+def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSizes = SampleSizes()) -> Needs:  # noqa: B008
+    """What it takes to run a model for each of `ks` together. With no `limbs` for sums, they only label, once."""
+    features, largest, stride = source.features, max(ks), stride_of(source.features)
+    row_bytes = features * source.data.dtype.itemsize + _PER_SAMPLED_ROW
+    sums = 8 * math.prod(sums_shape(sum(ks), features, limbs, source.weights is not None)) + 32 * sum(ks)
+    needs = Needs(
+        models=len(ks),
+        largest_k=largest,
+        centres=sum(ks) * stride * _PER_CENTRE_VALUE,
+        sums=sums,
+        workspace=_workspace(stride, largest),
+        sample=sizes.sampled * row_bytes,
+        search=max(_swap_search(sizes, row_bytes, features), _growth(sizes, features)),
+        tile_bounds=sum(tile_bound_bytes(k, features) for k in ks),
+        passes_once=not limbs,
+        coded=sizes.coded
+        * (4 * words_for(features, suits_bytes(features)) + 20 + sampling.SEARCHED_ROW_BYTES)
+        * 5
+        // 4,
+    )
+    if sums < _LARGE_SUMS and largest <= MOST_UNSHARDED:
+        return needs
+    # Grown centres change in place. Others are there as the start, the last centres, the next and a checkpoint.
+    values = 8 * sum(ks) * stride
+    copies = (1 + (stride > features) if sizes.coded else 4 if limbs else 2) + 0.65 * (values <= MOST_KEPT_PACKED)
+    lean = needs._replace(
+        centres=int(copies * values) + _PER_CENTRE * sum(ks),
+        sums=max(sums, values * bool(limbs)),  # Their room then serves for the model's copy of the centres.
+        workspace=_workspace(stride, min(largest, MOST_UNSHARDED)) + 32 * largest,
+        shares_sums=True,
+    )
+    is_brief = not limbs or sizes.coded_k == largest  # There are too few iterations for margins to pay.
+    return lean if is_brief or largest > _MOST_WITH_MARGINS else needs._replace(leaner=lean)
+
+
+def _workspace(stride: int, k: int) -> int:
+    """A tile's rows and scores, and packed centres."""
+    return 4 * TILE * (3 * stride + k) + 8 * k * stride + 2**20
+
+
+def _swap_search(sizes: SampleSizes, row_bytes: int, features: int) -> int:
+    rows, k, stride = sizes.searched, sizes.searched_k, stride_of(features)
+    seeding = 8 * min(rows * stride, max(sampling.SEEDING_VALUES, 16 * math.isqrt(k) * stride))
+    each = row_bytes + _PER_SEARCHED_ROW + tile_bound_bytes(k, features)
+    return int(seeding + rows * each + 3 * k * stride * _PER_CENTRE_VALUE) if rows else 0
+
+
+def _growth(sizes: SampleSizes, features: int) -> int:
+    """The centres in float32 and their index, taken to be in float32 too; and two chunks with their proposals."""
+    stride = stride_of(features)
+    chunk = min(sizes.coded, sampling.chunk_rows(words_for(features, False))) * (4 * stride + 200)
+    return int(sampling.OVERSHOOT * sizes.coded_k * (10 * stride + 250) + 2 * chunk)

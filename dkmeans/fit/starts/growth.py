@@ -1,0 +1,208 @@
+"""The swap search carried on to many centres, where measuring every row against all of them is too dear.
+
+From the first centres, the clusters with most error are split, again and again, until there are more than K. Then
+swaps take turns: the centres that would be missed least are removed, and the worst clusters are split anew. Between
+these, *sweeps* move each row among the few centres on its shortlist, and *scans* renew the shortlists from an index.
+A sweep costs 8 distances a row, and a scan some hundreds.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dkmeans.engine.context import Journal
+from dkmeans.fit.sampling import EFFORTS, FIRST_CENTRES, OVERSHOOT
+from dkmeans.fit.starts.coded_sample import Chunks, CodedSample
+from dkmeans.fit.starts.groups import CentreGroups
+from dkmeans.fit.starts.search import Start
+from dkmeans.kernels.coded.codes import Codes
+from dkmeans.kernels.coded.hartigan import Proposals, empty_clusters, empty_findings, move, note, propose
+from dkmeans.kernels.coded.shortlists import LISTED
+from dkmeans.kernels.jit import aligned
+from dkmeans.model import Labels
+from dkmeans.threads import map_directly
+
+_GROWTH = 1.8
+"""Each round of splits multiplies the centres by this: the tightest fifth of the clusters are left alone."""
+_PROBES, _LAST_PROBES = 0.3, 0.8
+"""A scan probes this many times the root of the number of groups. The last is wider, since no other follows it."""
+_SETTLED = 1e-4
+"""Sweeps end early once one gains less than this share of the error."""
+_CLEAR_OF_NOISE = 64
+"""Codes in bytes serve while the error is this many times what they have lost."""
+
+
+class _Step(NamedTuple):
+    """Split or remove until there are `k` centres, and sweep; if there are `probes`, scan and sweep again."""
+
+    k: int
+    probes: float = 0
+    sweeps: int = 0
+
+
+def _schedule(k: int, swaps: int) -> list[_Step]:
+    first, most = FIRST_CENTRES, int(k * OVERSHOOT)
+    levels = math.ceil(math.log(most / first, _GROWTH))
+    sizes = [round(first * (most / first) ** (level / levels)) for level in range(1, levels + 1)]
+    # While there are few centres, every other scan can be done without.
+    steps = [_Step(size, _PROBES * ((levels - i) % 2 or size > k / 2), 1) for i, size in enumerate(sizes)]
+    for swap in range(1, swaps + 1):
+        extra = (OVERSHOOT - 1) * 0.15 ** (swap / swaps)  # Later swaps disturb less of what the earlier have found.
+        steps += _Step(k), _Step(k + math.ceil(k * extra), _PROBES, 3)
+    return [*steps, _Step(k, _LAST_PROBES, 24)]
+
+
+class Unfinished(NamedTuple):
+    """A checkpoint, which the finished `Start` later replaces."""
+
+    steps: int
+    in_bytes: bool
+    state: list[Any]
+
+
+class Growth(NamedTuple):
+    """One search for `k` centres."""
+
+    k: int
+    effort: str
+    seed: int
+    restart: int
+
+    @property
+    def name(self) -> str:
+        return f"search-{self.k}-{self.restart}"
+
+    def run(
+        self,
+        sample: CodedSample,
+        threads: int = 1,
+        folder: str | None = None,
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+        journal: Journal | None = None,
+    ) -> Start | None:
+        """None if the clusters become too tight for the sample's bytes. What exceeds the memory goes to `folder`."""
+        search, steps = _Search(sample, self.k, threads, folder), _schedule(self.k, EFFORTS[self.effort].swaps)
+        journal = journal if search.rows.is_in_memory else None  # A checkpoint is read back whole.
+        saved = journal and journal.take(self.name)
+        done = search.resume(saved if saved and saved.in_bytes == sample.in_bytes else None)
+        del saved
+        for position in range(done, len(steps)):
+            on_progress(position, len(steps))
+            search.take(steps[position], np.random.default_rng([self.seed, self.k, self.restart, position]))
+            if search.findings.errors.sum() < _CLEAR_OF_NOISE * sample.noise:
+                return None
+            if journal:
+                journal.offer(self.name, Unfinished(position + 1, sample.in_bytes, search.state()))
+        return search.result()
+
+
+class _Search:
+    def __init__(self, sample: CodedSample, k: int, threads: int, folder: str | None) -> None:
+        self._sample, self._k, self._threads = sample, k, threads
+        places, origin = int(k * OVERSHOOT) + 1, sample.rescaling[0] if sample.cosine else None
+        self.clusters = empty_clusters(places, sample.width, sample.in_bytes, origin)
+        self.findings = empty_findings(places)
+        self._values = aligned(self.clusters.centres.shape[1], np.float32)
+        self.rows = Chunks(sample.spare, folder)  # Of labels and shortlists.
+        for size in sample.sizes:
+            self.rows.append(np.full(size, -1, np.int32), np.full((size, LISTED), -1, np.int32))
+
+    def state(self) -> list[Any]:
+        clusters, rows = self.clusters, [array for chunk in self.rows.held for array in chunk]
+        return [clusters.centres, clusters.masses, *clusters.codes[:2], *self.findings, *rows]
+
+    def resume(self, saved: Unfinished | None) -> int:
+        """Start from a checkpoint, or else from the sample's first labels. Returns the steps that are done."""
+        if saved:
+            for array, values in zip(self.state(), saved.state, strict=True):
+                array[:] = values
+            return saved.steps
+        for (codes, first_labels), (labels, _) in zip(self._sample.codes(), self.rows.each(True), strict=True):
+            move(codes, first_labels.copy(), labels, self.clusters, self._values)
+        self._sweep(np.random.default_rng(0))
+        return 0
+
+    def take(self, step: _Step, random: np.random.Generator) -> None:
+        # Either may fall short: a cluster is split only in two, and a removed one's neighbour is spared.
+        while (change := step.k - int(np.count_nonzero(self.clusters.masses))) != 0:
+            changed = self._split(change) if change > 0 else self._remove(-change)
+            if not changed:
+                break
+            self._sweep(random)
+            if change > 0 and step.k != self._k:
+                break
+        if step.probes:
+            self._scan(step.probes, random)
+        for sweep in range(step.sweeps if step.probes else 0):
+            before = self.findings.errors.sum()
+            self._sweep(random)
+            if sweep > 1 and self.findings.errors.sum() > before * (1 - _SETTLED):
+                break
+
+    def result(self) -> Start:
+        """With fewer distinct rows than K, some centres repeat."""
+        (origin, stretch), width = self._sample.rescaling, self._sample.width
+        order, masses = np.resize(np.flatnonzero(self.clusters.masses), self._k), self.findings.masses.sum()
+        centres = aligned((self._k, len(origin)), np.float64)
+        for first in range(0, self._k, 4096):
+            part = self.clusters.centres[order[first : first + 4096], :width] / stretch[:width] + origin[:width]
+            length = np.sqrt((part * part).sum(axis=1, keepdims=True)) if self._sample.cosine else 1
+            centres[first : first + 4096, :width] = part / np.where(length > 0, length, 1)
+        return Start(centres[:, :width], self.findings.errors.sum() / masses / self._sample.scale**2, is_grown=True)
+
+    def _chunks(self) -> Iterator[tuple[int, Codes, Labels, Labels]]:
+        start = 0
+        for (codes, _), (labels, shortlists) in zip(self._sample.codes(), self.rows.each(True), strict=True):
+            yield start, codes, labels, shortlists
+            start += len(labels)
+
+    def _sweep(self, random: np.random.Generator) -> None:
+        self.findings = empty_findings(len(self.clusters.masses))
+        for start, codes, labels, shortlists in self._chunks():
+            proposals = Proposals(*np.empty((2, len(labels)), np.int32), *np.empty((2, len(labels)), np.float32))
+            parts = min(self._threads, 1 + len(labels) // 2048)
+            spans = list(pairwise(len(labels) * part // parts for part in range(parts + 1)))
+            shared = labels, shortlists, self.clusters, proposals
+            map_directly(lambda span, rows=codes, shared=shared: propose(rows, *span, *shared), spans, parts)  # type: ignore[misc]
+            note(codes, start, labels, proposals, random.random(len(labels), np.float32), self.findings)
+            move(codes, proposals.targets, labels, self.clusters, self._values)
+
+    def _scan(self, probes: float, random: np.random.Generator) -> None:
+        groups = CentreGroups(self.clusters, random, self._threads)
+        for _, codes, _, shortlists in self._chunks():
+            groups.renew(codes, shortlists, max(2, round(probes * math.sqrt(groups.count))))
+
+    def _split(self, count: int) -> int:
+        """A row of each of the worst clusters starts a new one, which is put on its old neighbours' shortlists."""
+        findings, masses = self.findings, self.clusters.masses
+        errors = np.where(findings.priorities > 0, findings.errors, 0)
+        parents = np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
+        children = np.full(len(masses) + 1, -1, np.int32)  # The last is for the label -1.
+        children[parents] = np.flatnonzero(masses == 0)[: len(parents)]
+        before, parents = np.count_nonzero(masses), parents[np.argsort(findings.seeds[parents])]
+        seeds = findings.seeds[parents]
+        for start, codes, labels, shortlists in self._chunks():
+            rows = np.flatnonzero(children[labels] >= 0)
+            # A row's own cluster needs no place on its list.
+            places = ((shortlists[rows] == labels[rows, None]) | (shortlists[rows] < 0)).argmax(axis=1)
+            shortlists[rows, places] = children[labels[rows]]
+            here, targets = slice(*np.searchsorted(seeds, [start, start + len(labels)])), np.full_like(labels, -1)
+            targets[seeds[here] - start] = children[parents[here]]
+            move(codes, targets, labels, self.clusters, self._values)
+        return int(np.count_nonzero(masses) - before)
+
+    def _remove(self, count: int) -> int:
+        """The clusters whose rows would lose least by it, but not one that such rows are counting on."""
+        findings = self.findings
+        live, neighbours = np.flatnonzero(self.clusters.masses), findings.neighbours.tolist()
+        gone: set[int] = set()
+        spared: set[int] = set()
+        for j in live[np.argsort(findings.regrets[live], kind="stable")][: 2 * count].tolist():
+            if len(gone) < count and j not in spared and neighbours[j] not in gone:
+                gone.add(j)
+                spared.add(neighbours[j])
+        self.clusters.masses[list(gone)] = 0
+        return len(gone)

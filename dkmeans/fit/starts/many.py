@@ -1,0 +1,66 @@
+"""The starts for many centres: a brief search gives the first few, one read codes the rows, and the centres grow."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dkmeans.engine.context import Progress
+from dkmeans.fit.problem import Problem
+from dkmeans.fit.sampling import FIRST_CENTRES, thinned
+from dkmeans.fit.starts.coded_sample import CodedSample, draw_coded
+from dkmeans.fit.starts.growth import Growth
+from dkmeans.fit.starts.search import FAR_ERROR, Start, search
+from dkmeans.kernels.coded.codes import suits_bytes
+from dkmeans.threads import default_threads
+
+_MOST_SENT = 2**28
+"""A larger coded sample is not sent to a cluster's workers: its searches take turns on this machine."""
+
+
+def grown_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
+    """`restarts` of them for each K, in order. All grow on one sample."""
+    settings, journal = problem.settings, problem.context.journal
+    searches = [Growth(k, settings.effort, settings.seed, restart) for k in ks for restart in range(settings.restarts)]
+    starts = {
+        one: journal.take(one.name) for one in searches if journal and isinstance(journal.recall(one.name), Start)
+    }
+    if len(starts) < len(searches):
+        sample = thinned(replace(problem.survey.sample, truth=None), 64 * FIRST_CENTRES, settings.seed)
+        first = search(
+            sample, problem.space, FIRST_CENTRES, 0, np.random.default_rng(settings.seed), problem.plan.threads
+        )
+        spread, far = first.error / sample.total_weight, FAR_ERROR * first.error / sample.size
+        draw = partial(draw_coded, problem, max(ks), first.centres[:, : sample.features], spread, far)
+        # Any search that finds bytes too coarse is made again in float32.
+        for in_bytes in (True, False) if suits_bytes(sample.features) else (False,):
+            if waiting := [one for one in searches if one not in starts]:
+                starts |= _grow(problem, draw(in_bytes), waiting)
+    return [starts[one] for one in searches]
+
+
+def _grow(problem: Problem, sample: CodedSample, searches: list[Growth]) -> dict[Growth, Start]:
+    context, plan = problem.context, problem.plan
+    found: dict[Growth, Start] = {}
+
+    def keep(one: Growth, start: Start | None) -> None:
+        if start:
+            found[one] = start._replace(centres=np.require(start.centres, requirements="W"))
+            if context.journal:
+                context.journal.offer(one.name, start)
+
+    def on_progress(before: int, done: int, total: int) -> None:
+        context.observe(Progress("grow", before * total + done, len(searches) * total))
+
+    if plan.workers > 1 and len(searches) > 1 and sample.chunks.is_in_memory and sample.chunks.size <= _MOST_SENT:
+        on_progress(0, 0, 1)
+        calls: list[Any] = [(Growth.run, one, sample) for one in searches]
+        for one, start in zip(searches, problem.passes.run_tasks(calls), strict=True):
+            keep(one, start)
+        return found
+    threads = context.threads or default_threads() if problem.passes.client else plan.threads
+    for position, one in enumerate(searches):
+        keep(one, one.run(sample, threads, context.scratch, partial(on_progress, position), context.journal))
+    return found
