@@ -79,10 +79,9 @@ def _pair(new: Floats, old: Floats, space: Space, rounds: int = _ROUNDS) -> tupl
     count, slabs = min(_CANDIDATES, len(old)), np.array_split(new, -(-len(new) // 8192))
     found = map_directly(lambda slab: as_block(slab).nearest_few(plain, centres, count), slabs, default_threads())
     labels, squared = map(np.concatenate, zip(*found, strict=True))
-    # Each has a last choice of its own, which is to stay unpaired. Whole costs keep the solver's bidding short.
-    costs = np.column_stack([squared, 2 * squared[:, -1]])
-    costs = 1 + np.minimum(np.rint(costs * (2**12 / (np.median(costs[:, -1]) or costs.max() or 1))), 2**20)
-    costs[:, -1] += 1
+    # Each has a last choice, to stay unpaired, which costs the same for all. Whole costs keep the solver's bids few.
+    unpaired = 2 * np.median(squared[:, -1]) or squared.max() or 1
+    costs = 1 + np.rint(2**12 * np.column_stack([np.minimum(squared / unpaired, 2), np.full(len(new), 1.001)]))
     choices = np.column_stack([labels, len(old) + np.arange(len(new))])
     graph = csr_array((costs.ravel(), choices.ravel(), np.arange(0, costs.size + 1, count + 1)))
     now, then = min_weight_full_bipartite_matching(graph)

@@ -97,13 +97,18 @@ class _Attempt:
             scratch = work.scratch.location
             if not is_local and not job.scheduler:
                 scratch = stack.enter_context(TemporaryDirectory(prefix="dkmeans-"))
-            source = self._inputs.open(scratch)
+            source, local_scratch = self._inputs.open(scratch), work.folder.location if is_local else None
             from dkmeans.jobs.clustering import Clustering  # Slow to import, so bad input is refused first.
 
             journal = stack.enter_context(Checkpoint(work.checkpoint, before_flush, job.checkpoint_every))
             if journal.resumed:
                 self._listener.note("Resuming from the checkpoint of an earlier run.")
-            clustering = Clustering(job, self._inputs, source, replace(self._context, observe=observe, journal=journal))
+            clustering = Clustering(
+                job,
+                self._inputs,
+                source,
+                replace(self._context, observe=observe, journal=journal, scratch=local_scratch),
+            )
             return clustering.write(work.draft, lambda: self.output.clear_work(but=work))
 
     @contextmanager

@@ -1,10 +1,10 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
 
-from dkmeans.errors import OptionError
-from dkmeans.fit.renumbering import Previous, check_room, renumber
+from dkmeans.fit.renumbering import Previous, renumber
 from dkmeans.model import Space
 from tests.jobs.processes import Run, array_of, dkmeans, summary_of
 
@@ -27,9 +27,28 @@ def test_the_pairing_is_the_best_of_all(seed):
     assert (np.diff(numbering.ids) > 0).all()
 
 
-def test_a_pairing_too_large_for_the_budget_is_refused():
-    with pytest.raises(OptionError, match="3201MB"):
-        check_room(Previous(np.zeros((10_000, 1)), None, None, 0), 10_000, 10**9)
+@pytest.mark.parametrize("sizes", [(3000, 3000), (2500, 3000), (3000, 2500)])
+def test_thousands_of_centres_keep_their_numbers_without_a_table_of_all_pairs(sizes):
+    random = np.random.default_rng(0)
+    centres, order = random.normal(size=(3000, 8)), random.permutation(3000)[: sizes[0]]
+    previous = Previous(centres[: sizes[1]], np.arange(sizes[1], dtype=np.int32), None, 3000)
+    now = centres[order] + random.normal(size=(sizes[0], 8)) / 100
+    renumber(now, previous, Space.plain(8))  # Imports and compiles.
+    tracemalloc.start()
+    numbering = renumber(now, previous, Space.plain(8))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    ids, was = np.arange(3000) if numbering.ids is None else numbering.ids, order[numbering.order]
+    assert np.array_equal(ids[was < sizes[1]], was[was < sizes[1]])
+    assert (ids[was >= sizes[1]] >= 3000).all()
+    assert peak < 8 * 2500**2 / 4
+
+
+def test_centres_that_are_nowhere_near_the_old_still_take_each_number_once():
+    centres = np.random.default_rng(0).random((1500, 2))
+    numbering = renumber(centres + 100, Previous(centres, np.arange(1500) * 2, None, 3000), Space.plain(2))
+    assert numbering.ids.tolist() == list(range(0, 3000, 2))
+    assert sorted(numbering.order) == list(range(1500))
 
 
 def test_groups_keep_their_numbers_as_k_shrinks_and_grows(tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import signal
 from functools import partial
 
+import numpy as np
 import pytest
 
 from tests.jobs.killing import Trial, make_rows, write_store
@@ -90,3 +91,19 @@ def test_input_that_changes_during_a_run_is_an_error(place, tmp_path):
     gate.open()
     run.expect(5, "changed during the run")
     assert not names_in(place)
+
+
+def _is_half_grown(progress):
+    return 2 * progress.done > progress.total
+
+
+@pytest.mark.parametrize(("stage", "is_time"), [("grow", _is_half_grown), ("iterate", is_midway)])
+def test_a_search_for_many_centres_goes_on_from_where_it_was_killed(stage, is_time, tmp_path):
+    np.save(rows := tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(8000, 32)))
+    arguments = ["fit", rows, "-k", 300, "--tol", 0, "--no-report", "--checkpoint-every", 0, "-o"]
+    dkmeans(*arguments, tmp_path / "whole")
+    Run(*arguments, tmp_path / "r", hooks=[At(stage, die, is_time)]).expect(-9)
+    grown = [event for event in events_of(tmp_path, *arguments, tmp_path / "r") if event["stage"] == "grow"]
+    assert bool(grown) == (stage == "grow")
+    assert all(2 * event["done"] > event["total"] for event in grown)
+    assert contents_of(tmp_path / "r") == contents_of(tmp_path / "whole")
