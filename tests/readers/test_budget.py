@@ -127,3 +127,9 @@ def test_converted_rows_give_one_model_on_a_cluster(stored):
     with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0"):
         np.testing.assert_array_equal(centres(), [here[0]] * 3)
     np.testing.assert_array_equal(here, [here[0]] * 3)
+
+
+def test_a_cube_of_narrow_rows_is_cut_for_its_labels_too(tmp_path):
+    zarr.create_array(tmp_path, shape=(3, 4000, 4000), chunks=(3, 500, 500), dtype="u1")
+    edges = dkmeans.open(tmp_path, feature_dims=1, memory=480_000_000).data.edges
+    assert np.diff(edges).max() <= 500_000

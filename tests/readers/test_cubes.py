@@ -135,7 +135,7 @@ def test_beyond_two_dimensions_nothing_is_guessed(tmp_path):
 @pytest.mark.parametrize("has_room", [True, False])
 @pytest.mark.parametrize("chunks", [(4, 2, 2), (4, 5, 1), (2, 1, 6)])
 def test_rows_keep_their_order_however_the_cube_is_chunked(tmp_path, monkeypatch, chunks, has_room):
-    monkeypatch.setattr(ReadOptions, "max_read_bytes", 13 * 24)
+    monkeypatch.setattr(ReadOptions, "max_read_bytes", 13 * (24 + 48))
     monkeypatch.setattr(CubeReader, "_tile_cells", 17)
     monkeypatch.setattr(ScratchFolder, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_cube(tmp_path, chunks=chunks), variables="heat,rain,height")

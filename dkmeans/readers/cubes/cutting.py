@@ -11,6 +11,9 @@ from dkmeans.readers.rows import held
 from dkmeans.readers.source import Rows
 from dkmeans.readers.staging import via_scratch
 
+_RESULT_BYTES = 48
+"""What a pass holds for each row beside its values: label, distance and their copies. It outweighs a narrow row."""
+
 
 def from_memory(reader: CubeReader) -> Rows:
     """The caller's own array if its values lie as rows already; otherwise rows that are gathered block by block."""
@@ -31,7 +34,7 @@ def within_memory(reader: CubeReader, options: ReadOptions) -> tuple[Rows, tuple
     """
     slab = math.prod(slab_shape(reader.grid, reader.chunks))
     one_chunk = max(math.prod(variable.stored.chunks) for variable in reader.variables) * reader.dtype.itemsize
-    room = max(1, max(options.max_read_bytes, one_chunk) // reader.row_bytes)
+    room = max(1, options.max_read_bytes // (reader.row_bytes + _RESULT_BYTES), one_chunk // reader.row_bytes)
     if slab <= room and reader.dask_arrays and math.prod(reader.shape):
         from dkmeans.readers.cubes.lazy import as_dask_rows
 
