@@ -38,7 +38,7 @@ class Footer:
         with np.errstate(all="ignore"):
             sums = batch.sums[:width].copy()
             gaps = batch.numbers[:width][np.isnan(sums)]
-            sums[np.isnan(sums)] = gaps.sum(axis=1, where=gaps == gaps)
+            sums[np.isnan(sums)] = np.where(gaps == gaps, gaps, 0).sum(axis=1)
             self._sums += sums
             if pc.match_substring_regex(batch.words, _LABEL).true_count:
                 rows = np.flatnonzero(

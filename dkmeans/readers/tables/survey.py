@@ -209,8 +209,10 @@ class Survey:
         if roles.truth:
             runs["truth"] = self.classes.encode(batch.texts(at[roles.truth]))
         # Copies, which do not keep the batch's other cells alive.
-        ids = [pa.concat_arrays([batch.texts(at[name])]) for name in roles.ids]
+        ids = [batch.texts(at[name]) for name in roles.ids]
+        ids = [pa.concat_arrays([texts]) for texts in ids] if len(batch.places) > len(ids) else ids
         for name, texts in zip(roles.ids, ids, strict=True):
+            # Arrow refuses bad bytes, so only rows that were read one by one, all as text, can hold them.
             if not self._options.encoding and len(batch.places) == len(at) and self.files[-1].delimiter:
                 is_garbled = flags(pc.match_substring(texts, "\N{REPLACEMENT CHARACTER}"))
                 self._note_strays(texts, is_garbled, name, "is not in the encoding of the rest", "--encoding")

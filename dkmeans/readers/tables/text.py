@@ -22,8 +22,8 @@ from dkmeans.readers.columns.evidence import MISSING
 from dkmeans.readers.tables.layout import Row, Sheet
 from dkmeans.readers.tables.numerals import is_number
 
-HEAD_BYTES = 128 << 10  # What the layout is judged by. It is parsed in Python, so it is kept short.
-BATCH_BYTES = 2 << 20  # One thread's work: long against the cost of a call to Arrow, small against any budget.
+HEAD_BYTES = 64 << 10  # What the layout is judged by. It is parsed in Python, so it is kept short.
+BATCH_BYTES = 4 << 20  # One thread's work: long against the cost of a call to Arrow. It is halved under a memory cap.
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030")
@@ -42,7 +42,7 @@ class RowError(Exception):
 def open_text(location: str, name: str, options: ReadOptions) -> Sheet:
     options.refuse(["sheet"], "a text file")
     notes: list[str] = []
-    blocks = partial(_blocks, location, name, options.encoding)
+    blocks = partial(_blocks, location, name, options)
     head, blank_blocks, blank_lines = b"", 0, 0
     for block in blocks(notes):
         if (head := bytes(block)).strip():
@@ -119,8 +119,9 @@ def _open(location: str) -> Any:
     return storage.open_file(location, compression=infer_compression(storage.display(location)))
 
 
-def _as_utf8(location: str, encoding: str | None, notes: list[str]) -> Iterator[bytes]:
+def _as_utf8(location: str, options: ReadOptions, notes: list[str]) -> Iterator[bytes]:
     """The encoding is detected where the file first departs from ASCII."""
+    encoding, most = options.encoding, BATCH_BYTES // 2 if options.memory else BATCH_BYTES
     try:
         b"\0\0\0\0".decode(encoding or "ascii")
     except LookupError:
@@ -130,7 +131,7 @@ def _as_utf8(location: str, encoding: str | None, notes: list[str]) -> Iterator[
         def read(at: int) -> bytes:
             if file.tell() != at:  # An attempt before this one failed part of the way.
                 file.seek(at)
-            return bytes(file.read(min(max(at, HEAD_BYTES), BATCH_BYTES) if at else HEAD_BYTES))
+            return bytes(file.read(min(at, most) if at else HEAD_BYTES))
 
         at, decoder = 0, None
         while raw := storage.fetch(partial(read, at), location, _BAD_FILE):
@@ -148,10 +149,10 @@ def _as_utf8(location: str, encoding: str | None, notes: list[str]) -> Iterator[
             at += len(raw)
 
 
-def _blocks(location: str, name: str, encoding: str | None, notes: list[str]) -> Iterator[memoryview]:
+def _blocks(location: str, name: str, options: ReadOptions, notes: list[str]) -> Iterator[memoryview]:
     """Blocks of whole rows. The first is small, but holds enough rows to judge by."""
     pending, is_first = b"", True
-    for fresh in _as_utf8(location, encoding, notes):
+    for fresh in _as_utf8(location, options, notes):
         end = _end_of_rows(pending)
         if len(pending) - end > MAX_LINE_BYTES:
             raise DataError(f"{name} has a row longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit.")
