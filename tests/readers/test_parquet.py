@@ -50,7 +50,7 @@ def test_embeddings_are_read_as_stored_and_labelled_by_id(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("has_room", [True, False])
 def test_a_huge_row_group_is_read_in_parts(tmp_path, monkeypatch, has_room):
-    monkeypatch.setattr(ReadOptions, "max_read_bytes", 20 * 16)
+    monkeypatch.setattr(ReadOptions, "max_read_bytes", 20 * 64)
     monkeypatch.setattr(ScratchFolder, "has_room", lambda self, size: has_room)
     source = dkmeans.open(save_parts(tmp_path))
     assert isinstance(source.data, ScratchCopy) if has_room else np.diff(source.data.edges).max() == 20

@@ -98,6 +98,9 @@ def fill_vectors(out: NDArray[Any], vectors: pa.Array, place: Callable[[int], st
     if vectors.null_count == len(vectors):  # Such a column may have no type.
         out[:] = np.nan
         return
+    if getattr(vectors.type, "list_size", None) == out.shape[1] and not vectors.null_count:  # The usual embeddings.
+        out[:] = arrow.to_numbers(vectors.flatten()).reshape(out.shape)
+        return
     if element_type(vectors.type) is None:
         raise pa.ArrowTypeError(f"some of its values are {vectors.type}, not vectors")
     lengths = _lengths(vectors)

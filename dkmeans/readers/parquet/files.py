@@ -25,6 +25,8 @@ from dkmeans.readers.spill import RowBuffer
 from dkmeans.readers.staging import ScratchCopy, via_scratch
 from dkmeans.storage.scratch import ScratchFolder
 
+_LEAST_ROW_BYTES = 64  # However narrow a row is, its label and distances take about so much during a pass.
+
 
 def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> Source:
     options.refuse((*GRID_OPTIONS, *CUBE_OPTIONS), "Parquet")
@@ -124,7 +126,7 @@ def _tables(groups: Sequence[RowGroup], token: str, schema: pa.Schema) -> Iterat
 def _within_memory(reader: ParquetReader, options: ReadOptions) -> Reader:
     """A row group decodes only from its start, and ten times slower than plain rows are read. So it is copied to
     scratch if it is large, or if the rows will not stay in memory."""
-    reader = replace(reader, step=max(1, options.max_read_bytes // reader.row_bytes))
+    reader = replace(reader, step=max(1, options.max_read_bytes // max(reader.row_bytes, _LEAST_ROW_BYTES)))
     is_split = max(group.rows for group in reader.groups) > reader.step
     is_reread = not options.is_read_once and reader.shape[0] * reader.row_bytes > 8 * options.max_read_bytes
     return (via_scratch(reader, options.scratch) if is_split or is_reread else None) or reader

@@ -16,7 +16,7 @@ from dkmeans.errors import DataError
 from dkmeans.readers import arrow, npy
 from dkmeans.readers.arrays.batches import Widths, fill_rows, row_width
 
-_BATCH_BYTES = 1 << 19  # Small enough to stay in the cache while its columns become rows.
+_BATCH_BYTES = 1 << 20  # Small enough to stay in the cache while its columns become rows.
 _BAD_FILE = (pa.ArrowException, ValueError)  # The latter for names that are not UTF-8.
 
 
@@ -70,7 +70,7 @@ def batch_rows(group: RowGroup, token: str, columns: Sequence[str]) -> int:
     size = sum(max(leaf.total_uncompressed_size, 8 * leaf.num_values) for leaf in leaves)
     # The footer counts a text that repeats only once.
     most = 1 << 12 if any(leaf.physical_type == "BYTE_ARRAY" for leaf in leaves) else 1 << 16
-    return max(1, min(most, 4 * _BATCH_BYTES * group.rows // max(1, size)), min(256, len(columns) // 4))
+    return max(1, min(most, 2 * _BATCH_BYTES * group.rows // max(1, size)), min(256, len(columns) // 4))
 
 
 def read_batches(group: RowGroup, token: str, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
@@ -121,7 +121,7 @@ class ParquetReader:
     def reserve(self) -> int:
         """A batch with its levels, and for each column a page as stored and as decoded, and a dictionary."""
         group = max(group.rows for group in self.groups) * self.row_bytes
-        return 64 * _BATCH_BYTES + min(3 * group, len(self.widths) * (3 << 20))
+        return 32 * _BATCH_BYTES + min(3 * group, len(self.widths) * (3 << 20))
 
     @property
     def copy_bytes(self) -> int:
