@@ -14,7 +14,7 @@ class Format(NamedTuple):
     extensions: str
     """A regular expression for the end of a file's name."""
     magic: tuple[bytes, ...]
-    """What a file may begin with, in up to 16 bytes."""
+    """What a file may begin with."""
     opener: str
     """A function `(locations, name, options) -> Source`. It is imported on first use, with its libraries,
     and calls `options.refuse` for the options that it has no use for."""
@@ -70,6 +70,8 @@ _UNREAD = (
     _Unread(rb"7z\xbc\xaf|Rar!\x1a", "tar|tgz", "is an archive; unpack it first"),
     _Unread(None, "npz", "is an .npz archive; save the array by itself as .npy"),
 )
+_PACKED = re.compile(r"\.(gz|bz2|xz|zip|zst|lz4)$", re.IGNORECASE)
+_CONTROL = re.compile(rb"[\x02-\x08\x0e-\x19]")  # Hive delimits text with 1, and UTF-16 is full of zeros.
 
 
 def by_extension(location: str) -> Format | None:
@@ -79,7 +81,7 @@ def by_extension(location: str) -> Format | None:
 
 def by_content(location: str) -> Format:
     """Binary formats are known by their first bytes, whatever the file is called."""
-    start, shown = storage.parse_file(location, lambda file: file.read(16)), storage.display(location)
+    start, shown = storage.parse_file(location, lambda file: file.read(1024)), storage.display(location)
     known = next((format for format in FORMATS if start.startswith(format.magic)), None)
     if known and not known.is_parsed:
         return known
@@ -91,5 +93,8 @@ def by_content(location: str) -> Format:
         return known
     if start.startswith(b"\x1f\x8b") and not shown.lower().endswith(".gz"):
         raise DataError(f"{shown} is compressed with gzip; add .gz to its name.")
+    may_be_text = by_extension(location) or _PACKED.search(shown) or start.startswith((b"\xff\xfe", b"\xfe\xff"))
+    if not may_be_text and len(_CONTROL.findall(start)) > len(start) // 50:  # Of random bytes, one in 13 is such.
+        raise DataError(f"{shown} is a binary file of a kind that dkmeans does not read; save it as Parquet or .npy.")
     # A damaged file is left to its own reader to refuse, but exports often call text ".xls".
     return named if (named := by_extension(location)) and not named.is_parsed else TEXT

@@ -106,6 +106,12 @@ def test_a_picture_is_refused_for_what_it_is(tmp_path, kind):
             dkmeans.open(given)
 
 
+def test_unknown_bytes_are_not_taken_for_text(tmp_path):
+    np.random.default_rng(0).random(500).tofile(tmp_path / "vectors.bin")
+    with pytest.raises(DataError, match="is a binary file"):
+        dkmeans.open(tmp_path / "vectors.bin")
+
+
 @pytest.mark.parametrize("first", ["BMI", "ORCID", "RIFF", "ID3", "GIF8"])
 def test_text_that_begins_like_a_binary_file_is_text(tmp_path, first):
     assert dkmeans.open(save(tmp_path, {"t.csv": f"{first},b\n0.5,1.5\n".encode()})).rows == 1

@@ -120,6 +120,14 @@ def test_a_model_goes_between_a_frame_and_parquet(tmp_path):
         np.testing.assert_array_equal(model.predict(later), model.labels_)
 
 
+def test_polars_categories_are_classes_and_ids():
+    frame = pl.DataFrame({"a": [0.5, 1.5, 2.5], "kind": pl.Series(["x", None, "y"], dtype=pl.Categorical)})
+    for given in (frame, frame.lazy()):
+        source = dkmeans.open(given, truth="kind", id="kind")
+        assert source.truth_names == ["x", "y"] and whole(source.truth).tolist() == [0, -1, 1]
+        assert ids_of(source) == ["x", None, "y"]
+
+
 def test_a_column_of_vectors_by_itself_is_an_array():
     fixed = pl.Series(X)
     for column in (TABLE["v"], fixed, fixed.arr.to_list(), pd.Series(X.tolist()), dask_frame(TABLE)["v"]):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
@@ -45,7 +46,8 @@ _ASKED_CELLS, _USUAL_WIDTH = 1 << 20, 1024
 
 def open_arrow(value: Any, options: ReadOptions) -> Source:
     """What is in memory is converted from where it lies. A stream is read once, now, and kept as parsed text is."""
-    stream = as_stream(value)
+    with storage.blaming("X has a column of a type that Arrow cannot take; drop it", (pa.ArrowException,)):
+        stream = as_stream(value)
     types = dict(zip(stream.schema.names, stream.schema.types, strict=True))
     vectors = {name for name, kind in types.items() if element_type(kind) and number_type(kind)}
     chosen = choose_columns(stream.schema.names, options, vectors.__contains__, declared_ids=stream.declared_ids)
@@ -56,7 +58,7 @@ def open_arrow(value: Any, options: ReadOptions) -> Source:
             raise not_numeric(name, f"its type is {types[name]}")
     used = list(dict.fromkeys([*chosen.features, *chosen.ids, *filter(None, (chosen.weights, chosen.truth))]))
     rows = max(1, _ASKED_CELLS // sum(_USUAL_WIDTH if name in vectors else 1 for name in used))
-    batches: Iterator[pa.RecordBatch] = (batch.select(used) for batch in stream.batches(used, rows) if batch.num_rows)
+    batches: Iterator[pa.RecordBatch] = (_decoded(b.select(used)) for b in stream.batches(used, rows) if b.num_rows)
     if (first := next(batches, None)) is None:
         raise DataError("X has no rows of data." + " A stream can be read only once." * (not stream.is_held))
     batches = chain([first], batches)
@@ -78,6 +80,15 @@ def open_arrow(value: Any, options: ReadOptions) -> Source:
         reading=chosen.reading(widths),
         records=Records(tuple(chosen.ids), ids, parquet=True),
     )
+
+
+def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow cannot decode polars's categories, which are a dictionary of string views, until they are strings."""
+    for at, field in enumerate(batch.schema):
+        if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):
+            column = batch.column(at)
+            batch = batch.set_column(at, field.name, column.dictionary.cast(pa.large_string()).take(column.indices))
+    return batch
 
 
 def _peek_width(batches: Iterator[pa.RecordBatch], name: str) -> tuple[int, Iterator[pa.RecordBatch]]:
