@@ -1,13 +1,11 @@
 """What the estimator and the functions share, between a caller's arguments and a fit."""
 
-import sys
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from dkmeans.engine.context import Progress
 from dkmeans.readers.rows import is_in_memory, is_instance
 from dkmeans.readers.source import Source
 
@@ -36,21 +34,3 @@ def seed_of(random_state: Any) -> Any:
             f"random_state must be a whole number, a RandomState, a Generator or None, not {random_state!r}."
         )
     return int(check_random_state(random_state).randint(2**31 - 1))
-
-
-class Reporter:
-    """One line for each stage and each iteration."""
-
-    def __init__(self) -> None:
-        self._last: tuple[str, int | None] | None = None
-
-    def __call__(self, progress: Progress) -> None:
-        if self._last != (progress.stage, progress.iteration):
-            self._last = progress.stage, progress.iteration
-            number = f" {progress.iteration}" if progress.iteration else ""
-            shift = (
-                ""
-                if progress.shift is None
-                else f": last shift {progress.shift:.3g}, tolerance {progress.tolerance:.3g}"
-            )
-            print(f"dkmeans: {progress.stage}{number}{shift}", file=sys.stderr)

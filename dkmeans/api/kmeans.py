@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dkmeans.api.arguments import Reporter, is_eager, seed_of, weights_of
+from dkmeans.api.arguments import is_eager, seed_of, weights_of
 from dkmeans.api.calls import notes_of, public, warn
 from dkmeans.api.label_records import LabelRecord, LabelRecorder
 from dkmeans.api.opening import open_input
 from dkmeans.api.per_row import PerRow
+from dkmeans.api.progress import Reporter
 from dkmeans.blocks.centres import Centres
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError, OptionError
@@ -25,9 +26,9 @@ from dkmeans.fit.missing import MissingCollector, MissingCounts
 from dkmeans.fit.needs import needs_of
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.runner import Runner
-from dkmeans.kernels.space import pad_rows
+from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Model
-from dkmeans.options.fitting import Settings
+from dkmeans.options.fitting import Settings, check_count
 from dkmeans.options.reading import parse_size
 from dkmeans.readers.source import Source
 
@@ -40,6 +41,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     n_clusters : int
     init : "auto", "k-means++", "random", an array of centres, or a fitted model
         "auto" searches a sample for the best centres before it iterates on all rows.
+    effort : "quick", "default" or "thorough"
+        How hard `init="auto"` searches. Labels are exact for the final centres at every effort.
     n_init : int
         Restarts, of which the one with the least inertia is kept. "auto" rarely gains from more than one.
     max_iter : int
@@ -56,7 +59,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     memory : str, int or None
         A cap, such as "2GB", on what the fit adds to each process that does the work.
     verbose : bool
-        Report progress on standard error.
+        Report progress, and the time left in each stage, on standard error.
 
     Attributes
     ----------
@@ -135,6 +138,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """The distance from each row to each centre, in the fitted space."""
         source = self._open_like(X)
         return PerRow.distances(self._labeller(source), source).over(source, self._context(), is_eager(X, source))
+
+    @public
+    def nearest(self, X: Any, n: int) -> tuple[Any, Any]:
+        """The `n` nearest centres of each row, exact and nearest first, as `(distances, labels)`.
+
+        Both have a column for each rank. The first labels are those of `predict`; a skipped row has NaN and -1.
+        Lazy results share their work if they are computed together, as by `dask.compute(distances, labels)`.
+        """
+        check_is_fitted(self, "_model")
+        if (n := check_count("n", n)) > len(self.cluster_centers_):
+            raise OptionError(f"n must be at most the number of clusters, {len(self.cluster_centers_):,}, not {n:,}.")
+        source = self._open_like(X)
+        distances, labels = PerRow.nearest(self._labeller(source), n).over(source, self._context(), is_eager(X, source))
+        return distances, labels
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).transform(X)
@@ -256,7 +273,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         last = self._packed.get("last")
         if last is None or not np.array_equal(last[0].centers, self.cluster_centers_):
             model = self._current_model()
-            last = self._packed["last"] = model, Centres(pad_rows(model.centers))
+            last = self._packed["last"] = model, Centres(as_padded(model.centers))
         return Labeller.for_new_rows(last[0], source, last[1])
 
     def _open_like(self, X: Any, sample_weight: Any = None) -> Source:

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from dkmeans.api.progress import LINE_EVERY, Pace
 from dkmeans.cli.exits import printable, raise_if_stopped, tell
 
 if TYPE_CHECKING:
     import rich.progress
 
     from dkmeans.engine.context import Progress
-
-_LOG_EVERY = 2.0  # Seconds between log lines within one stage, so that a log shows life and stays short.
 
 
 class Silent:
@@ -32,15 +31,15 @@ class Log(Silent):
     """Puts progress into words, as log lines."""
 
     def __init__(self) -> None:
-        self._last: Progress | None = None
-        self._seen_at = self._pass_began = self._logged_at = time.monotonic()
+        self._pace, self._stage = Pace(), ""
+        self._logged_at = time.monotonic()
         self._has_compiled = False
 
     def note(self, text: str) -> None:
         tell(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
 
     def show(self, progress: Progress, words: str, is_new_stage: bool) -> None:
-        if progress.stage != "compile" and (is_new_stage or time.monotonic() - self._logged_at >= _LOG_EVERY):
+        if progress.stage != "compile" and (is_new_stage or time.monotonic() - self._logged_at >= LINE_EVERY):
             self._logged_at = time.monotonic()
             self.note(f"{progress.stage}: {words}" if words else progress.stage)
 
@@ -52,23 +51,8 @@ class Log(Silent):
 
             fate = "they are kept for later runs" if cache_folder() else "set NUMBA_CACHE_DIR to keep them"
             self.note(f"Compiling kernels for this processor; {fate}.")
-        last, now = self._last, time.monotonic()
-        is_new_stage = not last or last.stage != progress.stage
-        if not last or is_new_stage or progress.done <= last.done or progress.iteration != last.iteration:
-            self._pass_began = self._seen_at if progress.done else now
-        self._last, self._seen_at = progress, now
-        self.show(progress, ", ".join(self._details(progress, now - self._pass_began)), is_new_stage)
-
-    def _details(self, progress: Progress, seconds: float) -> Iterator[str]:
-        if progress.iteration is not None:
-            yield f"iteration {progress.iteration}"
-        if progress.shift is not None and progress.tolerance is not None:
-            yield f"shift {progress.shift:.2g} (stops at {progress.tolerance:.2g})"
-        if progress.total:
-            yield f"{progress.done:,} of {progress.total:,}"
-        if progress.done and progress.stage != "search" and seconds > 0:
-            rate = progress.done / seconds
-            yield f"{rate / 1e6:,.1f}M rows/s" if rate >= 1e6 else f"{rate:,.0f} rows/s"
+        is_new_stage, self._stage = progress.stage != self._stage, progress.stage
+        self.show(progress, self._pace.describe(progress), is_new_stage)
 
 
 class Live(Log):

@@ -61,8 +61,9 @@ class Labeller(NamedTuple):
         if self.checks and not squared.max(initial=0) < LARGEST_VALUE:
             self.checks.check_values(block)
         # In a near tie the order is the reference's, whose last bit may differ.
-        distances = np.sqrt(np.maximum.accumulate(squared, axis=1))
-        return np.where(labels < 0, np.nan, distances), self.numbered(labels)
+        distances = np.sqrt(np.maximum.accumulate(squared, axis=1, out=squared), out=squared)
+        distances[labels < 0] = np.nan
+        return distances, self.numbered(labels)
 
     def numbered(self, labels: Labels) -> Labels:
         """Positions as cluster numbers. A skipped row's -1 picks the -1 that is put at the end."""

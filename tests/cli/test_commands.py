@@ -178,10 +178,15 @@ def test_a_terminal_gets_a_live_line(folder):
     assert code == 0 and b"ShopID" in shown and b"label" in shown and b"\x1b[2K" in shown
 
 
-def test_log_lines_give_the_stage_iteration_shift_and_rate(capsys):
+def test_log_lines_give_the_stage_iteration_shift_rate_and_time_left(capsys, monkeypatch):
+    monkeypatch.setattr("dkmeans.api.progress.monotonic", iter(range(0, 100, 10)).__next__)
+    monkeypatch.setattr("dkmeans.cli.progress.LINE_EVERY", 0)
+    resumed = [Progress("iterate", done, 9000, 4, 0.25, 0.001) for done in (2000, 3000)]
     log = Log()
-    for progress in [Progress("compile")] * 2 + [Progress("iterate", done, 9000, 4, 0.25, 0.001) for done in (10, 20)]:
+    for progress in [Progress("compile")] * 2 + resumed + [Progress("grow", done, 32) for done in (0, 2)]:
         log.observe(progress)
-    compiling, iterating = capsys.readouterr().err.splitlines()
+    compiling, begun, iterating, _, growing = capsys.readouterr().err.splitlines()
     assert "kept for later runs" in compiling
-    assert "iterate: iteration 4, shift 0.25 (stops at 0.001), 10 of 9,000" in iterating and "rows/s" in iterating
+    assert begun.endswith("iterate: iteration 4, shift 0.25 (stops at 0.001), 2,000 of 9,000")
+    assert iterating.endswith("3,000 of 9,000, 100 rows/s, about 60 s left")
+    assert growing.endswith("grow: step 3 of 32, about 2 min left")
