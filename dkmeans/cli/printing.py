@@ -1,6 +1,7 @@
 """A summary or a plan, in words for standard output."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import median_low
 from typing import Any
 
 _MOST_LISTED = 20  # Cluster sizes; more would not fit a line or two.
@@ -66,11 +67,11 @@ def _sweep_table(summary: Mapping[str, Any]) -> Iterator[str]:
 
 def _sizes(ids: Sequence[int], sizes: Sequence[int]) -> str:
     if len(sizes) > _MOST_LISTED:
-        return f"from {min(sizes):,} to {max(sizes):,} rows"
+        return f"from {min(sizes):,} to {max(sizes):,} rows, with a median of {median_low(sizes):,}"
     return "; ".join(f"{number}: {size:,}" for number, size in zip(ids, sizes, strict=True))
 
 
 def _drift(rows: Sequence[Mapping[str, Any]]) -> str:
-    counts = ", ".join(f"{sum(row['status'] == s for row in rows)} {s}" for s in ("kept", "new", "gone"))
+    counts = ", ".join(f"{sum(row['status'] == s for row in rows):,} {s}" for s in ("kept", "new", "gone"))
     farthest = max((row for row in rows if row["status"] == "kept"), key=lambda row: row["shift"])
     return f"Since the previous result: {counts}; cluster {farthest['cluster']} moved most, by {farthest['shift']:.4g}."

@@ -19,7 +19,7 @@ from dkmeans.fit.needs import needs_of
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.runner import Runner
 from dkmeans.jobs.inputs import Inputs
-from dkmeans.jobs.summary import command_line, summarise, summarise_sweep
+from dkmeans.jobs.summary import command_line, summarise, summarise_sweep, summary_bytes
 from dkmeans.model import Model
 from dkmeans.options.job import Job
 from dkmeans.readers.source import Source
@@ -76,19 +76,25 @@ class Clustering:
 
     def _problem(self) -> Problem:
         settings, wants_sample = self.inputs.settings(self.source), self.job.report or self.job.sweeps
-        return Problem(self.source, settings, self._context_for(self._ks(), wants_sample), self._ks(), wants_sample)
+        return Problem(self.source, settings, self._context_for(self._ks()), self._ks(), wants_sample)
 
     def _runner(self, model: Model) -> Runner:
         ks = [len(model.centers)]
-        return Runner(self.source, self._context_for(ks, is_scored=False), needs_of(self.source, ks))
+        return Runner(self.source, self._context_for(ks), needs_of(self.source, ks))
 
-    def _context_for(self, ks: Sequence[int], is_scored: bool) -> Context:
+    def _context_for(self, ks: Sequence[int]) -> Context:
         """With the memory set aside that the result takes beside the passes."""
         check_shape(self.source)
         if self.context.memory is None:
             return self.context
         needed = agreement_bytes(self.source, max(ks))
-        needed += silhouette_bytes(self.source, ks) if is_scored else 0
+        needed += summary_bytes(self.source, max(ks), bool(self.job.previous))
+        if self.job.sweeps:
+            needed += silhouette_bytes(self.source, ks)
+        elif self.job.report and not self.inputs.model:
+            from dkmeans.report.subject import report_bytes
+
+            needed += report_bytes(self.source, max(ks))
         needed += _XARRAY if self.source.grid and "xarray" not in sys.modules else 0
         return replace(self.context, set_aside=needed)
 
@@ -101,7 +107,7 @@ class Clustering:
             from dkmeans.report.page import render
             from dkmeans.report.subject import collector_for
 
-            collectors.append(collector_for(problem))
+            collectors.append(collector_for(problem, sweep.best_k if sweep else problem.ks[0]))
         model, measured, next_id = fit(problem, collectors, previous, sweep.solution if sweep else None)
         if sweep:
             model = replace(model, others={k: m.centers for k, m in sweep.models.items() if k != sweep.best_k})

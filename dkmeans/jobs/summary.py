@@ -14,6 +14,14 @@ from dkmeans.readers.source import Source
 from dkmeans.scoring.agreement import Contingency, agreement
 from dkmeans.scoring.sweep import SweepResult
 
+_PER_CLUSTER, _PER_DRIFT = 300, 2000
+"""Bytes of a cluster's number and size, and of its entry in `drift`, as Python values and as the pieces of JSON."""
+
+
+def summary_bytes(source: Source, k: int, has_drift: bool) -> int:
+    """What writing the summary takes, less the room of one copy of the centres, which the passes have left by then."""
+    return k * max(0, _PER_CLUSTER + _PER_DRIFT * has_drift - 8 * source.features)
+
 
 def summarise(
     job: Job, source: Source, model: Model, measured: Measured, reads: float, warnings: Sequence[str]

@@ -65,7 +65,7 @@ def score_curves(sweep: SweepResult) -> list[Chart]:
     return [_curve(sweep, score, height) for score, height in zip(TITLES, (300, 300, 200, 200), strict=True)]
 
 
-def convergence(model: Model, height: int) -> Chart:
+def convergence(model: Model, height: int, width: int) -> Chart:
     shown = [value for value in (*model.shifts.tolist(), model.tolerance) if value > 0] or [1.0]
     iterations = np.arange(1, len(model.shifts) + 1)
     still = model.shifts == 0
@@ -75,7 +75,8 @@ def convergence(model: Model, height: int) -> Chart:
         caption + (" A grey dot on the axis is no movement at all." if still.any() else ""),
         linear_axis("Iteration", 1, max(2, len(iterations)), whole=True),
         log_axis("Shift (log scale)", min(shown), max(shown)),
-        height=height,
+        width,
+        height,
     )
     if model.tolerance > 0:
         chart.level(model.tolerance, "tolerance")

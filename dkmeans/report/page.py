@@ -1,7 +1,9 @@
 """report.html: one page that needs no network and runs no script."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import jinja2
@@ -12,18 +14,19 @@ from dkmeans import __version__
 from dkmeans.fit.measure import Measured
 from dkmeans.fit.problem import Problem
 from dkmeans.model import Model
-from dkmeans.report import curves, words
+from dkmeans.report import curves, distributions, words
 from dkmeans.report.chart import Chart
 from dkmeans.report.colours import colour, labels_picture
 from dkmeans.report.profiles import Profiles, silhouette_profile
 from dkmeans.report.scatter import HEIGHT, Plane
 from dkmeans.report.subject import CROWD, Subject, gather
 from dkmeans.scoring.agreement import Contingency
-from dkmeans.scoring.statistics import PartialStatistics
 from dkmeans.scoring.sweep import SweepResult
 
 _HALF, _WHOLE = 520, 1090
 _MAP_HEIGHT, _MOST_IN_LEGEND = 620, 30
+_MOST_GONE = 20
+"""Clusters that are named for having gone since the previous result."""
 
 
 def _views(subject: Subject, plane: Plane) -> list[Chart]:
@@ -38,11 +41,28 @@ def _views(subject: Subject, plane: Plane) -> list[Chart]:
     return [plane.clusters(_HALF, HEIGHT), silhouette_profile(subject, _HALF, HEIGHT)]
 
 
+def _progress(subject: Subject, plane: Plane) -> list[Chart]:
+    if subject.is_many:
+        return [curves.convergence(subject.model, 240, _WHOLE)]
+    return [plane.paths(), curves.convergence(subject.model, HEIGHT, _HALF)]
+
+
 def _map(subject: Subject, labels: NDArray[np.int32]) -> dict[str, Any]:
     height, width = labels.shape
     legend = [(colour(number), f"Cluster {number}") for number in subject.ids[: _MOST_IN_LEGEND + 1]]
     shown_width = max(120, _MAP_HEIGHT * width // height)
     return {"url": labels_picture(labels), "width": shown_width, "legend": legend * (len(legend) <= _MOST_IN_LEGEND)}
+
+
+def _drift(entries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    shifts = [entry["shift"] for entry in entries if entry["status"] == "kept"]
+    gone = (entry for entry in entries if entry["status"] == "gone")
+    return {
+        "counts": Counter(entry["status"] for entry in entries),
+        "median": float(np.median(shifts)),
+        "farthest": max(shifts),
+        "gone": list(islice(gone, _MOST_GONE)),
+    }
 
 
 def _settings(model: Model) -> dict[str, str]:
@@ -73,8 +93,8 @@ def render(
     command: str,
     label_map: NDArray[np.int32] | None = None,
 ) -> str:
-    """`measured` is of the model's centres, with `collector_for(problem)` among its collectors."""
-    subject = gather(problem, model, measured.find(PartialStatistics))
+    """`measured` is of the model's centres, with `collector_for(problem, k)` among its collectors."""
+    subject = gather(problem, model, measured)
     if sweep and (row := sweep.table[list(sweep.models).index(sweep.best_k)])["silhouette"] is not None:
         # A second estimate would differ from the table's in the last place.
         agreed = subject.silhouette._replace(score=row["silhouette"], error=row["silhouette_error"])
@@ -96,11 +116,14 @@ def render(
         is_too_costly=not len(subject.silhouette.values) and np.count_nonzero(subject.masses) > 1,
         error=subject.silhouette.error,
         map=None if label_map is None else _map(subject, label_map),
+        is_many=subject.is_many,
+        distributions=distributions.charts(subject) if subject.is_many else (),
         views=_views(subject, plane),
+        drift=summary.get("drift") and _drift(summary["drift"]),
         clusters=profiles.rows(contingency, summary.get("drift") or ()),
         columns=profiles.columns(),
         picture=profiles.picture() if profiles.is_wide else None,
-        progress=[plane.paths(), curves.convergence(model, HEIGHT)],
+        progress=_progress(subject, plane),
         command=command,
         settings=_settings(model),
     )

@@ -13,13 +13,16 @@ from dkmeans.report.colours import colour, deviations_picture, shade
 from dkmeans.report.subject import CROWD, Subject
 from dkmeans.scoring.agreement import Contingency
 
-MOST_ROWS = 1000
+_FEW = 8
+"""Of many clusters, so many of the largest, of the smallest and of the loosest are listed."""
 _MOST_COLUMNS, _MOST_TRAITS, _TRAIT = 12, 3, 0.5
 _PICTURE_ROWS, _PICTURE_COLUMNS = 200, 1000
 
 
 class Row(NamedTuple):
     number: int
+    reason: str
+    """Why it is listed, where not all clusters are."""
     colour: str
     size: int
     share: float
@@ -45,11 +48,24 @@ def _most(values: NDArray[Any], count: int) -> NDArray[np.intp]:
     return np.argsort(-values, kind="stable")[:count]
 
 
-def _main_classes(subject: Subject, table: Contingency | None) -> dict[int, tuple[str, float]]:
+def _listed(subject: Subject) -> dict[int, str]:
+    """The positions of the clusters to list, each with the reason."""
+    if not subject.is_many:
+        return dict.fromkeys(range(len(subject.ids)), "")
+    listed: dict[int, str] = {}
+    sizes = subject.model.sizes
+    for reason, values in ("largest", sizes), ("smallest", -sizes), ("loosest", subject.radii):
+        for position in _most(values, _FEW).tolist():
+            listed[position] = f"{listed[position]}, {reason}" if position in listed else reason
+    return listed
+
+
+def _main_classes(subject: Subject, table: Contingency | None, shown: NDArray[np.intp]) -> dict[int, tuple[str, float]]:
     found = {}
     for clusters, classes, counts in table.slabs() if table else ():
         totals, order = np.bincount(clusters, counts), _most(counts.astype(np.int64), len(counts))
-        for i in order[np.unique(clusters[order], return_index=True)[1]]:
+        firsts = order[np.unique(clusters[order], return_index=True)[1]]
+        for i in firsts[np.isin(clusters[firsts], shown)]:
             found[int(clusters[i])] = subject.class_name(classes[i]), counts[i] / totals[clusters[i]]
     return found
 
@@ -62,13 +78,12 @@ def _mean_silhouettes(subject: Subject) -> Floats:
 
 class Profiles:
     def __init__(self, subject: Subject) -> None:
-        self.subject, model = subject, subject.model
-        self.shown = np.sort(_most(model.sizes, MOST_ROWS))
-        masses = subject.masses[self.shown]
-        self.squared_radii = subject.errors[self.shown] / np.where(masses > 0, masses, np.inf)
+        self.subject, self._reasons = subject, _listed(subject)
+        self.shown = np.array(list(self._reasons))
+        means = (subject.model.centers if subject.means is None else subject.means)[self.shown]
         self.spreads = np.sqrt(subject.variance)
-        self.deviations = (subject.means[self.shown] - subject.mean) / np.where(self.spreads, self.spreads, np.inf)
-        self.explained = np.minimum(1, np.einsum("c,cf,cf->f", masses / masses.sum(), self.deviations, self.deviations))
+        self.deviations = (means - subject.mean) / np.where(self.spreads, self.spreads, np.inf)
+        self.explained = np.minimum(1, subject.between / np.where(self.spreads, subject.variance, np.inf))
         self.is_wide = len(self.spreads) > _MOST_COLUMNS
         self.features = _most(self.explained, _MOST_COLUMNS) if self.is_wide else np.arange(len(self.spreads))
 
@@ -88,19 +103,21 @@ class Profiles:
 
     def rows(self, table: Contingency | None, drift: Sequence[Mapping[str, Any]]) -> list[Row]:
         subject, silhouettes, sizes = self.subject, _mean_silhouettes(self.subject), self.subject.model.sizes
-        classes, drifts = _main_classes(subject, table), {entry["cluster"]: entry for entry in drift}
+        classes, numbers = _main_classes(subject, table, self.shown), set(subject.ids[self.shown].tolist())
+        drifts = {entry["cluster"]: entry for entry in drift if entry["cluster"] in numbers}
         rows, largest = [], sizes.max()
-        for c, deviations, squared in zip(self.shown.tolist(), self.deviations, self.squared_radii, strict=True):
+        for (c, reason), deviations in zip(self._reasons.items(), self.deviations, strict=True):
             strong = np.flatnonzero(np.abs(deviations) >= _TRAIT)
             traits = strong[_most(np.abs(deviations[strong]), _MOST_TRAITS)]
             rows.append(
                 Row(
                     number=subject.ids[c],
+                    reason=reason,
                     colour=colour(subject.ids[c]),
                     size=sizes[c],
                     share=sizes[c] / subject.rows,
                     bar=sizes[c] / largest,
-                    radius=np.sqrt(squared),
+                    radius=subject.radii[c],
                     silhouette=silhouettes[c],
                     traits=[(subject.feature(f), deviations[f] > 0) for f in traits],
                     cells=[(self._value(subject.model.centers[c, f], f), shade(deviations[f])) for f in self.features],
@@ -131,8 +148,7 @@ def _shape(values: Floats, weights: Floats, pixels: float) -> Floats:
 def silhouette_profile(subject: Subject, width: int, height: int) -> Chart:
     """Each cluster's rows, or where clusters are too many to have room for that, their means."""
     found, means = subject.silhouette, _mean_silhouettes(subject)
-    used = np.flatnonzero(~np.isnan(means))
-    shown = np.sort(used[_most(subject.masses[used], MOST_ROWS)])
+    shown = np.flatnonzero(~np.isnan(means))
     is_crowded = len(shown) > CROWD
     shown = shown[_most(means[shown], len(shown))] if is_crowded else shown
     # Even the smallest cluster gets room to be seen.

@@ -13,8 +13,8 @@ from dkmeans.report.subject import CROWD, Subject
 from dkmeans.scoring.agreement import is_known
 
 HEIGHT = 420
-_MOST_CENTRES, _MOST_CLASSES = 1000, 20
-"""Centres that are drawn, and classes that get a legend."""
+_MOST_CLASSES = 20
+"""That get a legend."""
 _LAYERS = 4
 """Each colour is drawn in this many turns, so that the last one drawn does not bury the others."""
 
@@ -58,7 +58,8 @@ class Plane:
             self.axes = np.eye(len(factors), 2) / factors[:, None]
             self.origin = subject.origin @ np.eye(len(factors), 2)
             titles = [*(words.shortened(subject.feature(i), 36) for i in range(len(factors))), ""][:2]
-        self.points, self.centres = subject.points @ self.axes + self.origin, self.project(subject.model.centers)
+        self.points = subject.points @ self.axes + self.origin
+        self.centres = np.empty((0, 2)) if subject.is_many else self.project(subject.model.centers)
         if len(factors) == 1:
             self.points[:, 1] = np.random.default_rng(0).uniform(-1, 1, len(self.points))
         both = np.vstack([self.points, self.centres]).T
@@ -83,7 +84,7 @@ class Plane:
         )
         return Chart(title, caption, x, y._replace(ticks=()) if len(self.axes) == 1 else y, width, height)
 
-    def _draw_rows(self, chart: Chart, shades: NDArray[np.intp], style: str = "") -> None:
+    def _draw_rows(self, chart: Chart, shades: NDArray[np.integer], style: str = "") -> None:
         style += " rows few" if len(shades) < 1000 else " rows"
         shades = np.where(shades < 0, -1, shades % len(PALETTE))
         for layer in range(_LAYERS):
@@ -91,15 +92,17 @@ class Plane:
             for shade in np.unique(turn).tolist():
                 chart.dots(style, xs[turn == shade], ys[turn == shade], colour(shade))
 
-    def _largest(self) -> NDArray[np.intp]:
-        return np.argsort(self.subject.model.sizes, kind="stable")[-_MOST_CENTRES:]
+    def _smallest_first(self) -> NDArray[np.intp]:
+        """Of the centres that are drawn."""
+        return np.argsort(self.subject.model.sizes[: len(self.centres)], kind="stable")
 
     def clusters(self, width: int, height: int) -> Chart:
         subject, k = self.subject, len(self.centres)
         drawn = f"All {subject.rows:,}" if len(self.points) == subject.rows else f"A sample of {len(self.points):,}"
-        chart = self.chart("Clusters", f"{drawn} rows, with the centres.", width, height)
-        self._draw_rows(chart, np.array(subject.ids)[subject.labels])
-        for c in self._largest():
+        centres = "; the centres are too many to draw" if subject.is_many else ", with the centres"
+        chart = self.chart("Clusters", f"{drawn} rows{centres}.", width, height)
+        self._draw_rows(chart, subject.ids[subject.labels])
+        for c in self._smallest_first():
             number, (x, y) = subject.ids[c], self.centres[c]
             if k <= CROWD and subject.ids[-1] < 100:
                 chart.label("centre", x, y, str(number), colour(number))
@@ -111,7 +114,6 @@ class Plane:
             "Clusters that overlap here may lie apart in other directions.": len(self.axes) > 2,
             "Rows are spread up and down only to show them.": len(self.axes) == 1,
             "Colours repeat.": subject.ids[-1] >= len(PALETTE),
-            f"Only the {_MOST_CENTRES:,} largest clusters show a centre.": k > _MOST_CENTRES,
             "What lies far outside the frame is drawn on its edge.": any(
                 values.min() < axis.low or values.max() > axis.high
                 for values, axis in ((across, chart.x), (up, chart.y))
@@ -126,7 +128,7 @@ class Plane:
         assert subject.truth is not None
         known = is_known(subject.truth, subject.truth_names is not None)
         values, classes = np.unique(subject.truth[known], return_inverse=True)
-        tints = np.array(subject.ids)[subject.labels[known]] % len(PALETTE)
+        tints = subject.ids[subject.labels[known]] % len(PALETTE)
         pairs, counts = np.unique(np.column_stack([classes, tints]), axis=0, return_counts=True)
         matched: dict[int, int] = {}
         for position, tint in pairs[np.argsort(-counts, kind="stable")].tolist():
@@ -162,8 +164,8 @@ class Plane:
             chart.caption = "The centres did not move: the start was already the answer on all rows."
         paths = self.centres + zoom * moves[np.unique(np.linspace(0, len(moves) - 1, 40).round().astype(int))]
         size = "" if len(self.centres) <= CROWD else " crowded"
-        chart.dots(f"noise{size}", *paths[0, self._largest()].T)
-        for c in self._largest():
+        chart.dots(f"noise{size}", *paths[0, self._smallest_first()].T)
+        for c in self._smallest_first():
             xs, ys = paths[:, c].T
             chart.line(f"path{size}", xs, ys, colour(subject.ids[c]))
             chart.dots(f"end{size}", xs[-1:], ys[-1:], colour(subject.ids[c]), f"Cluster {subject.ids[c]}")

@@ -8,16 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.blocks.block import Block
+from dkmeans.fit.labelling import Collector
+from dkmeans.fit.measure import Measured
 from dkmeans.fit.problem import Problem
 from dkmeans.model import Floats, Model
+from dkmeans.readers.source import Source
+from dkmeans.report.spreads import Spreads, SpreadsCollector, split_variance
 from dkmeans.scoring import scores
+from dkmeans.scoring.memory import silhouette_bytes
 from dkmeans.scoring.sample import EXACT_ROWS, SilhouetteSample
 from dkmeans.scoring.silhouette import UNDEFINED, Silhouette
-from dkmeans.scoring.statistics import PartialStatistics, StatisticsCollector, even_sample
+from dkmeans.scoring.statistics import PartialStatistics, StatisticsCollector, even_sample, middle_of
 
 CROWD = 40
 """More clusters than this cannot each be numbered in a chart."""
+MANY = 1000
+"""From this many clusters on, a report summarises them, and lists only a few."""
 _DRAWN_ROWS, _DRAWN_VALUES, _LEAST_DRAWN = 5000, 2**21, 3
+_PER_DRAWN_VALUE, _PER_CLUSTER, _PAGE_BYTES = 32, 64, 8 * 2**20
+"""A summary's memory: a drawn row's copies; a cluster's error, in a few results at once; and the page itself."""
 _WORK, _MOST_WORK = 6e9, 2.5e10
 """Operations on the silhouette: the sample shrinks to keep near the first, and past the second it is left out."""
 
@@ -27,13 +37,15 @@ class Subject:
     model: Model
     masses: Floats
     errors: Floats
-    means: Floats
-    """Each cluster's weight, inertia and mean."""
+    """Each cluster's weight and inertia."""
+    means: Floats | None
+    """Of each cluster; None where they are many, and the centres stand for them."""
     explained: float
     """The share of the variance that lies between the clusters."""
     mean: Floats
     variance: Floats
-    """Of each feature over all rows, in the input's units."""
+    between: Floats
+    """Of each feature over all rows, in the input's units; and the part of that variance between the clusters."""
     silhouette: Silhouette
     origin: Floats
     points: Floats
@@ -44,8 +56,17 @@ class Subject:
     truth_names: Sequence[str] | None
 
     @cached_property
-    def ids(self) -> list[int]:
-        return list(map(int, self.model.cluster_ids))
+    def ids(self) -> NDArray[np.int32]:
+        return self.model.cluster_ids
+
+    @cached_property
+    def radii(self) -> Floats:
+        """Each cluster's root mean square distance to its centre."""
+        return np.sqrt(self.errors / np.where(self.masses > 0, self.masses, np.inf))
+
+    @property
+    def is_many(self) -> bool:
+        return len(self.masses) >= MANY
 
     @property
     def rows(self) -> int:
@@ -59,7 +80,27 @@ class Subject:
         return self.truth_names[int(value)] if self.truth_names else f"{value:.15g}"
 
 
-def collector_for(problem: Problem) -> StatisticsCollector:
+def _most_drawn(features: int) -> int:
+    return max(64, min(_DRAWN_ROWS, _DRAWN_VALUES // features))
+
+
+def report_bytes(source: Source, k: int) -> int:
+    """What a report on `k` clusters takes beside the passes."""
+    if k < MANY:
+        return silhouette_bytes(source, [k])
+    drawn = min(source.rows, _most_drawn(source.features)) * source.features
+    return drawn * _PER_DRAWN_VALUE + k * _PER_CLUSTER + _PAGE_BYTES
+
+
+def _drawn_evenly(problem: Problem) -> Block:
+    sample = problem.survey.sample
+    count = min(sample.size, _most_drawn(sample.features))
+    return sample.take(np.sort(np.random.default_rng(0).choice(sample.size, count, replace=False)))
+
+
+def collector_for(problem: Problem, k: int) -> Collector[Any]:
+    if k >= MANY:
+        return SpreadsCollector(_drawn_evenly(problem).index)
     return StatisticsCollector.plan(problem, even_sample(problem), {})
 
 
@@ -74,7 +115,43 @@ def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[N
     return np.concatenate([typical, others[ranks < lacking[labels[others]]]]), len(typical)
 
 
-def gather(problem: Problem, model: Model, collected: PartialStatistics) -> Subject:
+def _weighted_variance(points: Floats, shares: Floats) -> Floats:
+    return np.asarray(np.maximum(0, np.einsum("r,rf,rf->f", shares, points, points) - (shares @ points) ** 2))
+
+
+def gather(problem: Problem, model: Model, measured: Measured) -> Subject:
+    if len(model.centers) >= MANY:
+        return _of_many(problem, model, measured.masses, measured.find(Spreads))
+    return _of_few(problem, model, measured.find(PartialStatistics))
+
+
+def _of_many(problem: Problem, model: Model, masses: Floats, spreads: Spreads) -> Subject:
+    drawn, space = _drawn_evenly(problem), problem.space
+    origin, variance = middle_of(drawn, space), problem.survey.variance
+    points = (drawn.points(space) - origin) * space.factors
+    if drawn.weights is not None:
+        variance = _weighted_variance(points, drawn.weights / drawn.total_weight) / space.factors**2
+    mean, between, explained = split_variance(model, masses, spreads.errors)
+    return Subject(
+        model=model,
+        masses=masses,
+        errors=spreads.errors,
+        means=None,
+        explained=explained,
+        mean=mean,
+        variance=variance,
+        between=between,
+        silhouette=UNDEFINED,
+        origin=origin,
+        points=points,
+        typical=len(points),
+        labels=spreads.labels,
+        truth=drawn.truth,
+        truth_names=problem.source.truth_names,
+    )
+
+
+def _of_few(problem: Problem, model: Model, collected: PartialStatistics) -> Subject:
     even, factors, k = even_sample(problem), problem.space.factors, len(model.centers)
     statistics = StatisticsCollector.plan(problem, even, {}).conclude(collected, model.centers)
     row_work = k * (len(factors) + 32)
@@ -88,19 +165,19 @@ def gather(problem: Problem, model: Model, collected: PartialStatistics) -> Subj
     if problem.source.weights is not None:
         weights = draw.weights / draw.chances
         shares = np.bincount(draw.which, weights / weights.sum(), len(sample.points))
-        offset = shares @ sample.points
-        variance = np.maximum(0, np.einsum("r,rf,rf->f", shares, sample.points, sample.points) - offset**2) / factors**2
-    most = max(64, min(_DRAWN_ROWS, _DRAWN_VALUES // len(factors)))
+        variance = _weighted_variance(sample.points, np.asarray(shares, float)) / factors**2
+    means, most = np.where(statistics.masses[:, None] > 0, statistics.means, model.centers), _most_drawn(len(factors))
     drawn, typical = _to_draw(draw.labels, int((draw.which < even.size).sum()) or len(draw.which), most, k)
     which = draw.which[drawn]
     return Subject(
         model=model,
         masses=statistics.masses,
         errors=statistics.errors,
-        means=np.where(statistics.masses[:, None] > 0, statistics.means, model.centers),
+        means=means,
         explained=scores.explained(statistics, factors),
         mean=mean,
         variance=variance,
+        between=np.average((means - mean) ** 2, axis=0, weights=statistics.masses),
         silhouette=sample.silhouettes(True, exact_rows)[0]
         if len(sample.points) * row_work <= _MOST_WORK
         else UNDEFINED,

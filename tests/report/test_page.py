@@ -76,7 +76,7 @@ def test_a_fit_reports_the_true_figures(report):
 def test_many_clusters_or_features_make_no_huge_page(report, rows, features, k):
     path = report(blobs(rows, features), "fit", "-k", k, "--init", "k-means++", "--max-iter", 3)
     assert path.stat().st_size < 2e6
-    assert ("The 1,000 largest of 1,200 clusters" if k > 3 else "The 12 of 1,500 features") in Page(path).text
+    assert ("loosest of 1,200 clusters" if k > 3 else "The 12 of 1,500 features") in Page(path).text
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,30 @@ def test_drift_since_a_previous_result_is_shown(report):
     (gone,) = {0, 1, 2} - set(page.summary["cluster_ids"])
     assert f"Gone since then: cluster {gone} (100 rows)." in page.text
     assert page.text.count("0.500 100") == 2
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_many_clusters_are_summarised_with_true_figures(report, tmp_path, metric):
+    rows, weights = np.random.default_rng(0).normal(size=(9000, 14)), 1 + np.arange(9000.0) % 4
+    np.save(tmp_path / "weights.npy", weights)
+    np.save(tmp_path / "truth.npy", np.arange(9000) % 3)
+    options = "--metric", metric, "--weights", tmp_path / "weights.npy", "--truth", tmp_path / "truth.npy", "--tol", 0
+    before = report(rows, "fit", "-k", 1100, *options, "--no-report", output="before").parent
+    path = report(rows, "fit", "-k", 1000, *options, "--previous", before)
+    page, found = Page(path), xr.open_zarr(path.with_name("labels.zarr"))
+
+    points = rows / np.linalg.norm(rows, axis=1, keepdims=True) if metric == "cosine" else rows
+    numbers, labels, sizes = np.unique(found.labels.values, return_inverse=True, return_counts=True)
+    masses = np.bincount(labels, weights)
+    means = np.column_stack([np.bincount(labels, weights * column) / masses for column in points.T])
+    within, total = (weights @ (points - about) ** 2 for about in (means[labels], np.average(points, 0, weights)))
+    assert f"1,000 clusters explain {1 - within.sum() / total.sum():.1%} of the variance" in page.text
+    radii = np.sqrt(np.bincount(labels, weights * found.distances.values**2) / masses)
+    assert f"loosest {words.number(radii.max(), 3)}" in page.text
+    assert f"{numbers[sizes.argmax()]} {sizes.max()} " in page.text
+    assert "1,000 kept, 0 new and 100 gone" in page.text
+    assert not page.of_class("centre") and len(page.of_class("bar")) <= 24
+    assert path.stat().st_size < 3e5
 
 
 def test_a_cube_gets_its_map(report, tmp_path):
