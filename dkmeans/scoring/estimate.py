@@ -12,8 +12,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.blocks.block import MOST_UNSHARDED
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense import as_block
 from dkmeans.kernels.dense.pairs import distance_moments, distances
-from dkmeans.model import Floats
+from dkmeans.kernels.space import as_padded
+from dkmeans.model import Floats, Space
 from dkmeans.scoring.silhouette import Silhouette, coefficients
 from dkmeans.threads import map_directly
 
@@ -99,14 +103,35 @@ class _Estimator:
 
     def _guess(self) -> tuple[Floats, Floats]:
         rows = np.arange(len(self.labels))
-        own, nearest = np.hstack(self._from_guesses(rows, lambda own, others: (own, others.min(axis=0))))
+        if len(self.shares) > MOST_UNSHARDED:
+            own, nearest = self._screened_guesses(rows)
+        else:
+            own, nearest = np.hstack(self._from_guesses(rows, lambda own, others: (own, others.min(axis=0))))
         return self._coefficients(rows, own, nearest), own
 
+    def _screened_guesses(self, rows: Indices) -> Floats:
+        """Each row's guess for its own cluster, and the least of the others, without a table of all.
+
+        A guess is the distance to a mean that is lifted by its radius into one more dimension, where the rows are at 0.
+        """
+        lifted = np.column_stack([self.moments.means, self.moments.radii])
+        space, centres = Space.plain(lifted.shape[1]), Centres(as_padded(lifted))
+
+        def visit(piece: Indices) -> Floats:
+            points, homes = np.pad(self.points[self.which[piece]], [(0, 0), (0, 1)]), self.labels[piece]
+            labels, squared = as_block(points).nearest_few(space, centres, 2)
+            others = np.where(labels[:, 0] == homes, squared[:, 1], squared[:, 0])
+            return np.sqrt([((points - lifted[homes]) ** 2).sum(axis=1), others])
+
+        step = 64 + 2**17 // (lifted.shape[1] + 16)  # Rows that take about 1 MB.
+        return np.hstack(map_directly(visit, np.split(rows, range(step, len(rows), step)), self.threads))
+
     def _pick(self, odds: Floats, counts: Indices) -> Indices:
-        """Rounds by rows: `counts[c]` of them, evenly spread, from the c-th run of rows whose `odds` add up to one."""
-        runs = np.repeat(np.arange(len(counts)), counts)
-        ranks = np.arange(len(runs)) - (counts.cumsum() - counts)[runs]
-        places = runs + (ranks + self.random.random((_ROUNDS, len(ranks)))) / counts[runs]
+        """Round after round, `counts[round, c]` rows, evenly spread, from the c-th run whose `odds` add up to one."""
+        flat = counts.ravel()
+        runs = np.repeat(np.arange(len(flat)), flat)
+        ranks = np.arange(len(runs)) - (flat.cumsum() - flat)[runs]
+        places = runs % counts.shape[1] + (ranks + self.random.random(len(ranks))) / flat[runs]
         return np.asarray(np.searchsorted(odds.cumsum(), places).clip(0, len(odds) - 1))
 
     def _candidates(self, rows: Indices) -> tuple[Indices, Floats]:
@@ -122,9 +147,13 @@ class _Estimator:
 
     def _mean_distances(self, rows: Indices, clusters: Indices, guesses: Floats, counts: Indices) -> Floats:
         """From each of rounds by rows to its candidates, measured against partners picked anew for each round."""
-        partners = self._pick(self.partner_odds, counts).ravel()
+        # Only a round's candidates get partners, which among many clusters are few.
+        slots = np.repeat(np.arange(_ROUNDS), rows.shape[1])[:, None], clusters
+        wanted = np.zeros((_ROUNDS, len(counts)), np.intp)
+        wanted[slots] = counts[clusters]
+        partners = self._pick(self.partner_odds, wanted)
         weights = self.parts[partners] / self.partner_odds[partners] / counts[self.labels[partners]]
-        ends = counts.cumsum()[clusters] + np.repeat(np.arange(_ROUNDS) * counts.sum(), rows.shape[1])[:, None]
+        ends = wanted.cumsum().reshape(wanted.shape)[slots]
         sums = np.empty((3, clusters.size))
         which = np.repeat(self.which[rows], clusters.shape[1])
         spans = (ends - counts[clusters]).ravel(), ends.ravel()
@@ -146,7 +175,7 @@ class _Estimator:
         The miss is taken halfway, and half of the gap bounds its bias.
         """
         odds = 0.8 * self.shares + 0.2 / len(self.shares)
-        rows = self._pick(self.parts * odds[self.labels], np.array([count]))
+        rows = self._pick(self.parts * odds[self.labels], np.full((_ROUNDS, 1), count)).reshape(_ROUNDS, count)
         candidates = self._candidates(rows.ravel())
         one, two = (self._mean_distances(rows, *candidates, partners) for _ in range(2))
         both, each = (one + two) / 2, np.arange(rows.size)

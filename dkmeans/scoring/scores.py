@@ -43,8 +43,9 @@ def davies_bouldin(statistics: ClusterStatistics, factors: Floats) -> float:
         return math.nan
     means = (statistics.means[used] - statistics.means[statistics.masses.argmax()]) * factors
     radii = statistics.distances[used] / statistics.masses[used]
-    worst = []
-    for some in np.array_split(np.arange(len(means)), 1 + len(means) // 256):
+    worst, step = [], 32 * max(1, 4096 // len(means))  # Clusters whose table takes about 1 MB, or else a tile of them.
+    for some in np.split(np.arange(len(means)), range(step, len(means), step)):
         apart = distances(means, some, means, np.zeros(len(means)))
-        worst.append(((radii[:, None] + radii[some]) / np.where(apart > 0, apart, np.inf)).max(axis=0))
+        apart[apart == 0] = np.inf
+        worst.append(np.divide(radii[:, None] + radii[some], apart, out=apart).max(axis=0))
     return float(np.concatenate(worst).mean())

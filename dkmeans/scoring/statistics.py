@@ -20,7 +20,7 @@ from dkmeans.fit.labelling import Labelled
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.jit import aligned
-from dkmeans.kernels.space import DOUBLES, pad_rows
+from dkmeans.kernels.space import DOUBLES, as_padded
 from dkmeans.kernels.sums.limbs import Sums, add_sums, limb_units, zero_sums
 from dkmeans.kernels.sums.spreads import add_spreads
 from dkmeans.model import Floats, Labels, Space
@@ -141,7 +141,7 @@ class StatisticsCollector(NamedTuple):
     """Powers of two that bring weights and squared distances to at most one."""
     units: Floats
     means: Mapping[int, Floats]
-    """The labels' own means, by K. For any other K the rows are summed, in `sum_units`."""
+    """The labels' own means, padded, by K. For any other K the rows are summed, in `sum_units`."""
     sum_units: Floats
     space: Space
 
@@ -163,15 +163,16 @@ class StatisticsCollector(NamedTuple):
             share = max(1, int(np.broadcast_to(counted, even.size).sum())) / even.size
             level = float(f"{survey.weight * share / wanted:.1e}")  # The total weight's last bits depend on the blocks.
         seed = problem.settings.seed + _STREAM
-        return cls(seed, even.index, is_partial, level, scales, units, means, problem.units, space)
+        padded = {k: as_padded(values) for k, values in means.items()}
+        return cls(seed, even.index, is_partial, level, scales, units, padded, problem.units, space)
 
     def _heap_size(self, k: int) -> int:
         return 1 + stratum_size(len(self.space.factors), k) * self.wants_strata
 
     def collect(self, labelled: Labelled) -> PartialStatistics:
         block, labels, squared, k = labelled.block, labelled.labels, labelled.squared, labelled.labeller.k
-        if k in self.means and not np.array_equal(labelled.labeller.centres.values, means := pad_rows(self.means[k])):
-            squared = block.distances(self.space, means, labels).squared
+        if k in self.means and not np.array_equal(labelled.labeller.centres.values, self.means[k]):
+            squared = block.distances(self.space, self.means[k], labels).squared
         limbs, counts = aligned((k, len(self.units), DOUBLES), np.int64), np.zeros(k, np.int64)
         keys = np.zeros((2 * k, self._heap_size(k)))
         picks, draws = np.zeros(keys.shape, np.int64), _draws.of(self.seed, block)
@@ -208,13 +209,14 @@ class StatisticsCollector(NamedTuple):
         refused[np.bincount(heaps, minlength=3 * k) < self._heap_size(k)] = refused[2 * k :] = 0
         kept = np.flatnonzero(found.priorities > refused[heaps])
         kept = kept[np.unique(found.picked.index[kept], return_index=True)[1]]
+        means = means_of(found.sums, self.space)[0] if found.sums else self.means[k][:, : centres.shape[1]]
         return ClusterStatistics(
             counts=found.counts,
             masses=masses,
             distances=distances / np.sqrt(square),
             errors=errors / square,
-            pivots=centres if found.sums else self.means[k],
-            means=means_of(found.sums, self.space)[0] if found.sums else self.means[k],
+            pivots=centres if found.sums else means,
+            means=means,
             even_labels=found.even_labels.astype(np.int32) - 1,
             strata=found.picked.take(kept),
             strata_labels=np.where(heaps < 2 * k, heaps // 2, heaps - 2 * k)[kept].astype(np.int32),

@@ -21,6 +21,8 @@ _TRIALS = 3
 """Draws of noise, whose scores are averaged."""
 _ROWS, _ROWS_PER_CLUSTER = 2000, 8
 """The noise has the larger of these. Its silhouette takes all pairs of rows, so they are few."""
+_MOST_CLUSTERS = 1024
+"""The noise for a larger K is a part of the box that holds no more than these, so that its cost stops growing."""
 _AXES = 64
 """Variance along further axes only adds a constant to every squared distance."""
 _SHAPE_VALUES = 2**20
@@ -74,14 +76,18 @@ def _shape_of(points: Floats, draw: WeightedSample, origin: Floats | None, seed:
 
 def _trial(shape: _Shape, rows: int, k: int, seed: list[int]) -> tuple[float, float]:
     random = np.random.default_rng(seed)
-    points = random.uniform(-(3**0.5), 3**0.5, (rows, len(shape.spreads))) * shape.spreads  # Variance 1, scaled.
+    spreads = shape.spreads.copy()
+    while k > _MOST_CLUSTERS:  # Half of the box has half of the rows and clusters, and clusters of the same shape.
+        spreads[spreads.argmax()] /= 2
+        rows, k = max(rows // 2, k // 2 + 1), k // 2
+    points = random.uniform(-(3**0.5), 3**0.5, (rows, len(spreads))) * spreads  # Variance 1, scaled.
     if shape.centre is not None:
         points += shape.centre
         lengths = (points**2).sum(axis=1, keepdims=True)
         points *= np.sqrt(lengths.mean() / lengths)
     layout = search(as_block(points), Space.plain(points.shape[1]), k, _EFFORT, random)
     values = row_silhouettes(points, np.ones(rows), layout.labels[None], np.arange(min(rows, _ROWS)), shape.rest)
-    variance = points.var(axis=0).sum()
+    variance = points.var(axis=0).sum() + (shape.spreads**2 - spreads**2).sum()
     return float(values.mean()), float((variance - layout.error / rows) / (variance + shape.rest))
 
 
