@@ -14,6 +14,10 @@ FENCED = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
 OUTCOMES = {
     "README.md": "assert model.cluster_centers_.shape == (8, 16) and model.labels_.shape == (1_000_000,)",
     "docs/python.md": "assert model.cluster_sizes_.tolist() == [10_000] * 3 and (labels == model.labels_[:5]).all()",
+    "docs/many-clusters.md": (
+        "assert index.ntotal == len(X) and (found[:, 0] % 20_000 == range(100)).all()"
+        " and (labels[:, 0] == model.labels_).all() and np.flatnonzero(~keep).tolist() == [*range(20_000, 20_500)]"
+    ),
     "docs/choosing-k.md": "assert (found.best_k, found.structure) == (8, 'clear')",
 }
 

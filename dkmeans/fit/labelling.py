@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -97,6 +98,13 @@ class Collector(Protocol[T]):
         """Of consecutive results, in order."""
 
 
+def _nearest(labelled: Labelled, count: int, start: int, stop: int) -> tuple[Labels, Floats]:
+    """Of the input's rows from `start` to `stop`."""
+    block = labelled.block
+    distances, labels = labelled.labeller.nearest(block.take(slice(start - block.start, stop - block.start)), count)
+    return labels, distances
+
+
 class LabelCollector(NamedTuple):
     """Puts the labels into an array or a store. With neither, they travel back as the result, as from a cluster."""
 
@@ -110,6 +118,8 @@ class LabelCollector(NamedTuple):
             self.out[start : start + len(labels)] = labels
         else:
             self.out.write(start, labels, np.sqrt(labelled.squared))
+            if self.out.nearest:
+                self.out.write_nearest(start, start + len(labels), partial(_nearest, labelled, self.out.nearest))
         return None
 
     def merge(self, parts: Sequence[Any]) -> Labels | None:

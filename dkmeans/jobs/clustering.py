@@ -23,13 +23,14 @@ from dkmeans.jobs.summary import command_line, summarise, summarise_sweep, summa
 from dkmeans.model import Model
 from dkmeans.options.job import Job
 from dkmeans.readers.source import Source
-from dkmeans.results.labels import LabelWriter, label_map
+from dkmeans.results.labels import LabelWriter, label_map, nearest_bytes
 from dkmeans.results.models import save_model
 from dkmeans.results.publication import MODEL, REPORT
 from dkmeans.scoring.agreement import ContingencyCollector
 from dkmeans.scoring.memory import agreement_bytes, silhouette_bytes
 from dkmeans.scoring.sweep import first_auto_ks, run_sweep
 from dkmeans.storage.folders import Folder
+from dkmeans.threads import default_threads
 
 _XARRAY = 60 * 10**6
 """Bytes that xarray and pandas, which write a grid's coordinates, take beyond the budget's allowance for libraries."""
@@ -89,6 +90,9 @@ class Clustering:
             return self.context
         needed = agreement_bytes(self.source, max(ks))
         needed += summary_bytes(self.source, max(ks), bool(self.job.previous))
+        if count := self.job.nearest:
+            threads = self.job.threads * (self.job.workers or 1) if self.job.threads else default_threads()
+            needed += nearest_bytes(count) * max(threads, self.job.workers or 1)
         if self.job.sweeps:
             needed += silhouette_bytes(self.source, ks)
         elif self.job.report and not self.inputs.model:
@@ -111,6 +115,8 @@ class Clustering:
         model, measured, next_id = fit(problem, collectors, previous, sweep.solution if sweep else None)
         if sweep:
             model = replace(model, others={k: m.centers for k, m in sweep.models.items() if k != sweep.best_k})
+            if sweep.best_k < (self.job.nearest or 0):
+                problem.warnings.append(f"The best K, {sweep.best_k}, is below --nearest, whose last ranks hold -1.")
         elif not model.converged:
             problem.warnings.append(f"The fit had not converged after {model.n_iter} iterations; raise --max-iter.")
         self._finish(folder, writer, model)
@@ -137,7 +143,7 @@ class Clustering:
         """The writer of the labels, and what feeds it and scores them against any known classes."""
         if (journal := self.context.journal) and not folder.children() and journal.recall("label"):
             journal.record("label", None)  # Somebody has deleted the labels that it counts as written.
-        writer = LabelWriter(self.source, folder.location, runner.plan.edges)
+        writer = LabelWriter(self.source, folder.location, runner.plan.edges, self.job.nearest or 0)
         collectors: list[Collector[Any]] = [LabelCollector(writer), MissingCollector()]
         if self.source.truth is not None:
             collectors.append(ContingencyCollector(self.source.truth_names is not None))

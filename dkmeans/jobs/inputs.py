@@ -57,6 +57,8 @@ class Inputs:
         self._fingerprint = finding.fingerprint(self.data)
         self._loaded = {name: self._load(name, location) for name, location in elsewhere.items()}
         self._from_output: dict[str, tuple[Any, dict[str, Any]]] = {}
+        if job.nearest:
+            self._check_nearest(job.nearest)
 
     @cached_property
     def key(self) -> str:
@@ -113,6 +115,19 @@ class Inputs:
         if finding.fingerprint(self.data) != self._fingerprint:
             name = storage.display(self._job.input)
             raise InputChangedError(f"{name} changed during the run; run again when nothing is writing to it.")
+
+    def _check_nearest(self, count: int) -> None:
+        if self.model:
+            most = len(self.model.centers)
+        elif isinstance(self._job.k, tuple):
+            most = max(self._job.k)
+        else:
+            from dkmeans.scoring.sweep import AUTO_KS  # Slow to import.
+
+            most = max(AUTO_KS)
+        if count > most:
+            k = "the largest K" if self._job.sweeps else "K"
+            raise OptionError(f"--nearest {count} is more than {k}, which is {most:,}.")
 
     def _check_no_overlap(self, read: list[str]) -> None:
         """Nothing that the job reads may lie within, around or (as a glob) across what it writes."""

@@ -55,6 +55,7 @@ class Job(InputOptions, FitOptions, _Task):
     """One fit, sweep or prediction. Beside what it inherits, it has the options that say how it runs."""
 
     report: bool = option("model", True, "", "Write report.html.", click.BOOL)
+    nearest: int | None = option("model", None, "N", "Also write each row's N nearest centres.", COUNT)
     workers: int | None = _running(None, "N", "Run on a local cluster of N processes.", COUNT)
     scheduler: str | None = _running(None, "ADDRESS", "Run on a running Dask cluster, tcp:// or tls://.")
     cluster_timeout: int = _running(60, "SECONDS", "How long a cluster may be silent or empty.", _SECONDS)

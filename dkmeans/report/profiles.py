@@ -13,7 +13,7 @@ from dkmeans.report.colours import colour, deviations_picture, shade
 from dkmeans.report.subject import CROWD, Subject
 from dkmeans.scoring.agreement import Contingency
 
-_FEW = 8
+_FEW = 6
 """Of many clusters, so many of the largest, of the smallest and of the loosest are listed."""
 _MOST_COLUMNS, _MOST_TRAITS, _TRAIT = 12, 3, 0.5
 _PICTURE_ROWS, _PICTURE_COLUMNS = 200, 1000

@@ -26,7 +26,7 @@ CROWD = 40
 MANY = 1000
 """From this many clusters on, a report summarises them, and lists only a few."""
 _DRAWN_ROWS, _DRAWN_VALUES, _LEAST_DRAWN = 5000, 2**21, 3
-_PER_DRAWN_VALUE, _PER_CLUSTER, _PAGE_BYTES = 32, 64, 8 * 2**20
+_PER_DRAWN_VALUE, _PER_CLUSTER, _PAGE_BYTES = 32, 40, 8 * 2**20
 """A summary's memory: a drawn row's copies; a cluster's error, in a few results at once; and the page itself."""
 _WORK, _MOST_WORK = 6e9, 2.5e10
 """Operations on the silhouette: the sample shrinks to keep near the first, and past the second it is left out."""

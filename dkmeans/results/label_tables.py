@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -17,9 +17,9 @@ from dkmeans.errors import DataError
 from dkmeans.readers import arrow
 from dkmeans.readers.partitions import key_columns
 from dkmeans.readers.source import Records, Source
+from dkmeans.results.row_arrays import RowArrays
 from dkmeans.threads import in_order, streaming_threads
 
-ReadLabels: TypeAlias = Callable[[int, int], list[NDArray[Any]]]
 _Batch: TypeAlias = tuple[int, int, list[pa.ChunkedArray]]
 """Where a run of rows starts and stops, and its ids."""
 
@@ -32,14 +32,17 @@ _NUMBER = r"^[+-]\d+(\.\d+)?$"
 _NEEDS_QUOTES = r'[",;\t\r\n]|^ '
 
 
-def write_label_tables(source: Source, labels: ReadLabels, folder: str) -> None:
-    """Where CSV cannot hold an id exactly and safely, Parquet is written as well."""
+def write_label_tables(source: Source, arrays: Sequence[RowArrays], folder: str) -> None:
+    """The first of `arrays` are the labels, and any others become columns of lists.
+
+    Where CSV cannot hold those, or an id exactly and safely, Parquet is written as well.
+    """
     if not (source.records and source.records.parquet):
         location = storage.join(folder, "labels.csv")
-        if storage.retry(lambda: _write_csv(source, labels, location), location):
+        if storage.retry(lambda: _write_csv(source, arrays[:1], location), location) and len(arrays) == 1:
             return
     location = storage.join(folder, "labels.parquet")
-    storage.retry(lambda: _write_parquet(source, labels, location), location)
+    storage.retry(lambda: _write_parquet(source, arrays, location), location)
 
 
 def _origin_names(records: Records) -> list[str]:
@@ -48,20 +51,22 @@ def _origin_names(records: Records) -> list[str]:
     return [*records.keys, *(["file"] if needs_rows and records.file_names else []), *(["row"] if needs_rows else [])]
 
 
-def _names(source: Source) -> list[str]:
+def _names(source: Source, arrays: Sequence[RowArrays]) -> list[str]:
     """A column of the input gives way to one of ours that has its name."""
     assert source.records
     ids, keys = source.records.ids, source.records.keys
     places = _origin_names(source.records)[len(keys) :]
-    taken = {*ids, *keys, *_LABELS, *places}
+    lists = [name for more in arrays[1:] for name in more.names]
+    ours = {*_LABELS, *places, *lists}
+    taken = {*ids, *keys, *ours}
 
     def renamed(name: str) -> str:
-        if name in (*_LABELS, *places):
+        if name in ours:
             while name in taken:
                 name = f"input_{name}"
         return name
 
-    return [*map(renamed, ids), *_LABELS, *map(renamed, keys), *places]
+    return [*map(renamed, ids), *_LABELS, *map(renamed, keys), *places, *lists]
 
 
 class _Origins:
@@ -84,16 +89,24 @@ class _Origins:
         return columns + ([arrow.from_numbers(rows - self._starts[files])] if self._has_row else [])
 
 
-def _tables(source: Source, labels: ReadLabels, finish: Callable[[pa.Table], Any]) -> Iterator[Any]:
+def _lists(values: NDArray[Any]) -> pa.Array:
+    offsets = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
+    return pa.ListArray.from_arrays(arrow.from_numbers(offsets), arrow.from_numbers(values.ravel()))
+
+
+def _tables(source: Source, arrays: Sequence[RowArrays], finish: Callable[[pa.Table], Any]) -> Iterator[Any]:
     assert source.records
-    origins, names = _Origins(source.records, source.rows), _names(source)
+    origins, names = _Origins(source.records, source.rows), _names(source, arrays)
+    labels, *others = arrays
 
     def build(batch: _Batch) -> Any:
         start, stop, ids = batch
-        columns = [*ids, *map(arrow.from_numbers, labels(start, stop)), *origins.columns(start, stop)]
+        columns = [*ids, *map(arrow.from_numbers, labels.read(start, stop)), *origins.columns(start, stop)]
+        columns += (_lists(values) for more in others for values in more.read(start, stop))
         return finish(pa.Table.from_arrays(columns, names))
 
-    most_rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(1, origins.row_bytes)))
+    row_bytes = origins.row_bytes + sum(more.row_bytes for more in others)
+    most_rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(1, row_bytes)))
     return in_order(build, _batches(source, most_rows), threads=min(4, streaming_threads()))
 
 
@@ -111,10 +124,10 @@ def _batches(source: Source, most_rows: int) -> Iterator[_Batch]:
         raise DataError(f"{source.name} changed during the run: it has {start:,} ids for {source.rows:,} rows.")
 
 
-def _write_parquet(source: Source, labels: ReadLabels, location: str) -> None:
+def _write_parquet(source: Source, arrays: Sequence[RowArrays], location: str) -> None:
     import pyarrow.parquet as pq
 
-    tables = _tables(source, labels, lambda table: table)
+    tables = _tables(source, arrays, lambda table: table)
     first = next(tables)
     assert source.records
     repeating = [name for name in first.schema.names[len(source.records.ids) :] if name not in ("distance", "row")]
@@ -126,16 +139,16 @@ def _write_parquet(source: Source, labels: ReadLabels, location: str) -> None:
             writer.write_table(table)
 
 
-def _write_csv(source: Source, labels: ReadLabels, location: str) -> bool:
+def _write_csv(source: Source, arrays: Sequence[RowArrays], location: str) -> bool:
     """Returns whether every id went in unaltered."""
     header = io.StringIO()
-    names = _defused(arrow.from_strings(_names(source))).to_pylist()
+    names = _defused(arrow.from_strings(_names(source, arrays))).to_pylist()
     quoting: Any = csv.QUOTE_ALL if any(";" in name or "\t" in name for name in names) else csv.QUOTE_MINIMAL
     csv.writer(header, lineterminator="\n", quoting=quoting).writerow(names)
     is_exact = True
     with storage.open_file(location, "wb") as file:
         file.write(header.getvalue().encode())
-        for text, exact in _tables(source, labels, _as_csv):
+        for text, exact in _tables(source, arrays, _as_csv):
             file.write(text)
             is_exact &= exact
     return is_exact

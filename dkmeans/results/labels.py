@@ -1,10 +1,7 @@
 """Labels and distances, written by the workers into labels.zarr on the input's own grid."""
 
 import math
-import uuid
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,130 +9,106 @@ import zarr
 from numpy.typing import NDArray
 
 from dkmeans import storage
-from dkmeans.errors import DataError
-from dkmeans.readers import npy
-from dkmeans.readers.boxes import boxes, boxes_of, run_edges, run_shape, tiles, within
+from dkmeans.readers.boxes import run_edges, run_shape
 from dkmeans.readers.source import Source
 from dkmeans.readers.zarr.chunks import ArrayHandle, open_array
 from dkmeans.results import stores
-from dkmeans.threads import for_each
+from dkmeans.results.row_arrays import Columns, RowArrays
 
-_ARRAYS = {"labels": (np.int32, -1), "distances": (np.float64, np.nan)}
-_LEFTOVER = np.dtype([(name, dtype) for name, (dtype, _) in _ARRAYS.items()])
+_ARRAYS = {
+    "labels": {"labels": (np.int32, -1), "distances": (np.float64, np.nan)},
+    "nearest": {"nearest": (np.int32, -1), "nearest_distances": (np.float64, np.nan)},
+}
+"""The arrays that are written together, each with its type and fill value."""
 _LARGEST_CHUNK = 1 << 20  # Rows: 4 MiB of labels, like the chunks of our other stores.
+_MOST_NEAREST = 1 << 17  # Values in a chunk of the nearest centres, which is what a thread finds and holds at once.
+_PER_NEAREST = 48  # Bytes: a label and a distance, their copy as a leftover or a chunk, and that encoded.
+
+
+def nearest_bytes(count: int) -> int:
+    """What each thread takes to write the `count` nearest centres of its rows."""
+    return _PER_NEAREST * max(count, _MOST_NEAREST)
 
 
 class LabelWriter:
-    """Takes blocks of labels in any order, from any worker, any number of times.
+    """Takes blocks of labels, and of each row's `nearest` centres if that is not 0, as `RowArrays` do."""
 
-    Two writers must never share a chunk. So a block writes the chunks that lie wholly within it, and leaves the
-    rows at its two ends in small files, which `close` puts in place.
-    """
-
-    def __init__(self, source: Source, folder: storage.PathLike, edges: Sequence[int]) -> None:
-        self._source = source
+    def __init__(self, source: Source, folder: storage.PathLike, edges: Sequence[int], nearest: int = 0) -> None:
+        self._source, self.nearest = source, nearest
         self._folder = storage.resolve(folder)
         self._location = storage.join(self._folder, "labels.zarr")
-        self._leftovers = storage.join(self._folder, "labels.leftovers")
         self._shape = source.grid.shape if source.grid else (source.rows,)
-        self._arrays = self._reopen() or storage.retry(lambda: self._create(edges), self._location)
+        self._kinds = ["labels", "nearest"] if nearest else ["labels"]
+        arrays = self._reopen() or storage.retry(lambda: self._create(edges), self._location)
+        self._arrays = {
+            kind: RowArrays(
+                {name: arrays[name] for name in _ARRAYS[kind]}, self._shape, self._location, self._leftovers(kind)
+            )
+            for kind in self._kinds
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_source"}
 
-    def _reopen(self) -> list[ArrayHandle]:
-        if stores.kind_of(self._location) != "labels":
-            return []
-        arrays = [_open_array(self._location, name, writable=True) for name in _ARRAYS]
-        return arrays if arrays[0].shape == self._shape else []
+    def _leftovers(self, kind: str) -> str:
+        return storage.join(self._folder, f"{kind}.leftovers")
 
-    def _create(self, edges: Sequence[int]) -> list[ArrayHandle]:
-        storage.remove(self._location)
-        storage.remove(self._leftovers)
+    def _reopen(self) -> dict[str, ArrayHandle]:
+        if stores.kind_of(self._location) != "labels":
+            return {}
+        names = (name for kind in self._kinds for name in _ARRAYS[kind])
+        arrays = {name: _open_array(self._location, name, writable=True) for name in names}
+        return arrays if arrays["labels"].shape == self._shape else {}
+
+    def _create(self, edges: Sequence[int]) -> dict[str, ArrayHandle]:
+        for location in self._location, *map(self._leftovers, self._kinds):
+            storage.remove(location)
         grid = self._source.grid
         attributes = stores.write_coordinates(grid, self._location) if grid else {}
         group = zarr.open_group(storage.store(self._location, writable=True), mode="a", zarr_format=3)
-        chunks = _chunk_shape(self._shape, edges)
-        dims = grid.dims if grid else ("row",)
-        arrays = [
-            stores.create_array(group, name, self._shape, dtype, chunks, dims, fill=fill, attributes=attributes)
-            for name, (dtype, fill) in _ARRAYS.items()
-        ]
+        arrays = {}
+        for kind in self._kinds:
+            shape, chunks, dims = self._shape, _chunk_shape(self._shape, edges), grid.dims if grid else ("row",)
+            if kind == "nearest":
+                chunks = (*_halved(shape, chunks, _MOST_NEAREST // self.nearest), self.nearest)
+                shape, dims = (*shape, self.nearest), (*dims, "nearest_rank")
+            for name, (dtype, fill) in _ARRAYS[kind].items():
+                array = stores.create_array(group, name, shape, dtype, chunks, dims, fill=fill, attributes=attributes)
+                arrays[name] = ArrayHandle.of(array, self._location)
         # Marked last, so that a store whose making was cut short is made anew.
         stores.create_group(self._location, "labels")
-        return [ArrayHandle.of(array, self._location) for array in arrays]
+        return arrays
 
     def write(self, start: int, labels: NDArray[np.int32], distances: NDArray[np.floating[Any]]) -> None:
-        stop = start + len(labels)
-        edges = run_edges(self._shape, self._arrays[0].chunks)
-        low = min(edges[bisect_left(edges, start)], stop)
-        high = max(edges[bisect_right(edges, stop) - 1], low)
-        self._put(low, labels[low - start : high - start], distances[low - start : high - start])
-        for first, last in ((start, low), (high, stop)):
-            if first < last:
-                rows = np.empty(last - first, _LEFTOVER)
-                rows["labels"], rows["distances"] = (a[first - start : last - start] for a in (labels, distances))
-                self._leave(first, rows)
+        def columns(first: int, last: int) -> list[NDArray[Any]]:
+            return [column[first - start : last - start] for column in (labels, distances)]
 
-    def _leave(self, start: int, rows: NDArray[Any]) -> None:
-        self._arrays[0].check_visible()
-        location = storage.join(self._leftovers, f"{start}-{len(rows)}.npy")
-        if storage.is_url(location):
-            npy.save(location, rows)
-        else:
-            Path(npy.save(f"{location}.{uuid.uuid4().hex}.partial", rows).location).replace(location)
+        self._arrays["labels"].write(start, start + len(labels), columns)
 
-    def _put(self, start: int, *columns: NDArray[Any]) -> None:
-        for array, column in zip(self._arrays, columns, strict=True):
-            for box, values in boxes_of(column, start, self._shape):
-                # Chunk by chunk: zarr-python holds several copies of all that it is given at once.
-                for tile in tiles(box, array.chunks):
-                    array.write(tile, values[within(tile, box)])
-
-    def _get(self, start: int, stop: int) -> list[NDArray[Any]]:
-        parts = list(boxes(start, stop, self._shape))
-        return [np.concatenate([array.read(box).reshape(-1) for box in parts]) for array in self._arrays]
+    def write_nearest(self, start: int, stop: int, find: Columns) -> None:
+        """`find` gives the labels and distances of a few rows at a time, since all would be far larger than a block."""
+        self._arrays["nearest"].write(start, stop, find)
 
     def close(self) -> None:
         """Complete the labels, and for a table write them beside its ids."""
-        edges = run_edges(self._shape, self._arrays[0].chunks)
-        by_chunk: dict[int, list[tuple[int, str]]] = {}
-        for file in storage.files(self._leftovers):
-            if file.location.endswith(".npy"):
-                start = int(file.location.rpartition("/")[2].partition("-")[0])
-                by_chunk.setdefault(bisect_right(edges, start) - 1, []).append((start, file.location))
-        for_each(self._merge, by_chunk.values())
-        storage.remove(self._leftovers)
+        for arrays in self._arrays.values():
+            arrays.close()
         for file in storage.files(self._location):
             if file.location.endswith(".partial"):  # Left by a writer that was killed.
                 storage.remove(file.location)
-        self._check_whole(len(edges) - 1)
         stores.consolidate(self._location)
         if self._source.records:
             from dkmeans.results.label_tables import write_label_tables
 
-            write_label_tables(self._source, self._get, self._folder)
+            write_label_tables(self._source, list(self._arrays.values()), self._folder)
 
-    def _merge(self, leftovers: list[tuple[int, str]]) -> None:
-        """Write one chunk's leftovers, each unbroken run of them at once."""
-        runs: list[tuple[int, NDArray[Any]]] = []
-        for start, location in sorted(leftovers):
-            rows = storage.parse_file(location, np.load)
-            if runs and runs[-1][0] + len(runs[-1][1]) == start:
-                start, earlier = runs.pop()
-                rows = np.concatenate([earlier, rows])
-            runs.append((start, rows))
-        for start, rows in runs:
-            self._put(start, rows["labels"], rows["distances"])
 
-    def _check_whole(self, chunks: int) -> None:
-        for name in _ARRAYS:
-            written = len(storage.files(storage.join(self._location, name, "c")))
-            if written < chunks and self._source.rows:
-                raise DataError(
-                    f"Only {written:,} of the {chunks:,} chunks of {name} reached {storage.display(self._location)}; "
-                    "every worker must see the result folder at the same path or URL."
-                )
+def _halved(shape: Sequence[int], chunks: Sequence[int], most_rows: int) -> tuple[int, ...]:
+    """A chunk of at most so many rows, by halving, so that it tends to divide the same blocks."""
+    rows = math.prod(chunks)
+    while rows > max(1, most_rows):
+        rows = -(-rows // 2)
+    return run_shape(shape, rows)
 
 
 def _chunk_shape(shape: Sequence[int], edges: Sequence[int]) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from benchmarks.harness.workloads import Workload, cached, mixture
 
 SWEPT = Workload("swept", 8, partial(mixture, 2_000_000, 16, 8))
 KS = range(2, 21)
-BUDGETS = ("450MB", "550MB", "700MB")
+BUDGETS = ("550MB", "700MB")
 KINDS = ("plain", "sizes", "spreads", "stretched", "nested", "flat", "tails", "outliers")
 
 

@@ -136,7 +136,7 @@ def test_many_clusters_are_summarised_with_true_figures(report, tmp_path, metric
     assert f"loosest {words.number(radii.max(), 3)}" in page.text
     assert f"{numbers[sizes.argmax()]} {sizes.max()} " in page.text
     assert "1,000 kept, 0 new and 100 gone" in page.text
-    assert not page.of_class("centre") and len(page.of_class("bar")) <= 24
+    assert not page.of_class("centre") and len(page.of_class("bar")) <= 18
     assert path.stat().st_size < 3e5
 
 

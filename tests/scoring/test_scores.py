@@ -129,6 +129,14 @@ def test_the_estimate_is_close_and_its_error_bar_honest(name):
     assert (misses <= errors).mean() >= 0.9
 
 
+def test_the_estimate_for_thousands_of_clusters():
+    points = np.random.default_rng(0).random((30_000, 2))
+    found = dkmeans.sweep(points, [4200], effort="quick", random_state=0)
+    [(score, error)], labels = found.table[["silhouette", "silhouette_error"]].to_numpy(), found.models[4200].labels_
+    exact = row_silhouettes(points, np.ones(30_000), labels[None], np.arange(30_000)).mean()
+    assert abs(score - exact) <= error < 0.01
+
+
 def test_few_labelled_rows_among_many_are_sampled_well():
     rows, classes = groups(1_200_000, apart=2)
     kept = np.arange(len(rows)) % 100 == 0
