@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,9 +17,9 @@ from dkmeans.readers.source import Source
 
 _BLOCK_BYTES, _BLOCK_ROWS = 32 * 2**20, 2**20
 """The usual limits on a block: large enough that a task's fixed cost is lost in it."""
-_LEAST_ROWS = 4096
-"""Under a tight budget blocks shrink to this, and no further: the calls would cost more than the work."""
-_PER_ROW = 48
+_LEAST_ROWS, _LEAST_BYTES = 4096, 2**24
+"""Under a tight budget blocks shrink to the less of these, and no further: the calls would cost more than the work."""
+_PER_ROW = 72
 """Bytes of labels, margins, distances and a writer's copies, for a row in flight."""
 WORK_FOR_A_THREAD = 400_000
 """In `row_cost`'s nanoseconds: less work than this is not worth waking a thread for."""
@@ -49,6 +48,8 @@ class Needs(NamedTuple):
     coded: int = 0
     """The sample of a search for many centres. What has no room goes to scratch space."""
     shares_sums: bool = False
+    kernels: tuple[str, ...] = ("assign",)
+    """The modules of the large kernels, which take memory to compile."""
     leaner: Any = None
     """Other needs to go by, unless these can be met in full."""
 
@@ -65,13 +66,14 @@ class Plan:
     """How many results are merged at once."""
     resident: bool
     """Whether kernels read the rows where they are, in the caller's own array."""
-    keeps_rows: bool
-    assignment_bytes: float
+    keeps_rows: bool = False
+    assignment_bytes: float = 0
     """For the cached assignments of all models together, for each row."""
-    cache_bytes: int
+    cache_bytes: int = 0
     shares_sums: bool = False
     """Whether blocks add to one set of sums, and keep only their labels."""
     coded_bytes: float = 0
+    """For the sample of a search for many centres."""
 
     @property
     def blocks(self) -> int:
@@ -98,21 +100,41 @@ class Budget:
         self._resident = client is None and is_resident(source.data)
         self._natural = natural_edges(source.data)
         self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
-        self._least_rows = max(self._longest_piece, min(source.rows, _LEAST_ROWS))
+        self._least_rows = max(self._longest_piece, min(source.rows, _LEAST_ROWS, -(-_LEAST_BYTES // self._row_bytes)))
         job_bytes = (
             source.rows * (self._row_bytes + ASSIGNMENT_ROW_BYTES * needs.models + int(needs.tile_bounds))
             + 16 * needs.sums
+            + 4 * needs.coded
         )
-        self._resources = find_resources(context, client, job_bytes)
+        self._resources = find_resources(context, client, job_bytes, (needs.leaner or needs).kernels)
 
-    def plan(self, needs: Needs) -> Plan:
-        """Blocks as large as are useful, on as many threads as fit."""
+    def plan(self, needs: Needs, earlier: Plan | None = None) -> Plan:
+        """It keeps the blocks of an `earlier` plan if they still fit, so that what is cached can stay."""
         if needs.leaner:
-            with suppress(OptionError):
-                plan = self.plan(needs._replace(leaner=None))
+            if self._shortfall(needs) <= 0:
+                plan = self.plan(needs._replace(leaner=None), earlier)
                 if plan.assignment_bytes == math.inf and plan.threads == self._resources.threads:
                     return plan
             needs = needs.leaner
+        resources = self._resources
+        if self._is_given and self._shortfall(needs) > 0:
+            enough = math.ceil(((resources.budget or 0) + self._shortfall(needs)) * 1.03 / (10 * MB)) * 10
+            job = f"{self._source.features:,} features, K={needs.largest_k:,} and blocks of {self._least_rows:,} rows"
+            processes = f" in {resources.shares + 1} processes" if resources.taken and self._client else ""
+            given = f"{(resources.budget or 0) / MB:,.0f}MB"
+            raise OptionError(f"A memory budget of {given} is too small for {job}{processes}; {enough}MB would do.")
+        if earlier and self._working(needs, earlier.threads, earlier.block_rows) <= resources.per_worker:
+            return self._with_caches(earlier, needs)
+        return self._with_caches(self._blocks(needs), needs)
+
+    def _shortfall(self, needs: Needs) -> float:
+        """How much the budget lacks for the smallest blocks on the fewest threads, if kernels must be compiled."""
+        resources = self._resources
+        least = self._working(needs, resources.threads if self._client else 1, self._least_rows)
+        return (least + resources.unused_for_compiling - resources.per_worker) * resources.shares
+
+    def _blocks(self, needs: Needs) -> Plan:
+        """Blocks as large as are useful, on as many threads as fit."""
         resources, rows = self._resources, self._source.rows
         threads, least = resources.threads, self._least_rows
         while threads > 1 and self._client is None and self._working(needs, threads, least) > resources.per_worker:
@@ -125,46 +147,32 @@ class Budget:
         # A Dask array of too few chunks is split for the threads; a stored chunk would be decoded again for each part.
         is_too_coarse = self._natural is not None and len(self._natural) <= threads * resources.workers
         edges = cut(rows, None if is_too_coarse and not is_reader(self._source.data) else self._natural, target)
-        fan_in = 8 if needs.sums < MB else 2
-        return self.revise(
-            Plan(edges, threads, resources.workers, resources.budget, fan_in, self._resident, False, 0, 0), needs
-        )
+        return Plan(edges, threads, resources.workers, resources.budget, 8 if needs.sums < MB else 2, self._resident)
 
-    def revise(self, plan: Plan, needs: Needs) -> Plan:
+    def _with_caches(self, plan: Plan, needs: Needs) -> Plan:
         """The same blocks, and what can be kept beside them for these needs."""
-        if needs.leaner:
-            with suppress(OptionError):
-                if (roomy := self.revise(plan, needs._replace(leaner=None))).assignment_bytes == math.inf:
-                    return roomy
-            needs = needs.leaner
         resources, rows = self._resources, self._source.rows
+        plan = replace(plan, keeps_rows=False, assignment_bytes=0, cache_bytes=0, shares_sums=needs.shares_sums)
         working = self._working(needs, plan.threads, plan.block_rows)
-        least = self._working(needs, plan.threads if self._client else 1, self._least_rows)
-        if self._is_given and (
-            working > resources.per_worker or least > resources.per_worker - resources.unused_for_compiling
-        ):
-            needed = resources.taken + (working if working > resources.per_worker else least) * resources.shares
-            enough = math.ceil(needed * 1.03 / (10 * MB)) * 10
-            job = f"{self._source.features:,} features, K={needs.largest_k:,} and blocks of {plan.block_rows:,} rows"
-            processes = f" in {resources.shares + 1} processes" if resources.taken and self._client else ""
-            given = f"{(resources.budget or 0) / MB:,.0f}MB"
-            raise OptionError(f"A memory budget of {given} is too small for {job}{processes}; {enough}MB would do.")
         spare = max(0, resources.per_worker - working)
-        # Codes may turn out to need float32, at four times the size. Short of that, cached rows get the room.
-        coded = min(0.95 * spare, max(needs.coded, min(4 * needs.coded, spare - rows * (self._row_bytes + 16))))
-        plan = replace(plan, shares_sums=needs.shares_sums, coded_bytes=coded)
+        for_rows = 0 if self._resident else rows * self._row_bytes
+        if needs.coded:
+            # Codes are gone before there are any sums. They may turn out to need float32, at four times the size.
+            free = 0.95 * (resources.per_worker - self._working(needs._replace(sums=0), plan.threads, plan.block_rows))
+            coded = max(0, min(free, max(needs.coded, min(4 * needs.coded, free - 1.1 * for_rows - 16 * rows))))
+            plan, spare = replace(plan, coded_bytes=coded), min(spare, free - coded)
         if needs.passes_once:
             return plan
         # Blocks do not divide evenly among workers.
-        spare = (spare - coded) * plan.blocks / -(-plan.blocks // resources.workers) * 0.95
-        fixed = plan.blocks * (needs.sums + needs.centres // 4 + ASSIGNMENT_FIXED_BYTES * needs.models)
-        for_rows = 0 if self._resident else rows * self._row_bytes
+        spare *= plan.blocks / -(-plan.blocks // resources.workers) * 0.95
         if needs.shares_sums:
-            labels = 4 * rows * needs.models * (spare + coded >= 4 * rows * needs.models)  # They come after the codes.
+            labels = 4 * rows * needs.models
+            labels *= labels <= (resources.per_worker - working) * resources.workers  # They come after the codes.
             for_rows *= spare >= for_rows + labels
             return replace(
                 plan, keeps_rows=bool(for_rows), assignment_bytes=labels / rows, cache_bytes=for_rows + labels
             )
+        fixed = plan.blocks * (needs.sums + needs.centres // 4 + ASSIGNMENT_FIXED_BYTES * needs.models)
         whole = int(rows * (ASSIGNMENT_ROW_BYTES * needs.models + needs.tile_bounds))
         if spare >= for_rows + whole + fixed:
             return replace(
@@ -174,19 +182,19 @@ class Budget:
             return replace(
                 plan, keeps_rows=True, assignment_bytes=max(0, spare - for_rows - fixed) / rows, cache_bytes=int(spare)
             )
-        if not self._resident:  # Assignments come after the sample's parts are joined.
-            later = self._working(needs, plan.threads, plan.block_rows, has_sampled=True)
-            spare += (working - later) * resources.workers * 0.9
+        # Assignments come after the sample's parts are joined.
+        later = self._working(needs, plan.threads, plan.block_rows, has_sampled=not self._resident)
+        spare += (working - later) * resources.workers * 0.9
         per_row = (spare - fixed) / rows
         # Of stored rows, fewer than one in 500 are too few to spare a read.
         is_useful = per_row >= (ASSIGNMENT_ROW_BYTES if self._resident else self._row_bytes / 500)
-        return replace(plan, keeps_rows=False, assignment_bytes=per_row * is_useful, cache_bytes=int(spare) * is_useful)
+        return replace(plan, assignment_bytes=per_row * is_useful, cache_bytes=int(spare) * is_useful)
 
     def _useful_rows(self, needs: Needs, threads: int) -> int:
         rows, features = self._source.rows, self._source.features
         work = rows * row_cost(features, needs.largest_k) / WORK_FOR_A_THREAD
         if needs.shares_sums:  # Then many blocks cost nothing, and they even out the load.
-            return min(max(_LEAST_ROWS, _BLOCK_BYTES // self._row_bytes), _BLOCK_ROWS // 8, -(-rows // (4 * threads)))
+            return min(_BLOCK_BYTES // self._row_bytes + 1, _BLOCK_ROWS // 8, -(-rows // (4 * threads)))
         # Several blocks for each thread even out their loads, unless the blocks' sums would cost more than that gains.
         per_thread = int(np.clip(min(rows * self._row_bytes / (32 * needs.sums + 1), work / 8) // threads, 1, 4))
         blocks = max(1, min(int(work), threads * per_thread))

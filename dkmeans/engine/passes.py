@@ -47,30 +47,36 @@ class Passes:
 
     def __init__(self, source: Source, plan: Plan, client: Any = None) -> None:
         self.plan, self.client, self.rows_read = plan, client, 0
-        self._name, self._serial = uuid.uuid4().hex, count()
+        self._source, self._serial = source, count()
+        self._lay_out()
+
+    def close(self) -> None:
+        """Let go of all that is cached."""
+        self._caches: list[Any] = []
+        self._cached_blocks: set[int] = set()
+
+    def replan(self, plan: Plan) -> None:
+        """What is cached stays if the new plan has the same blocks, and keeps the same things."""
+        before, self.plan = self.plan, plan
+        kinds = [
+            (one.edges, one.threads, one.keeps_rows, bool(one.cache_bytes), one.shares_sums) for one in (before, plan)
+        ]
+        if kinds[0] != kinds[1]:
+            self._lay_out()
+
+    def _lay_out(self) -> None:
+        self.close()
+        source, plan, client, self._name = self._source, self.plan, self.client, uuid.uuid4().hex
         self._arrays = [BlockLoaders(data, plan.edges) for data in (source.data, source.weights, source.truth)]
         self._in_graph = any(array.keys for array in self._arrays)
         self._is_direct = client is None and not self._in_graph and isinstance(source.data, np.ndarray)
         self._reads_freely = plan.resident and not self._in_graph
-        self._cached_blocks: set[int] = set()
         # Several blocks make one task, so that the scheduler's load follows the threads and not the rows.
         threads = plan.threads * plan.workers
         tasks = max(_TASKS_A_THREAD, threads * (_TASKS_A_REMOTE_THREAD if client else _TASKS_A_THREAD))
         self._tasks = plan.blocks if self._in_graph or self._is_direct else tasks
         self._runs = self._divide(range(plan.blocks))
         self._caches = self._make_caches()
-
-    def close(self) -> None:
-        """Let go of all that is cached."""
-        self._caches, self._cached_blocks = [], set()
-
-    def replan(self, plan: Plan) -> None:
-        """The same blocks, with other room for what is cached."""
-        before, self.plan = self.plan, plan
-        if (plan.keeps_rows, bool(plan.cache_bytes)) != (before.keeps_rows, bool(before.cache_bytes)):
-            self.close()
-            self._name = uuid.uuid4().hex
-            self._caches = self._make_caches()
 
     def batches(self, first: int, uses_caches: bool) -> Iterator[range]:
         """The blocks from `first` on, in batches that keep every thread busy, for passes that checkpoint as they go."""

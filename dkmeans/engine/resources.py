@@ -1,6 +1,7 @@
 """How many threads and how much memory a run has, here or on a cluster."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import psutil
@@ -16,6 +17,8 @@ _RUNTIME = 330 * MB
 """A process that has loaded Dask, Zarr and Numba, and compiled the kernels."""
 _COMPILING = 80 * MB
 """The part of that which a process with cached kernels can use. No budget is accepted on the strength of it."""
+_COMPILING_MORE = 20 * MB
+"""For each large kernel beside the first."""
 _STILL_TO_LOAD = 130 * MB + _COMPILING
 
 
@@ -39,19 +42,20 @@ def _runtime(process: psutil.Process) -> int:
     return max(_RUNTIME, int(process.memory_info().rss) + _STILL_TO_LOAD)
 
 
-def find_resources(context: Context, client: Any, job_bytes: int) -> Resources:
+def find_resources(context: Context, client: Any, job_bytes: int, kernels: Sequence[str]) -> Resources:
     budget, covers_processes = context.memory, context.memory is not None and context.memory_covers == "processes"
-    unused_for_compiling = _COMPILING if covers_processes and is_compiled() else 0
+    more = _COMPILING_MORE * (len(kernels) - 1)
+    unused_for_compiling = _COMPILING + more if covers_processes and is_compiled(kernels) else 0
     if client is None:
         # A small job is not worth the time that it takes to ask how much is free.
         if budget is None and job_bytes > 256 * MB:
             budget = free_memory() * 6 // 10
-        taken = (_runtime(psutil.Process()) if covers_processes else 0) + context.set_aside
+        taken = (_runtime(psutil.Process()) + more if covers_processes else 0) + context.set_aside
         return Resources(context.threads or default_threads(), 1, budget, taken, 1, unused_for_compiling)
     workers = list(cluster.workers_of(client).values())
     count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
     if covers_processes:
-        taken = _runtime(psutil.Process()) + context.set_aside + count * _RUNTIME + 20 * MB
+        taken = _runtime(psutil.Process()) + context.set_aside + more + count * (_RUNTIME + more) + 20 * MB
         return Resources(threads, count, budget, taken, count, unused_for_compiling)
     if budget is None:
         # Workers begin to spill at 60% of their limit.

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from dkmeans.blocks.block import MOST_UNSHARDED
 from dkmeans.blocks.centres import MOST_KEPT_PACKED
 from dkmeans.engine.budget import Needs
@@ -12,12 +14,12 @@ from dkmeans.kernels.coded.codes import suits_bytes, words_for
 from dkmeans.kernels.dense.screen import TILE
 from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
 from dkmeans.kernels.space import stride_of
-from dkmeans.kernels.sums.limbs import sums_shape
+from dkmeans.kernels.sums.limbs import limb_units, sums_shape
 from dkmeans.readers.source import Source
 
 _PER_CENTRE_VALUE = 48
 """Bytes: the start, the centres, their means and the result in float64, and the three packed copies."""
-_PER_CENTRE = 160
+_PER_CENTRE = 120
 """Bytes of counts, masses and errors, in a few results at once."""
 _PER_SAMPLED_ROW, _PER_SEARCHED_ROW = 24, 160
 """Bytes beside a row's values: its index, weight and class; and the labels, distances and draws of a search."""
@@ -37,6 +39,20 @@ class SampleSizes(NamedTuple):
     coded_k: int = 0
 
 
+def expected_limbs(source: Source, cosine: bool, fills_means: bool) -> int:
+    """For exact sums, before the survey has found which bits the values use. Only a very wide range needs more.
+
+    Among n values that are spread about zero the least is near 1/n of the largest, and it has a full mantissa.
+    """
+    dtype, rows = source.data.dtype, source.rows
+    bits = (
+        8 * dtype.itemsize if dtype.kind != "f" else np.finfo(dtype).nmant + 7 + (rows * source.features).bit_length()
+    )
+    bits = 63 if cosine else max(min(bits, 40) if dtype == np.float16 else bits, 70 * fills_means)
+    bits += 0 if source.weights is None else 60 + rows.bit_length()
+    return len(limb_units(1.0, 2.0 ** (1 - bits), rows))
+
+
 def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSizes = SampleSizes()) -> Needs:  # noqa: B008
     """What it takes to run a model for each of `ks` together. With no `limbs` for sums, they only label, once."""
     features, largest, stride = source.features, max(ks), stride_of(source.features)
@@ -52,6 +68,7 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSiz
         search=max(_swap_search(sizes, row_bytes, features), _growth(sizes, features)),
         tile_bounds=sum(tile_bound_bytes(k, features) for k in ks),
         passes_once=not limbs,
+        kernels=("assign", *["shortlists"] * bool(sizes.coded), *["nearest"] * (largest > MOST_UNSHARDED)),
         coded=sizes.coded
         * (4 * words_for(features, suits_bytes(features)) + 20 + sampling.SEARCHED_ROW_BYTES)
         * 5
@@ -65,7 +82,7 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSiz
     lean = needs._replace(
         centres=int(copies * values) + _PER_CENTRE * sum(ks),
         sums=max(sums, values * bool(limbs)),  # Their room then serves for the model's copy of the centres.
-        workspace=_workspace(stride, min(largest, MOST_UNSHARDED)) + 32 * largest,
+        workspace=_workspace(stride, min(largest, MOST_UNSHARDED)),
         shares_sums=True,
     )
     is_brief = not limbs or sizes.coded_k == largest  # There are too few iterations for margins to pay.

@@ -12,7 +12,7 @@ from dkmeans.engine.context import Context
 from dkmeans.errors import DataError, OptionError
 from dkmeans.fit.checks import Checks, check_shape
 from dkmeans.fit.missing import emptiest_column
-from dkmeans.fit.needs import SampleSizes, needs_of
+from dkmeans.fit.needs import SampleSizes, expected_limbs, needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.fit.sampling import FIRST_CENTRES, coded_rows, sample_rows, search_rows, suits_growth, thinned
 from dkmeans.fit.survey import MeansPass, Survey, SurveyPass, column_means
@@ -36,9 +36,11 @@ class Problem(Runner):
         check_shape(source)
         self._check_ks(ks, source.rows)
         self.ks = [int(k) for k in ks]
-        # The survey will tell how many limbs the sums need. Most data needs these.
-        usual_limbs = (2 if source.data.dtype.kind == "f" else 1) + 2 * (source.weights is not None)
-        super().__init__(source, context, self._needs(self.ks, usual_limbs))
+        super().__init__(
+            source,
+            context,
+            self._needs(self.ks, expected_limbs(source, settings.metric == "cosine", settings.missing == "mean")),
+        )
 
     @property
     def survey(self) -> Survey:
@@ -61,7 +63,7 @@ class Problem(Runner):
     def make_room(self, ks: Sequence[int]) -> None:
         """Divide the memory anew, to fit these Ks together."""
         self._check_ks(ks, self.survey.rows)
-        self.plan = self._budget.revise(self.plan, self._needs(ks, len(self.units)))
+        self.plan = self._budget.plan(self._needs(ks, len(self.units)), self.plan)
         self.passes.replan(self.plan)
 
     def _check_ks(self, ks: Sequence[int], rows: int) -> None:

@@ -6,7 +6,7 @@ import hashlib
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -53,10 +53,12 @@ def cache_folder() -> Path | None:
     return folder
 
 
-def is_compiled() -> bool:
-    """Whether the largest kernel is in the cache."""
+def is_compiled(modules: Sequence[str] = ("assign",)) -> bool:
+    """Whether the kernels of these modules are in the cache."""
     folder = cache_folder()
-    return folder is not None and any(file.stat().st_size for file in folder.glob("*/assign.assign-*.nbc"))
+    return folder is not None and all(
+        any(file.stat().st_size for file in folder.glob(f"*/{module}.*.nbc")) for module in modules
+    )
 
 
 def kernel(function: Compiled) -> Compiled:

@@ -11,6 +11,7 @@ from dkmeans.fit.sampling import SEEDING_VALUES
 from dkmeans.kernels.dense.placing import LANES, greedy_plus_plus
 from dkmeans.kernels.jit import aligned, padded
 from dkmeans.model import Floats, Space
+from dkmeans.threads import raise_if_cancelled
 
 _DIRECT_WORK = 3e8
 """Rows x features x K above which k-means++ would take tenths of a second, and goes by two levels."""
@@ -55,6 +56,7 @@ def _greedy(
     sample: Block, weights: Floats, among: NDArray[np.intp], space: Space, k: int, random: np.random.Generator
 ) -> NDArray[np.intp]:
     """Which `k` of the rows `among` to take. Each is the best of as many draws as scikit-learn makes."""
+    raise_if_cancelled()
     width, trials = sample.features, 2 + int(math.log(k))
     if len(among) > _most_rows(sample, k):
         among = np.sort(random.choice(among, _most_rows(sample, k), replace=False))
