@@ -24,7 +24,7 @@ from dkmeans.model import Floats, Labels, Space
 ASSIGNMENT_ROW_BYTES = 8
 """What an assignment holds for each row: a label and a margin."""
 ASSIGNMENT_FIXED_BYTES = 2**16
-"""The most that it holds beside those and its sums."""
+"""The most that it holds beside those and its sums. Three quarters are a workspace, which it gives up if shrunk."""
 MOST_UNSHARDED = 2 * SHARD
 """Up to this many centres, labelling screens them all at once."""
 

@@ -50,7 +50,8 @@ class DenseAssignment:
         packed = centres.packed(self._rows)
         workspace = self._workspace or workspace_for(self._rows, packed, self._has_tile_bounds)
         assign(self._rows, kernel_weights(self._weights), centres.values, packed, self._margins, self.sums, workspace)
-        self._workspace = workspace if workspace.floats.nbytes <= ASSIGNMENT_FIXED_BYTES // 2 else None
+        is_kept = self._centres_when_shrunk is None and workspace.floats.nbytes <= ASSIGNMENT_FIXED_BYTES // 2
+        self._workspace = workspace if is_kept else None
         return self.sums
 
     def met_bad_values(self) -> bool:

@@ -185,6 +185,7 @@ class Budget:
         # Assignments come after the sample's parts are joined.
         later = self._working(needs, plan.threads, plan.block_rows, has_sampled=not self._resident)
         spare += (working - later) * resources.workers * 0.9
+        fixed -= 0 if self._resident else plan.blocks * needs.models * ASSIGNMENT_FIXED_BYTES * 3 // 4
         per_row = (spare - fixed) / rows
         # Of stored rows, fewer than one in 500 are too few to spare a read.
         is_useful = per_row >= (ASSIGNMENT_ROW_BYTES if self._resident else self._row_bytes / 500)

@@ -192,7 +192,9 @@ class _SharedSumsPass(NamedTuple):
         return totals
 
     def merge(self, parts: Sequence[dict[ModelKey, Sums]]) -> dict[ModelKey, Sums]:
-        return _AssignPass.merge(list({id(part): part for part in parts}.values()))
+        # Blocks that share their sums return the same dict, and so must a merge of them, to be known again.
+        distinct = list({id(part): part for part in parts}.values())
+        return distinct[0] if len(distinct) == 1 else _AssignPass.merge(distinct)
 
 
 class _FarthestRows(NamedTuple):

@@ -1,5 +1,6 @@
 """The search by shortlists finds good centres, and keeps every promise that a fit makes."""
 
+import contextlib
 import re
 import tracemalloc
 
@@ -141,15 +142,17 @@ def test_a_sweep_and_restarts_mix_few_and_many_centres(cluster_address):
         assert inertias() == expected
 
 
-def test_given_starts_stay_plain_lloyd_where_blocks_share_their_sums():
-    rows = overlapping(20_000, 3, 9)
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_given_starts_stay_plain_lloyd_where_many_blocks_share_their_sums(on_cluster, cluster_address):
+    rows = overlapping(170_000, 3, 9)
     start = rows[:4200]
 
     def fit(memory):
-        return KMeans(4200, init=start, max_iter=3, tol=0, memory=memory).fit(da.from_array(rows, chunks=500))
+        return KMeans(4200, init=start, max_iter=2, tol=0, memory=memory).fit(da.from_array(rows, chunks=2000))
 
-    theirs = sklearn.cluster.KMeans(4200, init=start, n_init=1, max_iter=3, tol=0).fit(rows)
-    roomy, tight = fit(None), fit(least_budget(fit))
+    theirs = sklearn.cluster.KMeans(4200, init=start, n_init=1, max_iter=2, tol=0).fit(rows)
+    with Client(cluster_address) if on_cluster else contextlib.nullcontext():
+        roomy, tight = fit(None), fit(least_budget(fit))
     assert np.array_equal(roomy.cluster_centers_, tight.cluster_centers_)
     np.testing.assert_allclose(tight.cluster_centers_, theirs.cluster_centers_, atol=1e-9)
 
