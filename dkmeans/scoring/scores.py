@@ -3,10 +3,18 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dkmeans.blocks.block import MOST_UNSHARDED
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense import as_block
 from dkmeans.kernels.dense.pairs import distances
-from dkmeans.model import Floats
+from dkmeans.kernels.space import as_padded
+from dkmeans.model import Floats, Space
 from dkmeans.scoring.statistics import ClusterStatistics
+
+_NEIGHBOURS = 32
+"""Enough that, in a few dimensions, hardly any cluster beyond them can be a worse rival."""
 
 
 def overall_mean(statistics: ClusterStatistics) -> Floats:
@@ -43,9 +51,30 @@ def davies_bouldin(statistics: ClusterStatistics, factors: Floats) -> float:
         return math.nan
     means = (statistics.means[used] - statistics.means[statistics.masses.argmax()]) * factors
     radii = statistics.distances[used] / statistics.masses[used]
-    worst, step = [], 32 * max(1, 4096 // len(means))  # Clusters whose table takes about 1 MB, or else a tile of them.
-    for some in np.split(np.arange(len(means)), range(step, len(means), step)):
-        apart = distances(means, some, means, np.zeros(len(means)))
+    order = np.argsort(-radii, kind="stable")
+    means, radii, step = means[order], radii[order], 32 * max(1, 4096 // len(means))  # A table takes about 1 MB.
+    worst, rivals = _among_neighbours(means, radii)
+    waiting = np.argsort(rivals, kind="stable")[np.count_nonzero(rivals == 0) :]
+    for first in range(0, len(waiting), step):
+        some = waiting[first : first + step]
+        count = rivals[some[-1]]
+        apart = distances(means, some, means[:count], np.zeros(count))
         apart[apart == 0] = np.inf
-        worst.append(np.divide(radii[:, None] + radii[some], apart, out=apart).max(axis=0))
-    return float(np.concatenate(worst).mean())
+        worst[some] = np.maximum(worst[some], np.divide(radii[:count, None] + radii[some], apart, out=apart).max(0))
+    return float(worst.mean())
+
+
+def _among_neighbours(means: Floats, radii: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """Each cluster's worst ratio with those nearest it, and how many clusters are wide enough to give a worse one.
+
+    `radii` are falling, so those clusters come first. A few clusters are simply all compared.
+    """
+    worst, rivals = np.zeros(len(means)), np.full(len(means), len(means))
+    if len(means) > MOST_UNSHARDED:
+        space, centres = Space.plain(means.shape[1]), Centres(as_padded(means))
+        for some in np.array_split(np.arange(len(means)), len(means) // MOST_UNSHARDED):
+            near, squared = as_block(means[some]).nearest_few(space, centres, _NEIGHBOURS)
+            apart = np.sqrt(squared)
+            worst[some] = ((radii[some, None] + radii[near]) / np.where(apart > 0, apart, np.inf)).max(axis=1)
+            rivals[some] = np.searchsorted(-radii, radii[some] - worst[some] * apart[:, -1])
+    return worst, rivals

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkmeans.engine.context import Progress
 from dkmeans.errors import OptionError
 from dkmeans.fit.driver import build_model, solve
 from dkmeans.fit.iteration import Solution, iterate
@@ -87,6 +88,7 @@ class _Sweeper:
             }:
                 self._measure(stuck)
         if unscored := [k for k in self.fits if k not in self.silhouettes]:
+            self.problem.context.observe(Progress("score"))
             found = SilhouetteSample(self.problem, self.even, [self.fits[k].statistics for k in unscored]).silhouettes()
             self.silhouettes.update(zip(unscored, found, strict=True))
 

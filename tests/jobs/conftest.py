@@ -18,8 +18,8 @@ def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     store = write_store(folder / "rows.zarr", make_rows(300_000))
     arguments = ["fit", store, "-k", 8, "--no-report"]
-    dkmeans(*arguments, "-o", folder / "result")
-    return SimpleNamespace(store=store, arguments=arguments, contents=contents_of(folder / "result"))
+    dkmeans(*arguments, "-o", result := folder / "result")
+    return SimpleNamespace(store=store, arguments=arguments, result=result, contents=contents_of(result))
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import zarr
 from scipy.spatial.distance import cdist
 
 from dkmeans import load
+from dkmeans.engine import budget, passes
 from tests.jobs.processes import At, Run, array_of, die, dkmeans, names_in, summary_of
 from tests.memory import assert_within_cap
 
@@ -46,16 +47,20 @@ def test_a_cube_keeps_its_grid(tmp_path, place):
     assert_nearest(place, ROWS, 2)
 
 
-def _is_past_half(progress):
-    return 2 * progress.done > progress.total
+def _small_steps():
+    budget._BLOCK_ROWS, passes._BLOCKS_A_CHECKPOINT = 60_000, 1
+
+
+def _is_near_the_end(progress):
+    return progress.done > 0.9 * progress.total
 
 
 @pytest.mark.parametrize("running", [("--threads", 1), ("--workers", 2)])
 def test_a_killed_prediction_resumes(job, tmp_path, running):
-    dkmeans(*job.arguments, "-o", model := tmp_path / "model")
-    arguments = "predict", model, job.store, "--nearest", 7, "-o", tmp_path / "r", "--checkpoint-every", 0
-    Run(*arguments, "--threads", 1, hooks=[At("label", die, _is_past_half)]).expect(-9)
-    assert "Resuming" in dkmeans(*arguments, *running).err
+    arguments = "predict", job.result, job.store, "--nearest", 7, "-o", tmp_path / "r", "--checkpoint-every", 0
+    Run(*arguments, "--threads", 1, hooks=[_small_steps, At("label", die, _is_near_the_end)]).expect(-9)
+    dkmeans(*arguments, *running, hooks=[_small_steps])
+    assert 0 < summary_of(tmp_path / "r")["reads"] < 1
     assert_nearest(tmp_path / "r", zarr.open_array(job.store)[...], 7)
     assert names_in(tmp_path / "r") == {"summary.json", "model.zarr", "labels.zarr"}
 

@@ -129,12 +129,13 @@ def test_the_estimate_is_close_and_its_error_bar_honest(name):
     assert (misses <= errors).mean() >= 0.9
 
 
-def test_the_estimate_for_thousands_of_clusters():
-    points = np.random.default_rng(0).random((30_000, 2))
+def test_the_scores_of_thousands_of_clusters():
+    points = np.random.default_rng(0).normal(size=(30_000, 6)) ** 3
     found = dkmeans.sweep(points, [4200], effort="quick", random_state=0)
     [(score, error)], labels = found.table[["silhouette", "silhouette_error"]].to_numpy(), found.models[4200].labels_
     exact = row_silhouettes(points, np.ones(30_000), labels[None], np.arange(30_000)).mean()
     assert abs(score - exact) <= error < 0.01
+    assert found.table["davies_bouldin"][4200] == pytest.approx(metrics.davies_bouldin_score(points, labels))
 
 
 def test_few_labelled_rows_among_many_are_sampled_well():
