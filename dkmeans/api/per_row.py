@@ -73,15 +73,16 @@ class PerRow(NamedTuple):
     def _eagerly(self, source: Source, context: Context, check: Callable[[], None] | None) -> list[Any]:
         if check:
             check()
-        outs, threads = self._empty(source.rows), default_threads()
+        outs = self._empty(source.rows)
         length = max(1024, int(_SLAB_COST / row_cost(source.features, self.k)))
+        threads = default_threads() if source.rows > length else 1
         length = min(length, self._most_rows(_SLAB_BYTES, context, threads))
 
         def visit(start: int) -> None:
             stop = min(start + length, source.rows)
             self._fill(source, read_rows(source.data, start, stop), start, [out[start:stop] for out in outs])
 
-        map_directly(visit, range(0, source.rows, length), threads if source.rows > length else 1)
+        map_directly(visit, range(0, source.rows, length), threads)
         if self.record:
             for start, stop in self.record.checksums:
                 self.record.check(source.name, start, outs[0][start:stop])
