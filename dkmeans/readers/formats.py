@@ -19,7 +19,7 @@ class Format(NamedTuple):
     """A function `(locations, name, options) -> Source`. It is imported on first use, with its libraries,
     and calls `options.refuse` for the options that it has no use for."""
     is_parsed: bool = False
-    """Whether it is read only from start to end. Then the opener gives the `Table` of one file to a `TableParser`."""
+    """Whether it is read only from start to end. Then the opener gives the `Sheet` of one file to a `TableParser`."""
 
     def load_opener(self) -> Callable[..., Any]:
         opener: Callable[..., Any] = pkgutil.resolve_name(f"dkmeans.readers.{self.opener}")

@@ -53,7 +53,7 @@ def test_a_truncated_or_corrupt_file_is_named(tmp_path, name, is_cut):
         ("x.parquet", "arrow.to_numbers", ValueError),
         ("x.parquet", "parquet.row_groups._stream", TypeError),
         ("x.xlsx", "tables.workbooks._rows", ValueError),
-        ("x.csv", "tables.text._open", AttributeError),
+        ("x.csv.zip", "folders.packed._only_member", AttributeError),
         ("zstd.zarr", "zarr.zarrs_internals.chunk_key", IndexError),
     ],
 )

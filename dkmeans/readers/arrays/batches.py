@@ -107,7 +107,10 @@ def fill_vectors(out: NDArray[Any], vectors: pa.Array, place: Callable[[int], st
     present = lengths > 0
     if len(odd := np.flatnonzero(present & (lengths != out.shape[1]))):
         row = int(odd[0])
-        raise DataError(f"The list in {place(row)} has {int(lengths[row])} elements, not {out.shape[1]} as the first.")
+        raise DataError(
+            f"The list in {place(row)} has {int(lengths[row])} elements, not {out.shape[1]} as the first; "
+            "if these lists are not the features, see --columns."
+        )
     if _is_spark_vector(vectors.type) and (are_sparse := _are_sparse(vectors)).any():
         _fill_sparse(out, vectors, np.flatnonzero(are_sparse), place)
         dense = np.flatnonzero(present & ~are_sparse)

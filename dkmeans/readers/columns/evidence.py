@@ -17,7 +17,9 @@ from dkmeans.readers import arrow
 Kind = Literal["number", "vector", "text", "other", "empty"]
 
 MISSING = frozenset(
-    {"", ".", "..", "...", "?", "NA", "N/A", "n/a", "N/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
+    {"", ".", "..", "...", "?", "NULL", "null", "None", "\\N"}
+    | {"NA", "N/A", "n/a", "N/a", "n.a.", "<NA>", "#N/A", "#NA", "#NV"}
+    | {"NaN", "nan", "NAN", "-nan", "-NaN"}
 )
 """Text that stands for no value."""
 HEAD_VALUES = 1000
@@ -34,17 +36,19 @@ _BYTE_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 _THINGS = (
     "account|article|asset|case|client|cust|customer|device|doc|document|employee|image|invoice|item|kunden|member|"
-    "movie|order|patient|person|player|product|record|respondent|row|s|sample|serial|session|sl|sr|student|subject|"
-    "transaction|user"
+    "movie|order|passenger|patient|person|player|product|record|respondent|row|s|sample|serial|session|sl|sr|student|"
+    "subject|transaction|user"
 )
 _NAMES = {
-    "index": re.compile(r"index level \d+|unnamed 0|null dask index"),
+    "index": re.compile(r"index level \d+|unnamed 0( \d+)?|null dask index"),
     "id": re.compile(
         rf"(.* )?(id|ids|uid|uuid|guid|identifier|sku)|id .*|({_THINGS}) ?(id|no|nr|num|number|nummer|code|key|#)"
     ),
     "position": re.compile(rf"(({_THINGS}) ?)?(idx|index)"),
     # These also name features: a song's key, nitric oxide, a pixel's row.
-    "key": re.compile(r"(.* )?key|#|no|nr|row|code|account|client|customer|employee|member|patient|student|user"),
+    "key": re.compile(
+        r"(.* )?key|#|no|nr|row|level 0|code|account|client|customer|employee|member|patient|student|user"
+    ),
 }
 
 

@@ -12,7 +12,12 @@ from dkmeans.readers.names import listing, pick, pick_all
 
 _DATE_NAME = re.compile(r"(.* )?(date|datum|day|dob|timestamp|joined|created|updated|since|at|on)|date .*")
 _RECENT_DAYS = (32_874, 49_310)  # The years 1990 to 2034, as spreadsheets number their days.
-_WITH_UNIT = re.compile(r"\s*[-+]?[\d.,]+ ?([^\d\s.,/:-][^\d]{0,5})")
+_CODE_NAME = re.compile(r"(.* )?(zip|zip ?code|post ?code|postal code|(tele)?phone( number| no)?|fax|ssn|isbn|barcode)")
+_FRACTION = r"[-+]?[\d,]+\.\d+"
+_WITH_UNIT = re.compile(
+    rf"\s*(?:[-+]?[\d.,]+ ?([^\d\s.,/:-][^\d]{{0,5}})|([A-Z]{{3}} |np\.float\d+\(){_FRACTION}\)?|{_FRACTION}(D)[-+]\d+)"
+)
+"""A number with a unit after it, with a currency's code before it, or as NumPy or Fortran prints it."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,11 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
     warnings: list[str] = []
     if not features:
         candidates = [column for column in free if column.name not in ids and not _is_marked_id(column)]
+        if len(columns) == 1 and columns[0].kind == "text" and columns[0].examples:
+            raise DataError(
+                f"{name} has no numeric column: each row is one cell of text, such as {columns[0].examples[0][:60]!r}; "
+                "give its --delimiter, or remove any quotes around whole rows."
+            )
         features = _default_features(candidates, name, bool(ids))
         taken.update(features)
         if options.id is None:
@@ -96,7 +106,7 @@ def _is_key(column: Column) -> bool:
 def _default_ids(free: Sequence[Column], learned: Sequence[str]) -> list[str]:
     ids = {c.name for c in free if c.name in learned or _is_marked_id(c) or c.counts_rows}
     if not any(_is_key(c) or (c.name in ids and c.holds_names) for c in free):
-        ids.update([c.name for c in free if c.holds_names and not _doubt(c, False)][:1])
+        ids.update([c.name for c in free if c.holds_names and not _carries_text(c)][:1])
     return [column.name for column in free if column.name in ids]
 
 
@@ -152,9 +162,17 @@ def _doubt(column: Column, is_feature: bool) -> str | None:
         are_recent_days = is_long and _RECENT_DAYS[0] <= column.low <= column.high <= _RECENT_DAYS[1]
         if are_recent_days or (column.low > 20_000 and _DATE_NAME.fullmatch(column.words)):
             return f"The column {column.name!r} is a feature, but looks like dates; see --columns."
-        if (is_long and column.rises) or (column.marked_as == "key" and column.is_whole):
+        is_named_so = column.marked_as == "key" or _CODE_NAME.fullmatch(column.words)
+        if (is_long and column.rises) or (is_named_so and column.is_whole):
             return f"The column {column.name!r} is a feature, but looks like ids; see --id."
-    units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, column.examples)}
-    if not is_feature and len(units) == 1 and None not in units:
+    if not is_feature and _carries_text(column):
         return f"The column {column.name!r} was left out: its numbers carry text, as in {column.examples[0]!r}."
+    if not is_feature and column.examples and all(re.fullmatch(_FRACTION, text) for text in column.examples):
+        return f"The column {column.name!r} was left out: its numbers are stored as text; see --columns."
     return None
+
+
+def _carries_text(column: Column) -> bool:
+    """Whether its first cells are numbers that all have the same text attached."""
+    units = {match and match.groups() for match in map(_WITH_UNIT.fullmatch, column.examples)}
+    return len(units) == 1 and None not in units

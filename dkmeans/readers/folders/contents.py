@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.readers import npy
+from dkmeans.readers.folders.packed import open_unpacked
 from dkmeans.readers.formats import NPY, PARQUET, TEXT, Format, by_content, by_extension
 from dkmeans.threads import in_order
 
@@ -115,10 +116,8 @@ def _column_names(file: storage.File, format: Format) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _first_cells(file: storage.File) -> list[str]:
-    from fsspec.utils import infer_compression
-
     def read_line() -> bytes:
-        with storage.open_file(file.location, compression=infer_compression(file.location)) as opened:
+        with open_unpacked(file.location) as opened:
             return opened.read(_FIRST_LINE_BYTES).lstrip().partition(b"\n")[0]
 
     line = storage.fetch(read_line, file.location, storage.BAD_BYTES).decode("utf-8-sig", "replace").strip().lower()

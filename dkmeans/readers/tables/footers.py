@@ -15,6 +15,11 @@ from dkmeans.readers.tables.numerals import flags
 _LABEL = r"(?i)^\s*(?:(?:.{0,40} )?(?:sub)?totals?|sum|summe|gesamt):?\s*$"
 _HINT = re.compile(r"(?i)\b((sub)?totals?|totaal|totale|sum|summe|gesamt|all|итого)\b|合[計计]")
 """Words that mark totals only if the numbers agree."""
+_MEAN = "mean|average|avg"
+_STATISTIC = (
+    rf"(?i)^\s*(?:{_MEAN}|median|min|max|minimum|maximum|count|variance|std|std?\.? ?dev|standard dev\w*)[.:]?\s*$"
+)
+_SUMMARY_ROWS = 10  # A block of statistics under a table has no more rows than this.
 _SHORT_ROWS = 50  # In a short table, one large row may equal the sum of the others by chance.
 
 
@@ -23,6 +28,8 @@ class Footer:
 
     def __init__(self) -> None:
         self.rows = self._labelled = self._first_labelled = 0
+        self._statistics: list[tuple[int, str]] = []
+        """The first rows that are labelled as a statistic, with their labels."""
         self._tail = bytearray()
         self._sums: Any = 0.0
         self._labelled_sums: Any = 0.0
@@ -40,15 +47,29 @@ class Footer:
             gaps = batch.numbers[:width][np.isnan(sums)]
             sums[np.isnan(sums)] = np.where(gaps == gaps, gaps, 0).sum(axis=1)
             self._sums += sums
-            if pc.match_substring_regex(batch.words, _LABEL).true_count:
-                rows = np.flatnonzero(
-                    flags(pc.match_substring_regex(batch.cells, _LABEL)).reshape(-1, len(letters)).any(0)
-                )
-                if len(rows) and not self._labelled:
-                    self._first_labelled = self.rows + int(rows[0])
-                self._labelled += len(rows)
-                self._labelled_sums += np.nansum(batch.numbers[:width, rows], axis=1)
+            if pc.match_substring_regex(batch.words, f"{_LABEL}|{_STATISTIC}").true_count:
+                self._add_labelled(batch, width, len(letters))
         self.rows += len(letters)
+
+    def _add_labelled(self, batch: Batch, width: int, count: int) -> None:
+        totals, statistics = (
+            np.flatnonzero(flags(pc.match_substring_regex(batch.cells, label))) for label in (_LABEL, _STATISTIC)
+        )
+        rows = np.unique(totals % count)  # The cells lie column after column.
+        if len(rows) and not self._labelled:
+            self._first_labelled = self.rows + int(rows[0])
+        self._labelled += len(rows)
+        self._labelled_sums += np.nansum(batch.numbers[:width, rows], axis=1)
+        for cell in statistics[: _SUMMARY_ROWS + 1 - len(self._statistics)].tolist():
+            self._statistics.append((self.rows + cell % count, batch.cells[cell].as_py()))
+
+    def _statistics_start(self) -> int | None:
+        """The first of several rows at the end, such as "Mean" and "Max", whose labels occur nowhere else."""
+        rows, labels = {row for row, _ in self._statistics}, {label for _, label in self._statistics}
+        if not 1 < len(rows) == len(labels) == len(self._statistics) <= _SUMMARY_ROWS:
+            return None
+        follows_data = min(rows) >= max(_SUMMARY_ROWS, self.last_full_row + 1 - _SUMMARY_ROWS)
+        return min(rows) if follows_data else None
 
     def data_rows(self, keeps_empty: bool) -> int:
         """Lone words below the data are footnotes once something sets them off."""
@@ -73,12 +94,17 @@ class Footer:
                 raise DataError(
                     f"There are totals in {place(self._first_labelled)}; delete them, or keep them {advice}."
                 )
+        if (start := self._statistics_start()) is not None:
+            raise DataError(f"There are statistics from {place(start)} on; delete them, or keep them {advice}.")
         others, filled = self._sums - numbers, np.count_nonzero(np.nan_to_num(numbers))
         sums, means = (np.sum(np.isclose(numbers, others / count, 1e-4, 0) & (numbers != 0)) for count in (1, last))
+        if len(self._statistics) == 1:  # Then its label is no category, and its means may have been rounded.
+            is_rounded = np.any([numbers == (others / last).round(digits) for digits in range(5)], axis=0)
+            means = max(means, np.sum(is_rounded & (numbers != 0)))
         is_sum, label = last > 3 and 2 * sums > filled, "".join(texts).strip().lower()
         if (sums and any(map(_HINT.search, texts))) or (is_sum and texts and not label):
             return True
-        if 2 * means > filled and label in ("mean", "average"):
+        if 2 * means > filled and re.fullmatch(f"({_MEAN}|all|overall)[.:]?", label):
             return True
         advice = f"say whether it is data {advice} or --totals drop"
         if (is_labelled and self._labelled == 1) or (is_sum and last > _SHORT_ROWS):

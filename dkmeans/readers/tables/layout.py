@@ -12,7 +12,7 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import arrow
 from dkmeans.readers.names import check_width
-from dkmeans.readers.tables.numerals import Cell, as_typed, is_number, is_word, tidied, to_floats
+from dkmeans.readers.tables.numerals import VECTOR, Cell, as_typed, is_number, is_word, tidied, to_floats
 
 Row = Sequence[Cell]
 
@@ -119,6 +119,8 @@ def _find_header(
     run: list[int] = []
     data: list[int] = []
     for at, row in ((at, row) for at, row in enumerate(rows[:_TOP_ROWS]) if filled(row[:_WIDEST])):
+        if not numeric and any(VECTOR.fullmatch(str(cell).strip()) for cell in row[:_WIDEST]):
+            return None, at
         if is_guess and (not numeric or (known and set(known) <= set(_names(row)))):
             return at, at + 1
         over = [_at(row, column) for column in numeric]
@@ -178,7 +180,8 @@ def _numbers_are_names(sheet: Sheet, at: int, numeric: list[int]) -> bool:
         return True
     if is_labelled and (are_positions or (rises and len(own) > 3)):
         return True
-    is_numbered = is_even and len(own) < len(first) and len(rest) > 9 and own[:3].tolist() == [1, 2, 3]
+    is_rare = len(rest) > 9 and not (rest == own).all(axis=1).any()
+    is_numbered = is_rare and (are_positions or (is_even and own[:3].tolist() == [1, 2, 3]))
     if (
         are_years
         or is_numbered

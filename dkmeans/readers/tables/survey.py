@@ -143,7 +143,8 @@ class Survey:
                     batch = batch._replace(numbers=batch.numbers[:, :rows])
                     self._examine(batch, fields)
                     if lacking := [name for name in wanted + texts if name not in at]:
-                        raise DataError(f"{sheet.name} lacks the columns {listing(lacking)}, which other files have.")
+                        lack = f"lacks the columns {listing(lacking)}" if layout.has_header else "lacks a header"
+                        raise DataError(f"{sheet.name} {lack}, which other files have.")
                     if roles:
                         yield self._by_role(batch, roles, at, wanted)
                     file.lines.rows += rows
@@ -222,9 +223,10 @@ class Survey:
         if not self._strays and is_stray.any():
             file, row = self.files[-1], int(is_stray.argmax())
             place, cell = file.lines.place(file.rows + row, name), texts[row].as_py()[:40]
-            self._strays.append(
-                DataError(f"R{place[1:]} holds {cell!r}, which {problem}; correct it, or see {option}.")
-            )
+            fault = f"holds {cell!r}, which {problem}; correct it, or see {option}"
+            if cell.strip().removeprefix("\ufeff") == name:
+                fault = "repeats the header, as where files were joined; delete that row, or give the files themselves"
+            self._strays.append(DataError(f"R{place[1:]} {fault}."))
 
     def conclude(self) -> Plan:
         """The plan that the rows which were read call for."""

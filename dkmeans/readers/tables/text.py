@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.limits import MAX_LINE_BYTES
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.columns.evidence import MISSING
+from dkmeans.readers.folders.packed import open_unpacked
 from dkmeans.readers.tables.layout import Row, Sheet
 from dkmeans.readers.tables.numerals import is_number
 
@@ -27,11 +27,23 @@ BATCH_BYTES = 4 << 20  # One thread's work: long against the cost of a call to A
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030")
-_BAD_FILE = (*storage.BAD_BYTES, IndexError)  # fsspec takes the first file of a zip archive, which may have none.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _ONE_CELL = re.compile(r'(?<![^\s,;|])"[^"]*(?:""[^"]*)*"|\[[^][\n]*\]|(?<=[^\W\d])[,;] (?=[^\W\d])')
 """Quotes, lists and the punctuation of prose, whose marks are no delimiters."""
-_SVMLIGHT = re.compile(r"\S+(\s+(\d+|qid):[-+.\deE]+)+\s*(#.*)?")
+_NOT_A_TABLE = {
+    r"[^\s,;|]+(\s+(\d+|qid):[-+.\deE]+)+\s*(#.*)?": (
+        "holds index:value pairs (svmlight or LIBSVM); save it as a table with every value"
+    ),
+    r"\s*[\[(]+\s*-?[\d.][-+.\deE]*,[-+.,\deE\s]+[\])]+,?\s*": "has brackets around each row; remove them",
+    r'\s*\{\s*".*\},?\s*': "holds JSON; save it as CSV or Parquet",
+    r"\s*</?[A-Za-z][^<>]*>(.*>)?\s*": "holds HTML or XML; open it in a spreadsheet program and save it as CSV",
+    r"(?=[^,]*,[^,]*,|[^,]*,\s*-?\d+\.)[^;\t|]*,\s*-?[\d.]+;+\s*": (
+        "has commas between its cells, but semicolons after each row's last number; remove those"
+    ),
+}
+"""Lines that would be split into the wrong cells, and what to say if most lines are such."""
+_DECORATION = re.compile(r"\s+|```.*|\+?-+(\+-+)+\+?\s*")
+"""Lines that are no rows: blanks, the fence of a Markdown block, and the rules that database shells draw."""
 _TOKEN = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|([^ \t\r\n]+)')
 
 
@@ -50,11 +62,11 @@ def open_text(location: str, name: str, options: ReadOptions) -> Sheet:
         blank_blocks, blank_lines = blank_blocks + 1, blank_lines + _lines(head)
     if b"\0\0" in head[:4096] and b"\0" in head.splitlines()[0]:
         raise DataError(f"{name} is not a table that dkmeans can read; if it is text, give its --encoding.")
-    text = _ONE_CELL.sub("x", head.decode(errors="replace"))
-    lines = [line for line in islice(filter(str.strip, re.split("[\r\n]+", text)), 40) if not line.startswith("```")]
+    text = head.decode(errors="replace")
+    if options.delimiter is None:
+        _refuse_other_text(_first_lines(text), name)
+    lines = _first_lines(_ONE_CELL.sub("x", text))
     delimiter = _delimiter(lines, options.delimiter, name)
-    if delimiter == " " and lines and _SVMLIGHT.fullmatch(lines[-1]):
-        raise DataError(f"{name} holds index:value pairs (svmlight or LIBSVM); save it as a table with every value.")
     # Where every delimiter has a space after it, that space is no part of a cell.
     is_spaced = any(0 < line.count(delimiter) == line.count(f"{delimiter} ") for line in lines[-1:])
     rows: list[Row] = []
@@ -68,6 +80,16 @@ def open_text(location: str, name: str, options: ReadOptions) -> Sheet:
             yield TextBlock(block, delimiter, is_spaced)
 
     return Sheet(name, _uncommented(rows, delimiter), rest, notes, delimiter, blank_lines)
+
+
+def _first_lines(text: str) -> list[str]:
+    return [line for line in islice(filter(str.strip, re.split("[\r\n]+", text)), 40) if not line.startswith("```")]
+
+
+def _refuse_other_text(lines: Sequence[str], name: str) -> None:
+    for pattern, refusal in _NOT_A_TABLE.items():
+        if 2 * sum(bool(re.fullmatch(pattern, line)) for line in lines) > len(lines):
+            raise DataError(f"{name} {refusal}.")
 
 
 def _uncommented(rows: list[Row], delimiter: str) -> list[Row]:
@@ -113,12 +135,6 @@ def _is_aligned(lines: Sequence[str]) -> bool:
     return is_ragged or not any(is_number(cell) for cells in tabbed if len(cells) > 1 for cell in cells)
 
 
-def _open(location: str) -> Any:
-    from fsspec.utils import infer_compression
-
-    return storage.open_file(location, compression=infer_compression(storage.display(location)))
-
-
 def _as_utf8(location: str, options: ReadOptions, notes: list[str]) -> Iterator[bytes]:
     """The encoding is detected where the file first departs from ASCII."""
     encoding, most = options.encoding, BATCH_BYTES // 2 if options.memory else BATCH_BYTES
@@ -126,7 +142,7 @@ def _as_utf8(location: str, options: ReadOptions, notes: list[str]) -> Iterator[
         b"\0\0\0\0".decode(encoding or "ascii")
     except LookupError:
         raise OptionError(f"--encoding {encoding!r} is unknown; try utf-8, cp1252 or utf-16.") from None
-    with storage.fetch(lambda: _open(location), location, _BAD_FILE) as file:
+    with open_unpacked(location) as file:
 
         def read(at: int) -> bytes:
             if file.tell() != at:  # An attempt before this one failed part of the way.
@@ -134,7 +150,7 @@ def _as_utf8(location: str, options: ReadOptions, notes: list[str]) -> Iterator[
             return bytes(file.read(min(at, most) if at else HEAD_BYTES))
 
         at, decoder = 0, None
-        while raw := storage.fetch(partial(read, at), location, _BAD_FILE):
+        while raw := storage.fetch(partial(read, at), location, storage.BAD_BYTES):
             if encoding is None and (not raw.isascii() or b"\0" in raw[:2]):
                 import chardet
 
@@ -188,7 +204,7 @@ class TextBlock:
     is_spaced: bool
 
     def __iter__(self) -> Iterator[Row]:
-        """Its rows, however irregular. A blank line, or the fence of a Markdown block, has no cells."""
+        """Its rows, however irregular. A blank line, or one of `_DECORATION`, has no cells."""
         lines = io.TextIOWrapper(io.BytesIO(self.content), "utf-8", "replace", newline="")
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         rows: Iterator[list[str]]
@@ -200,7 +216,7 @@ class TextBlock:
         try:
             for row in rows:
                 count += 1
-                yield () if len(row) == 1 and (row[0].isspace() or row[0].startswith("```")) else row
+                yield () if len(row) == 1 and _DECORATION.fullmatch(row[0]) else row
         except csv.Error as error:
             raise RowError(count, f"has a quote out of place ({error})") from None
 

@@ -18,6 +18,7 @@ from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.cubes.encoding import SCALING, Encoding, decoded_times, numbers_in
 from dkmeans.readers.cubes.layout import ArrayInfo, Cube, open_cube
 from dkmeans.readers.cubes.reader import Variable
+from dkmeans.readers.names import listing
 from dkmeans.readers.rows import chosen_nodata
 from dkmeans.readers.source import Source
 from dkmeans.readers.zarr import imported
@@ -38,9 +39,11 @@ def open_store(locations: Sequence[str], name: str, options: ReadOptions) -> Sou
     store, path = storage.store(location), ""
     if location.lower().endswith(".zip"):
         # A folder that was zipped whole holds the store one level down.
-        roots = [member.filename.rpartition("/") for member in zipped_files(location)]
-        path = min((folder for folder, _, file in roots if file in METADATA_FILES), key=len, default="")
-        store = ZipAnywhere(location)
+        members = [member.filename for member in zipped_files(location)]
+        roots = [member.rpartition("/")[0] for member in members if member.rpartition("/")[2] in METADATA_FILES]
+        if not roots:
+            raise DataError(f"{name} holds no Zarr store, but {listing(members, 6) or 'nothing'}; unpack it first.")
+        store, path = ZipAnywhere(location), min(roots, key=len)
 
     def open_root() -> zarr.Array[Any] | zarr.Group:
         try:
