@@ -1,10 +1,12 @@
 """Finding a model's features in a new input."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from dkmeans.errors import DataError
+from dkmeans.model import Model
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.cubes import features
 from dkmeans.readers.names import listing
@@ -26,7 +28,7 @@ def match_features(source: Source, options: ReadOptions) -> Source:
         source = replace(source, warnings=tuple(dict.fromkeys((*source.warnings, *warnings))))
     order = features.feature_order(source, like, any_bands=options.variables is not None)
     if order is None:
-        source = _match_names(source, like.feature_names, options)
+        source = _match_names(_match_labels(source, like), like.feature_names, options)
     elif order.tolist() != list(range(source.features)):
         reading = {**source.reading, features.KEY: like.reading[features.KEY]}
         source = replace(take_features(source, order.tolist()), feature_names=like.feature_names, reading=reading)
@@ -36,6 +38,26 @@ def match_features(source: Source, options: ReadOptions) -> Source:
             "features as input."
         )
     return source
+
+
+def _labels(reading: Mapping[str, Any]) -> list[str]:
+    """What identifies columns that have no feature names: a frame's numeric labels, or a matrix's coordinate."""
+    if record := reading.get(features.KEY):
+        dims = list(record["dims"].values())
+        return list(map(str, dims[0].get("values", ()))) if len(dims) == len(record["variables"]) == 1 else []
+    return list(reading.get("column_labels", ()))
+
+
+def _match_labels(source: Source, like: Model) -> Source:
+    """Where a side lacks feature names, columns go by position, unless both have the same labels in another order."""
+    if like.feature_names and source.feature_names:
+        return source
+    wanted, present = (list(side.feature_names or _labels(side.reading)) for side in (like, source))
+    if wanted == present or sorted(wanted) != sorted(present) or len(present) != source.features:
+        return source
+    position = {label: at for at, label in enumerate(present)}
+    names = tuple(wanted) if source.feature_names else None
+    return replace(take_features(source, [position[label] for label in wanted]), feature_names=names)
 
 
 def _match_names(source: Source, wanted: tuple[str, ...] | None, options: ReadOptions) -> Source:

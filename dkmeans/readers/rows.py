@@ -175,7 +175,8 @@ def take_features(source: Source, positions: Sequence[int]) -> Source:
         data = ReaderView(rows, shape, columns=columns) if is_reader(rows) else rows[:, list(columns)]
     locate = source.locate
     relocate = (lambda row, feature: locate(row, columns[feature])) if locate else None
-    reading = {key: value for key, value in source.reading.items() if key != "cube"}  # It describes all the features.
+    # These two describe all the features, in their former order.
+    reading = {key: value for key, value in source.reading.items() if key not in ("cube", "column_labels")}
     return replace(source, data=data, locate=relocate, reading=reading)
 
 

@@ -23,8 +23,10 @@ from dkmeans.results.publication import MODEL, SUMMARY, WORK
 from dkmeans.storage.zarr_files import files_of
 
 FORMAT_VERSIONS = (1, 2)
-_FORMAT_1_READING = {"columns", "id", "header", "array", "variables", "feature_dims", "nodata", "delimiter"}
-"""What a reader of format 1 applies, or can do without."""
+_FORMAT_1_READING = {"columns", "id", "header", "array", "variables", "feature_dims", "nodata"}
+"""What a reader of format 1 applies."""
+_OPTIONAL_READING = {"delimiter", "column_labels"}
+"""What it can do without."""
 _FORMAT_1_OPTIONS = {"init", "n_init", "max_iter", "tol", "seed", "metric", "scale", "missing"}
 """The first release fails on any other key of `options`, so those go in `more_options`. None changes a label."""
 _CHUNK_BYTES = 64 << 20  # A model is read whole, so nearly every array can be one file.
@@ -77,7 +79,7 @@ def _format_version(reading: Mapping[str, Any]) -> int:
     def is_needed(key: str, value: Any) -> bool:
         if key == features.KEY:
             return features.identifies_features(value)
-        return key not in _FORMAT_1_READING and bool(value) and (key, value) != ("decimal", ".")
+        return key not in _FORMAT_1_READING | _OPTIONAL_READING and bool(value) and (key, value) != ("decimal", ".")
 
     return 2 if any(is_needed(key, value) for key, value in reading.items()) else 1
 

@@ -105,6 +105,7 @@ def test_values_near_the_nodata_are_data():
     ("attributes", "kept"),
     [
         ({"missing_value": "255", "nodata": "None"}, [0, 7, 254]),
+        ({"nodatavals": [255.0, 255.0]}, [0, 7, 254]),
         ({"valid_range": "1, 254"}, [7, 254]),
         ({"valid_range": [0, -2]}, [0, 7, 254]),
     ],

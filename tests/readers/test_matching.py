@@ -1,5 +1,7 @@
 """A model finds its features in a new cube by their coordinates, or refuses."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,6 +104,20 @@ def test_the_columns_of_a_matrix_go_by_their_coordinate(tmp_path, bands):
     model, rows = fitted(matrix, tmp_path)
     np.testing.assert_array_equal(seen_by(model, matrix[:, ::-1].T), rows)
     np.testing.assert_array_equal(seen_by(model, rows), rows)
+
+
+@pytest.mark.parametrize("labels", [["red", "green", "blue"], [2019, 2020, 2021], [0, 1, 2]])
+def test_labelled_columns_are_matched_between_frames_and_matrices(tmp_path, labels):
+    frame = pd.DataFrame(np.random.default_rng(0).random((30, 3)), columns=labels)
+    for first, then in product([pd.DataFrame, xr.DataArray], repeat=2):
+        model, rows = fitted(first(frame), tmp_path)
+        np.testing.assert_array_equal(seen_by(model, then(frame.iloc[:, [2, 0, 1]])), rows)
+
+
+def test_other_numeric_labels_of_a_frame_go_by_position(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).random((30, 3)), columns=[2019, 2020, 2021])
+    model, rows = fitted(frame, tmp_path)
+    np.testing.assert_array_equal(seen_by(model, frame.set_axis([2020, 2021, 2022], axis=1)), rows)
 
 
 def test_stacked_dimensions_go_by_their_coordinates(tmp_path):

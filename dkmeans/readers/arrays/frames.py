@@ -52,7 +52,7 @@ def open_frame(frame: Any, options: ReadOptions) -> Source:
         (data := numbers(chosen.features)),
         weights=as_column(numbers([chosen.weights]), data.shape[0], "The weights") if chosen.weights else None,
         feature_names=batches.feature_names(widths) if is_named and widths else None,
-        reading=chosen.reading(widths),
+        reading=chosen.reading(widths) | ({} if is_named else {"column_labels": chosen.features}),
         records=Records(tuple(chosen.ids), ids),
     )
     if not chosen.truth:

@@ -18,7 +18,7 @@ from dkmeans.readers.rows import is_nodata, with_nan
 
 SCALING = ("scale_factor", "add_offset")
 VALID = ("valid_range", "valid_min", "valid_max")
-_NODATA = ("_FillValue", "missing_value", "nodata")
+_NODATA = ("_FillValue", "missing_value", "nodata", "nodatavals")
 
 
 @dataclass(frozen=True)
