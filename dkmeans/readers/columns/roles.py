@@ -104,7 +104,9 @@ def _is_key(column: Column) -> bool:
 
 
 def _default_ids(free: Sequence[Column], learned: Sequence[str]) -> list[str]:
-    ids = {c.name for c in free if c.name in learned or _is_marked_id(c) or c.counts_rows}
+    # In a short, wide table some features count the rows by chance.
+    ids = {c.name for c in free if c.counts_rows and (c.count >= FEW_VALUES or c is free[0])}
+    ids.update(c.name for c in free if c.name in learned or _is_marked_id(c))
     if not any(_is_key(c) or (c.name in ids and c.holds_names) for c in free):
         ids.update([c.name for c in free if c.holds_names and not _carries_text(c)][:1])
     return [column.name for column in free if column.name in ids]
