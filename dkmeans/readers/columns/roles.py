@@ -75,6 +75,12 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
         if options.id is None:
             _refuse_serial_numbers([by_name[feature] for feature in features], columns[0], name)
         warnings = [doubt for column in candidates if (doubt := _doubt(column, column.name in taken))]
+        if options.id is None and by_name[features[0]].kind != "vector":
+            warnings += (
+                f"The column {column.name!r} is an id by its name, but holds fractions; see --columns."
+                for column in free
+                if column.marked_as == "id" and _holds_fractions(column)
+            )
     known_as = features
     if options.like and options.like.feature_names and not any(by_name[f].kind == "vector" for f in features):
         expected = list(options.like.feature_names)
@@ -172,6 +178,13 @@ def _doubt(column: Column, is_feature: bool) -> str | None:
     if not is_feature and column.examples and all(re.fullmatch(_FRACTION, text) for text in column.examples):
         return f"The column {column.name!r} was left out: its numbers are stored as text; see --columns."
     return None
+
+
+def _holds_fractions(column: Column) -> bool:
+    """A text file's ids are read as text, whatever they hold."""
+    if column.kind == "number":
+        return not column.is_whole
+    return 2 * sum(bool(re.fullmatch(r"-?\d+[.,]0*[1-9]\d*", text)) for text in column.examples) > len(column.examples)
 
 
 def _carries_text(column: Column) -> bool:

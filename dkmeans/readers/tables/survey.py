@@ -247,6 +247,11 @@ class Survey:
             self.warnings += (
                 f"The column {name!r} holds some numbers but was left out; see --columns." for name in mixed
             )
+            displaced = [name for name in fields if name in numeric and name not in used]
+            if 0 < vectors.get(first := roles.features[0], 0) <= len(displaced):
+                self.warnings.append(
+                    f"The features are the lists in {first!r}, not {listing(displaced)}; see --columns."
+                )
         ends = self._ends(keeps_empty=len(roles.features) == len(fields))
         self.faults += self._strays
         if self._empty_rows:

@@ -87,6 +87,17 @@ def test_a_feature_that_is_named_as_a_code_gets_a_warning(tmp_path, name):
     assert f"{name!r} is a feature, but looks like ids" in dkmeans.open(tmp_path / "t.csv").warnings[0]
 
 
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_an_id_that_holds_fractions_gets_a_warning(tmp_path, kind):
+    getattr(FRAME.rename(columns={"a": "ID", "b": "OD"}), f"to_{kind}")(tmp_path / f"t.{kind}")
+    assert "'ID' is an id by its name, but holds fractions" in dkmeans.open(tmp_path / f"t.{kind}").warnings[0]
+
+
+def test_short_lists_that_displace_as_many_columns_get_a_warning(tmp_path):
+    FRAME.assign(place=VALUES[:, :2].tolist()).to_csv(tmp_path / "t.csv")
+    assert "lists in 'place', not 'a', 'b', 'c'" in dkmeans.open(tmp_path / "t.csv").warnings[0]
+
+
 def test_a_part_with_no_header_is_refused_for_that(tmp_path):
     FRAME[:20].to_csv(tmp_path / "1.csv")
     FRAME[20:].to_csv(tmp_path / "2.csv", header=False)
