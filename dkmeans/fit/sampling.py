@@ -27,12 +27,20 @@ class Effort(NamedTuple):
     """What the search for few centres may cost, as a multiple of the default."""
     swaps: int
     """Of many centres at once. On text embeddings the first gains 2%, the third 0.2% and the tenth 0.03%."""
+    probes: float
+    """A scan for near centres looks in this many times the root of the number of groups of centres."""
+    settled: float
+    """Sweeps end early once one gains less than this share of the error."""
     rows_a_centre: int
     slack: float
     """With many centres, the iterations on all rows stop when one would gain this many times `tol` of the inertia."""
 
 
-EFFORTS = {"quick": Effort(0.25, 1, 64, 100), "default": Effort(1, 4, 256, 10), "thorough": Effort(4, 16, 1024, 1)}
+EFFORTS = {
+    "quick": Effort(time=0.25, swaps=1, probes=0.1, settled=3e-3, rows_a_centre=64, slack=100),
+    "default": Effort(time=1, swaps=4, probes=0.2, settled=2e-4, rows_a_centre=256, slack=10),
+    "thorough": Effort(time=4, swaps=16, probes=0.3, settled=1e-4, rows_a_centre=1024, slack=1),
+}
 
 
 def suits_growth(rows: int, features: int, k: int) -> bool:

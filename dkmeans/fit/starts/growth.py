@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkmeans.engine.context import Journal
-from dkmeans.fit.sampling import EFFORTS, FIRST_CENTRES, OVERSHOOT
+from dkmeans.fit.sampling import EFFORTS, FIRST_CENTRES, OVERSHOOT, Effort
 from dkmeans.fit.starts.coded_sample import Chunks, CodedSample
 from dkmeans.fit.starts.groups import CentreGroups
 from dkmeans.fit.starts.search import Start
@@ -27,10 +27,8 @@ from dkmeans.threads import map_directly
 
 _GROWTH = 1.8
 """Each round of splits multiplies the centres by this: the tightest fifth of the clusters are left alone."""
-_PROBES, _LAST_PROBES = 0.3, 0.8
-"""A scan probes this many times the root of the number of groups. The last is wider, since no other follows it."""
-_SETTLED = 1e-4
-"""Sweeps end early once one gains less than this share of the error."""
+_LAST_SCAN = 3
+"""The last scan probes this many times as many groups, since no other follows it."""
 _CLEAR_OF_NOISE = 64
 """Codes in bytes serve while the error is this many times what they have lost."""
 
@@ -43,16 +41,18 @@ class _Step(NamedTuple):
     sweeps: int = 0
 
 
-def _schedule(k: int, swaps: int) -> list[_Step]:
+def _schedule(k: int, effort: Effort) -> list[_Step]:
     first, most = FIRST_CENTRES, int(k * OVERSHOOT)
     levels = math.ceil(math.log(most / first, _GROWTH))
     sizes = [round(first * (most / first) ** (level / levels)) for level in range(1, levels + 1)]
-    # While there are few centres, every other scan can be done without.
-    steps = [_Step(size, _PROBES * ((levels - i) % 2 or size > k / 2), 1) for i, size in enumerate(sizes)]
-    for swap in range(1, swaps + 1):
-        extra = (OVERSHOOT - 1) * 0.15 ** (swap / swaps)  # Later swaps disturb less of what the earlier have found.
-        steps += _Step(k), _Step(k + math.ceil(k * extra), _PROBES, 3)
-    return [*steps, _Step(k, _LAST_PROBES, 24)]
+    # The early rounds need few scans: what they miss, later ones find.
+    scanned = {*sizes[::-3], *sizes[-min(2, effort.swaps) :]}
+    steps = [_Step(size, effort.probes * (size in scanned), 1) for size in sizes]
+    for swap in range(1, effort.swaps + 1):
+        # Later swaps disturb less of what the earlier have found.
+        extra = (OVERSHOOT - 1) * 0.15 ** (swap / effort.swaps)
+        steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes, min(3, effort.swaps))
+    return [*steps, _Step(k, _LAST_SCAN * effort.probes, 24)]
 
 
 class Unfinished(NamedTuple):
@@ -84,7 +84,8 @@ class Growth(NamedTuple):
         journal: Journal | None = None,
     ) -> Start | None:
         """None if the clusters become too tight for the sample's bytes. What exceeds the memory goes to `folder`."""
-        search, steps = _Search(sample, self.k, threads, folder), _schedule(self.k, EFFORTS[self.effort].swaps)
+        effort = EFFORTS[self.effort]
+        search, steps = _Search(sample, self.k, effort.settled, threads, folder), _schedule(self.k, effort)
         journal = journal if search.rows.is_in_memory else None  # A checkpoint is read back whole.
         saved = journal and journal.take(self.name)
         done = search.resume(saved if saved and saved.in_bytes == sample.in_bytes else None)
@@ -100,8 +101,8 @@ class Growth(NamedTuple):
 
 
 class _Search:
-    def __init__(self, sample: CodedSample, k: int, threads: int, folder: str | None) -> None:
-        self._sample, self._k, self._threads = sample, k, threads
+    def __init__(self, sample: CodedSample, k: int, settled: float, threads: int, folder: str | None) -> None:
+        self._sample, self._k, self._settled, self._threads = sample, k, settled, threads
         places, origin = int(k * OVERSHOOT) + 1, sample.rescaling[0] if sample.cosine else None
         self.clusters = empty_clusters(places, sample.width, sample.in_bytes, origin)
         self.findings = empty_findings(places)
@@ -139,7 +140,7 @@ class _Search:
         for sweep in range(step.sweeps if step.probes else 0):
             before = self.findings.errors.sum()
             self._sweep(random)
-            if sweep > 1 and self.findings.errors.sum() > before * (1 - _SETTLED):
+            if sweep > 1 and self.findings.errors.sum() > before * (1 - self._settled):
                 break
 
     def result(self) -> Start:
