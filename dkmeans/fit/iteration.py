@@ -13,14 +13,14 @@ from dkmeans.engine.context import Progress
 from dkmeans.engine.tasks import BlockHandle
 from dkmeans.fit.caching import CachePolicy, ModelKey, keys_for
 from dkmeans.fit.labelling import Labelled, Labeller
-from dkmeans.fit.lloyd import FarRows, LloydState, lloyd, noise
+from dkmeans.fit.lloyd import FarRows, LloydState, UpdateStep, lloyd, noise
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sampling import EFFORTS
 from dkmeans.fit.starts.search import Start
 from dkmeans.kernels.space import as_padded, pad_rows
 from dkmeans.kernels.sums.limbs import Sums, add_sums, zero_sums
-from dkmeans.model import Floats, Space
+from dkmeans.model import Floats, Labels, Space
 
 _LARGEST_TRAIL = 20_000
 """Centres of more values than this are not remembered for each iteration: a model would grow by megabytes."""
@@ -53,6 +53,7 @@ class _Iteration:
         self.keys: dict[LloydState, ModelKey] = {}
         self._trails: dict[LloydState, list[Floats]] = {}
         self._means: dict[LloydState, Floats] = {}
+        labelled: dict[LloydState, Labels] = {}
         for key, start in zip(keys_for([len(start.centres) for start in starts]), starts, strict=True):
             first_trail = [start.centres.copy()] if start.centres.size <= _LARGEST_TRAIL else []
             saved = problem.context.journal and problem.context.journal.take(f"{name}-{key}")
@@ -61,8 +62,23 @@ class _Iteration:
                 start.centres[:] = centres
             padded = as_padded(start.centres) if start.is_grown else pad_rows(centres)
             state = LloydState(padded, _tolerance(problem, start), problem.settings.max_iter, start.is_grown)
+            state.is_rough = start.is_grown and start.labels is None
+            if start.labels is not None and not saved:
+                labelled[state] = start.labels
             state.shifts, self.keys[state], self._trails[state] = list(map(float, shifts)), key, list(trail)
+        if labelled:
+            self._move_to_means(labelled)
         self._centres = {key: Centres(state.centres) for state, key in self.keys.items()}
+
+    def _move_to_means(self, labelled: Mapping[LloydState, Labels]) -> None:
+        """Start from the exact means under these labels, which takes a read but no distance."""
+        problem, keys = self._problem, self.keys
+        models = {keys[state]: _GivenLabels(len(state.centres), labels) for state, labels in labelled.items()}
+        sums = _share_sums(problem, models, Progress("measure"))
+        for state in labelled:
+            UpdateStep(problem.space).in_place(state, sums[keys[state]])
+            if trail := self._trails[state]:
+                trail[0][:] = state.centres[:, : problem.source.features]
 
     def assign(self, running: list[LloydState]) -> list[tuple[LloydState, Sums]]:
         # The means of a finished model take one more assignment, which costs no read while its last one is cached.
@@ -123,8 +139,7 @@ def sum_clusters(problem: Problem, models: Mapping[ModelKey, Centres], progress:
     """
     plan, passes = problem.plan, problem.passes
     if plan.shares_sums:
-        shared = _SharedSumsPass(models, problem.space, problem.units, plan, None if passes.client else {})
-        return passes.run(shared.visit, shared.merge, range(plan.blocks), problem.counter(progress)).value  # type: ignore[no-any-return]
+        return _share_sums(problem, models, progress)
     step = _AssignPass(models, problem.space, CachePolicy.of(plan, problem.units, len(models)), bool(passes.client))
     readable = set() if plan.keeps_rows or plan.assignment_bytes else set(range(plan.blocks))
     while not (result := passes.run(step.visit, step.merge, readable, problem.counter(progress))).value:
@@ -166,13 +181,27 @@ class _AssignPass(NamedTuple):
         return {key: add_sums([part[key] for part in parts]) for key in parts[0] if all(key in part for part in parts)}
 
 
+class _GivenLabels(NamedTuple):
+    k: int
+    labels: Labels
+    """Of all rows."""
+
+
+def _share_sums(
+    problem: Problem, models: Mapping[ModelKey, Centres | _GivenLabels], progress: Progress
+) -> dict[ModelKey, Sums]:
+    plan, passes = problem.plan, problem.passes
+    step = _SharedSumsPass(models, problem.space, problem.units, plan, None if passes.client else {})
+    return passes.run(step.visit, step.merge, range(plan.blocks), problem.counter(progress)).value  # type: ignore[no-any-return]
+
+
 class _SharedSumsPass(NamedTuple):
     """The assignment step where sums are too large for each block to have its own.
 
     Blocks add their rows to one set of sums: that of `totals` or, on a cluster, where tasks may run twice, the task's.
     """
 
-    models: Mapping[ModelKey, Centres]
+    models: Mapping[ModelKey, Centres | _GivenLabels]
     space: Space
     units: Floats
     plan: Plan
@@ -181,13 +210,16 @@ class _SharedSumsPass(NamedTuple):
     def visit(self, handle: BlockHandle) -> dict[ModelKey, Sums]:
         block, totals = handle.load(), handle.of_task if self.totals is None else self.totals
         assert block
-        for key, centres in self.models.items():
-            labels = block.labels(self.space, centres)[0]
-            if self.plan.assignment_bytes:
-                handle.cached.labels[key] = centres.digest, labels
+        for key, model in self.models.items():
+            if isinstance(model, _GivenLabels):
+                k, labels = model.k, model.labels[handle.start : handle.start + handle.size].copy()
+            else:
+                k, labels = len(model.values), block.labels(self.space, model)[0]
+                if self.plan.assignment_bytes:
+                    handle.cached.labels[key] = model.digest, labels
             with _adding:
                 if key not in totals:
-                    totals[key] = zero_sums(len(centres.values), block.features, self.units, block.weights is not None)
+                    totals[key] = zero_sums(k, block.features, self.units, block.weights is not None)
                 block.move_rows(totals[key], self.space, labels)
         return totals
 

@@ -27,7 +27,7 @@ def lloyd(
     `assign` gives each row to its nearest centre, and returns each cluster's sums for some or all of the states.
     An empty cluster restarts at a row from `find_farthest`; without that, its centre stays where it is.
     """
-    update_step = _UpdateStep(space, find_farthest)
+    update_step = UpdateStep(space, find_farthest)
     while running := [state for state in states if not state.is_done]:
         for state, sums in assign(running):
             state.centres, state.masses, shift = update_step(state, sums)
@@ -44,6 +44,8 @@ class LloydState:
     stops_on_gain: bool = False
     """For many centres, where an assignment is dear and a copy is large. Each centre's movement counts by its mass, so
     that the shift measures what a step gains. A step within the tolerance is not taken, and any other is in place."""
+    is_rough: bool = False
+    """The centres start as no rows' exact means, so the first step is taken, and does not end the iterations."""
     shifts: list[float] = field(default_factory=list)
     """The summed squared movement of the centres in each iteration."""
     masses: Floats = field(default_factory=lambda: np.empty(0))
@@ -52,7 +54,7 @@ class LloydState:
     @property
     def converged(self) -> bool:
         # Sums are exact, so when no label changes the shift is exactly zero.
-        return bool(self.shifts) and self.shifts[-1] <= self.tolerance
+        return len(self.shifts) > self.is_rough and self.shifts[-1] <= self.tolerance
 
     @property
     def is_done(self) -> bool:
@@ -77,27 +79,31 @@ def noise(space: Space) -> float:
     return 1e-29 * space.cosine
 
 
-class _UpdateStep:
+class UpdateStep:
     """Each centre moves to the mean of its rows."""
 
-    def __init__(self, space: Space, find_farthest: Callable[[LloydState, int], FarRows] | None) -> None:
+    def __init__(self, space: Space, find_farthest: Callable[[LloydState, int], FarRows] | None = None) -> None:
         self._space, self._table, self._find_farthest = space, space_table(space), find_farthest
 
     def __call__(self, state: LloydState, sums: Sums) -> tuple[Floats, Floats, float]:
         """The next centres, the clusters' masses, and the shift."""
-        means = state.centres[:0] if state.stops_on_gain else np.zeros(state.centres.shape)
+        means = None if state.stops_on_gain else np.zeros(state.centres.shape)
         masses, shift, empty = self._move(state, sums, means)
         if empty and self._find_farthest:
             return self._restart_empty(state, sums, np.flatnonzero(masses <= 0), self._find_farthest(state, empty))
-        if state.stops_on_gain and shift <= state.tolerance:
-            return state.centres, masses, shift
-        if state.stops_on_gain:
-            self._move(state, sums, means := state.centres[:])  # A new object is what tells of new centres.
+        if means is None:
+            is_taken = shift > state.tolerance or (state.is_rough and not state.shifts)
+            means = self.in_place(state, sums) if is_taken else state.centres
         return means, masses, shift
+
+    def in_place(self, state: LloydState, sums: Sums) -> Floats:
+        """Returns a new view of the centres, since a new object is what tells that they have moved."""
+        self._move(state, sums, state.centres)
+        return state.centres.view()
 
     def _restart_empty(self, state: LloydState, sums: Sums, empty: Any, far: FarRows) -> tuple[Floats, Floats, float]:
         """Each empty cluster takes one of the farthest rows. With none left that is off its centre, it repeats one."""
-        space, means = self._space, state.centres[:] if state.stops_on_gain else np.zeros(state.centres.shape)
+        space, means = self._space, state.centres.view() if state.stops_on_gain else np.zeros(state.centres.shape)
         takers = np.where(far.errors > noise(space), empty[: far.rows.size], -1)
         # The sums may be a cached assignment's own, and too large to copy, so the rows are moved back afterwards.
         sums = sums if sums.limbs.flags.writeable and sums.counts.flags.writeable else sums.copy()
@@ -106,7 +112,9 @@ class _UpdateStep:
         means[np.setdiff1d(empty, takers), : far.rows.features] = far.rows.points(space, slice(1))
         return means, masses, shift
 
-    def _move(self, state: LloydState, sums: Sums, means: Floats) -> tuple[Floats, float, int]:
+    def _move(self, state: LloydState, sums: Sums, means: Floats | None) -> tuple[Floats, float, int]:
+        """With no `means` to write to, it only measures the step."""
+        means = state.centres[:0] if means is None else means
         (k, stride), space = state.centres.shape, self._space
         masses = np.empty(k + stride)
         shift, gain, empty = move_centres(

@@ -10,7 +10,7 @@ from dkmeans.blocks.block import MOST_UNSHARDED
 from dkmeans.blocks.centres import MOST_KEPT_PACKED
 from dkmeans.engine.budget import Needs
 from dkmeans.fit import sampling
-from dkmeans.kernels.coded.codes import suits_bytes, words_for
+from dkmeans.kernels.coded.codes import SCALARS, suits_bytes, words_for
 from dkmeans.kernels.dense.screen import TILE
 from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
 from dkmeans.kernels.space import stride_of
@@ -58,10 +58,12 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSiz
     features, largest, stride = source.features, max(ks), stride_of(source.features)
     row_bytes = features * source.data.dtype.itemsize + _PER_SAMPLED_ROW
     sums = 8 * math.prod(sums_shape(sum(ks), features, limbs, source.weights is not None)) + 32 * sum(ks)
+    labels = 4 * len(ks) * sizes.coded * (sizes.coded == source.rows <= sampling.MOST_LABELLED)
+    coded_row = 4 * (words_for(features, suits_bytes(features)) + SCALARS + 1) + sampling.SEARCHED_ROW_BYTES
     needs = Needs(
         models=len(ks),
         largest_k=largest,
-        centres=sum(ks) * stride * _PER_CENTRE_VALUE,
+        centres=sum(ks) * stride * _PER_CENTRE_VALUE + labels,
         sums=sums,
         workspace=_workspace(stride, largest),
         sample=sizes.sampled * row_bytes,
@@ -69,18 +71,16 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSiz
         tile_bounds=sum(tile_bound_bytes(k, features) for k in ks),
         passes_once=not limbs,
         kernels=("assign", *["shortlists"] * bool(sizes.coded), *["nearest"] * (largest > MOST_UNSHARDED)),
-        coded=sizes.coded
-        * (4 * words_for(features, suits_bytes(features)) + 20 + sampling.SEARCHED_ROW_BYTES)
-        * 5
-        // 4,
+        coded=sizes.coded * coded_row * 5 // 4,  # Far rows are drawn beyond that count.
     )
     if sums < _LARGE_SUMS and largest <= MOST_UNSHARDED:
         return needs
     # Grown centres change in place. Others are there as the start, the last centres, the next and a checkpoint.
     values = 8 * sum(ks) * stride
+    # Packed copies, where they are kept, are in float32 and in bytes: five eighths of the values, and some more.
     copies = (1 + (stride > features) if sizes.coded else 4 if limbs else 2) + 0.65 * (values <= MOST_KEPT_PACKED)
     lean = needs._replace(
-        centres=int(copies * values) + _PER_CENTRE * sum(ks),
+        centres=int(copies * values) + _PER_CENTRE * sum(ks) + labels,
         sums=max(sums, values * bool(limbs)),  # Their room then serves for the model's copy of the centres.
         workspace=_workspace(stride, min(largest, MOST_UNSHARDED)),
         shares_sums=True,

@@ -33,6 +33,7 @@ class Problem(Runner):
         self.source, self.settings = source, settings
         self.warnings = list(source.warnings)
         self._wants_sample = wants_sample or not settings.starts_as_given
+        self._ungrown: set[int] = set()
         check_shape(source)
         self._check_ks(ks, source.rows)
         self.ks = [int(k) for k in ks]
@@ -80,7 +81,16 @@ class Problem(Runner):
             isinstance(self.settings.init, str)
             and self.settings.init == "auto"
             and suits_growth(self.source.rows, self.source.features, k)
+            and k not in self._ungrown
         )
+
+    def give_up_growth(self, ungrown: set[int], ks: Sequence[int]) -> None:
+        """Prepare to search for these of `ks` on the survey's sample, which may have to be drawn again, larger."""
+        period = self._first_period()
+        self._ungrown |= ungrown
+        self.make_room(ks)
+        if self._first_period() < period:
+            del self._surveyed
 
     def _sampled_k(self, ks: Sequence[int]) -> int:
         """The most centres that are found on the survey's sample."""

@@ -20,6 +20,8 @@ OVERSHOOT = 1.5
 """It grows to this many times K before it removes any centre. On text embeddings 1.15 gave 1.4% more error."""
 SEARCHED_ROW_BYTES = 36
 """A coded row's label and shortlist."""
+MOST_LABELLED = 2**24
+"""Up to this many rows, a search that saw them all hands its labels on. Past it, they would be a burden to send."""
 
 
 class Effort(NamedTuple):
@@ -30,7 +32,7 @@ class Effort(NamedTuple):
     probes: float
     """A scan for near centres looks in this many times the root of the number of groups of centres."""
     settled: float
-    """Sweeps end early once one gains less than this share of the error."""
+    """Relocations end early once one gains less than this share of the error."""
     rows_a_centre: int
     slack: float
     """With many centres, the iterations on all rows stop when one would gain this many times `tol` of the inertia."""

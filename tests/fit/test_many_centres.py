@@ -170,3 +170,43 @@ def test_memory_stays_within_the_least_budget_that_is_accepted(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < budget <= 80_000_000
+
+
+def inertia_of(rows, groups):
+    sums = np.zeros((groups.max() + 1, rows.shape[1]))
+    np.add.at(sums, groups, rows)
+    return np.square(rows - (sums / np.bincount(groups)[:, None])[groups]).sum()
+
+
+@pytest.mark.parametrize(
+    ("width", "k", "size", "apart"), [(64, 500, None, 20), (256, 1000, None, 3), (256, 1000, 20, 3), (128, 3000, 10, 3)]
+)
+def test_true_clusters_in_many_dimensions(width, k, size, apart):
+    random = np.random.default_rng(0)
+    groups = random.permutation(np.repeat(np.arange(k), size or np.minimum(random.zipf(1.6, k) + 1, 60)))
+    rows = apart * random.normal(size=(k, width))[groups] + random.normal(size=(len(groups), width))
+    assert KMeans(k, random_state=0).fit(rows).inertia_ <= inertia_of(rows, groups) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("hands_labels_on", [True, False])
+def test_centres_are_exact_means_even_in_a_column_that_the_codes_lose(hands_labels_on, monkeypatch):
+    monkeypatch.setattr(coded_sample, "MOST_LABELLED", 10**6 * hands_labels_on)
+    random = np.random.default_rng(0)
+    groups = random.integers(150, size=4000)
+    rows = 900 * random.normal(size=(150, 30))[groups] + 100 * random.normal(size=(4000, 30))
+    rows[:, 0], rows[::97, 1] = groups % 2, np.nan
+    model = KMeans(150, random_state=0, missing="skip").fit(rows)
+    assert set(model.cluster_centers_[:, 0]) == {0, 1}
+    means = [rows[model.labels_ == label].mean(axis=0) for label in range(150)]
+    np.testing.assert_allclose(model.cluster_centers_, means, atol=1e-9)
+
+
+@pytest.mark.parametrize("far", [1e15 * np.arange(1, 31), np.full(1200, 1e10), np.repeat([1e20, -1e20, 1e36], 200)])
+def test_values_too_far_apart_for_float32_are_searched_exactly(far):
+    rows = overlapping(3000, 3, 100)
+    rows[: len(far), 0] += far
+    _, groups = np.unique(np.append(far, np.zeros(3000 - len(far))), return_inverse=True)
+    parts = [rows[groups == group] - rows[groups == group][0] for group in range(groups.max() + 1)]
+    shares = [max(1, 150 * len(part) // 3000) for part in parts]
+    apart = [sklearn.cluster.KMeans(k, random_state=0).fit(own).inertia_ for k, own in zip(shares, parts, strict=True)]
+    assert KMeans(sum(shares), random_state=0).fit(rows).inertia_ <= sum(alone)

@@ -12,8 +12,8 @@ from dkmeans.blocks.block import Block
 from dkmeans.engine.tasks import BlockHandle
 from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import SEARCHED_ROW_BYTES, chunk_rows, coded_rows
-from dkmeans.kernels.coded.codes import STEP, WEIGHT, Codes, empty_codes, encode_points, words_for
+from dkmeans.fit.sampling import MOST_LABELLED, SEARCHED_ROW_BYTES, chunk_rows, coded_rows
+from dkmeans.kernels.coded.codes import WEIGHT, Codes, empty_codes, encode_points, rounding_error, words_for
 from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.jit import aligned
 from dkmeans.kernels.space import pad_rows
@@ -75,6 +75,8 @@ class CodedSample(NamedTuple):
     """Bytes that are left for a search's labels and shortlists."""
     noise: float
     """About the weighted sum of squares that coding has lost."""
+    is_coded: NDArray[np.bool_] | None
+    """For each row of the input, if all that count are in the sample."""
 
     def codes(self) -> Iterator[tuple[Codes, Labels]]:
         for words, scalars, first_labels in self.chunks.each():
@@ -99,7 +101,7 @@ class _CodingPass(NamedTuple):
         is_drawn = (labels >= 0) & (weights > 0)
         if self.period > 1:
             errors = block.distances(space, self.labeller.centres.values, labels).squared * weights
-            chances = np.minimum(1, np.fmax(errors / self.far, 1) / self.period)
+            chances = np.fmin(1, np.clip(errors, self.far, self.far * self.period) / self.far / self.period)
             is_drawn, weights = is_drawn & (uniform_at(self.seed, block.index) < chances), weights / chances
         drawn = np.flatnonzero(is_drawn)
         codes = empty_codes(len(drawn), block.features, self.in_bytes)
@@ -109,7 +111,7 @@ class _CodingPass(NamedTuple):
             encode_points(
                 pad_rows(block.points(space, drawn[first : first + length])), self.rescaling, codes, first, values
             )
-        return [(codes.words, codes.scalars, labels[drawn])]
+        return [(codes.words, codes.scalars, labels[drawn], block.index[drawn])]
 
     def merge(self, parts: Sequence[list[Any]]) -> list[Any]:
         return [piece for part in parts for piece in part]
@@ -130,13 +132,16 @@ def draw_coded(problem: Problem, k: int, centres: Floats, spread: float, far: fl
     reserved = min(problem.plan.coded_bytes, 1.2 * SEARCHED_ROW_BYTES * survey.weighted_rows / period)
     chunks, sizes, noise = Chunks(problem.plan.coded_bytes - reserved, problem.context.scratch), [], 0.0
     batches = problem.stream("survey", step.visit, step.merge)
-    for words, scalars, labels in _in_chunks(batches, chunk_rows(words_for(width, in_bytes))):
+    rows = problem.source.rows
+    is_coded = np.zeros(rows, bool) if period == 1 and rows <= MOST_LABELLED else None
+    for words, scalars, labels, index in _in_chunks(batches, chunk_rows(words_for(width, in_bytes))):
         chunks.append(words, scalars, labels)
         sizes.append(len(labels))
-        # Rounding to a step loses a twelfth of its square.
-        noise += float((scalars[:, STEP].astype(float) ** 2 * scalars[:, WEIGHT]).sum()) * width / 12
+        noise += rounding_error(Codes(words, scalars, width, in_bytes))
+        if is_coded is not None:
+            is_coded[index] = True
     spare = reserved + max(0, chunks.room - chunks.size)
-    return CodedSample(chunks, rescaling, width, in_bytes, space.cosine, scale, sizes, spare, noise)
+    return CodedSample(chunks, rescaling, width, in_bytes, space.cosine, scale, sizes, spare, noise, is_coded)
 
 
 def _in_chunks(batches: Iterator[list[Any]], length: int) -> Iterator[list[NDArray[Any]]]:

@@ -2,8 +2,8 @@
 
 From the first centres, the clusters with most error are split, again and again, until there are more than K. Then
 swaps take turns: the centres that would be missed least are removed, and the worst clusters are split anew. Between
-these, *sweeps* move each row among the few centres on its shortlist, and *scans* renew the shortlists from an index.
-A sweep costs 8 distances a row, and a scan some hundreds.
+these, *relocations* move each row among the few centres on its shortlist, and *scans* renew the shortlists from an
+index. A relocation costs 8 distances a row, and a scan some hundreds.
 """
 
 import math
@@ -29,16 +29,28 @@ _GROWTH = 1.8
 """Each round of splits multiplies the centres by this: the tightest fifth of the clusters are left alone."""
 _LAST_SCAN = 3
 """The last scan probes this many times as many groups, since no other follows it."""
+_WORTH_SPLITTING = 0.6
+"""Of the mean error. In many dimensions a split takes one group off a cluster of many, so those must come first."""
+_LAST_SWAP = 0.15
+"""Each swap moves fewer centres, down to this share of the overshoot, to disturb less of what the earlier found."""
+_STILL_GAINING = 25
+"""Swaps go on past the effort's number while one gains this many times its `settled`. Distinct groups are merged."""
+_MOST_REPEATS = 24
+"""Of those further swaps, and of the last relocations."""
 _CLEAR_OF_NOISE = 64
-"""Codes in bytes serve while the error is this many times what they have lost."""
+"""Codes serve while the error is this many times what they have lost."""
 
 
 class _Step(NamedTuple):
-    """Split or remove until there are `k` centres, and sweep; if there are `probes`, scan and sweep again."""
+    """Split until there are `k` centres, or remove down to it; if there are `probes`, scan and relocate."""
 
     k: int
     probes: float = 0
-    sweeps: int = 0
+    relocations: int = 0
+    by_radius: bool = False
+    """Wide clusters are split first. Small groups that are merged can hold less error than one large group."""
+    repeats: bool = False
+    """It is a further swap, which is made for as long as the one before has gained much."""
 
 
 def _schedule(k: int, effort: Effort) -> list[_Step]:
@@ -47,12 +59,11 @@ def _schedule(k: int, effort: Effort) -> list[_Step]:
     sizes = [round(first * (most / first) ** (level / levels)) for level in range(1, levels + 1)]
     # The early rounds need few scans: what they miss, later ones find.
     scanned = {*sizes[::-3], *sizes[-min(2, effort.swaps) :]}
-    steps = [_Step(size, effort.probes * (size in scanned), 1) for size in sizes]
+    steps = [_Step(size, effort.probes, 1) if size in scanned else _Step(size) for size in sizes]
     for swap in range(1, effort.swaps + 1):
-        # Later swaps disturb less of what the earlier have found.
-        extra = (OVERSHOOT - 1) * 0.15 ** (swap / effort.swaps)
-        steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes, min(3, effort.swaps))
-    return [*steps, _Step(k, _LAST_SCAN * effort.probes, 24)]
+        extra = (OVERSHOOT - 1) * _LAST_SWAP ** (swap / effort.swaps)
+        steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes, min(3, effort.swaps), swap == effort.swaps)
+    return [*steps, _Step(k), steps[-1]._replace(repeats=True), _Step(k, _LAST_SCAN * effort.probes, _MOST_REPEATS)]
 
 
 class Unfinished(NamedTuple):
@@ -73,7 +84,7 @@ class Growth(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"search-{self.k}-{self.restart}"
+        return f"grow-{self.k}-{self.restart}"
 
     def run(
         self,
@@ -83,7 +94,7 @@ class Growth(NamedTuple):
         on_progress: Callable[[int, int], None] = lambda done, total: None,
         journal: Journal | None = None,
     ) -> Start | None:
-        """None if the clusters become too tight for the sample's bytes. What exceeds the memory goes to `folder`."""
+        """None if the clusters become too tight for the sample's codes. What exceeds the memory goes to `folder`."""
         effort = EFFORTS[self.effort]
         search, steps = _Search(sample, self.k, effort.settled, threads, folder), _schedule(self.k, effort)
         journal = journal if search.rows.is_in_memory else None  # A checkpoint is read back whole.
@@ -107,13 +118,14 @@ class _Search:
         self.clusters = empty_clusters(places, sample.width, sample.in_bytes, origin)
         self.findings = empty_findings(places)
         self._values = aligned(self.clusters.centres.shape[1], np.float32)
+        self._errors_at_k = np.full(2, math.inf)  # Before and after the latest swap.
         self.rows = Chunks(sample.spare, folder)  # Of labels and shortlists.
         for size in sample.sizes:
             self.rows.append(np.full(size, -1, np.int32), np.full((size, LISTED), -1, np.int32))
 
     def state(self) -> list[Any]:
         clusters, rows = self.clusters, [array for chunk in self.rows.held for array in chunk]
-        return [clusters.centres, clusters.masses, *clusters.codes[:2], *self.findings, *rows]
+        return [clusters.centres, clusters.masses, *clusters.codes[:2], *self.findings, self._errors_at_k, *rows]
 
     def resume(self, saved: Unfinished | None) -> int:
         """Start from a checkpoint, or else from the sample's first labels. Returns the steps that are done."""
@@ -123,24 +135,32 @@ class _Search:
             return saved.steps
         for (codes, first_labels), (labels, _) in zip(self._sample.codes(), self.rows.each(True), strict=True):
             move(codes, first_labels.copy(), labels, self.clusters, self._values)
-        self._sweep(np.random.default_rng(0))
+        self._relocate(np.random.default_rng(0))
         return 0
 
     def take(self, step: _Step, random: np.random.Generator) -> None:
+        if step.repeats:
+            for _ in range(_MOST_REPEATS):
+                if self._errors_at_k[1] < self._errors_at_k[0] * (1 - _STILL_GAINING * self._settled):
+                    self.take(step._replace(repeats=False), random)
+                    self.take(_Step(self._k), random)
+            return
         # Either may fall short: a cluster is split only in two, and a removed one's neighbour is spared.
         while (change := step.k - int(np.count_nonzero(self.clusters.masses))) != 0:
-            changed = self._split(change) if change > 0 else self._remove(-change)
+            changed = self._split(change, step.by_radius) if change > 0 else self._remove(-change)
             if not changed:
                 break
-            self._sweep(random)
-            if change > 0 and step.k != self._k:
+            self._relocate(random)
+            if step.k != self._k and changed > 0.8 * change > 0:
                 break
+        if step.k == self._k:
+            self._errors_at_k[:] = self._errors_at_k[1], self.findings.errors.sum()
         if step.probes:
             self._scan(step.probes, random)
-        for sweep in range(step.sweeps if step.probes else 0):
+        for count in range(step.relocations):
             before = self.findings.errors.sum()
-            self._sweep(random)
-            if sweep > 1 and self.findings.errors.sum() > before * (1 - self._settled):
+            self._relocate(random)
+            if count > 1 and self.findings.errors.sum() > before * (1 - self._settled):
                 break
 
     def result(self) -> Start:
@@ -152,7 +172,18 @@ class _Search:
             part = self.clusters.centres[order[first : first + 4096], :width] / stretch[:width] + origin[:width]
             length = np.sqrt((part * part).sum(axis=1, keepdims=True)) if self._sample.cosine else 1
             centres[first : first + 4096, :width] = part / np.where(length > 0, length, 1)
-        return Start(centres[:, :width], self.findings.errors.sum() / masses / self._sample.scale**2, is_grown=True)
+        spread = self.findings.errors.sum() / masses / self._sample.scale**2
+        return Start(centres[:, :width], spread, is_grown=True, labels=self._labels())
+
+    def _labels(self) -> Labels | None:
+        if (is_coded := self._sample.is_coded) is None:
+            return None
+        # The last is for the label -1.
+        numbers = np.append(np.where(self.clusters.masses > 0, np.cumsum(self.clusters.masses > 0) - 1, -1), -1)
+        numbers = np.where(numbers < self._k, numbers, -1).astype(np.int32)
+        labels = np.full(len(is_coded), -1, np.int32)
+        labels[is_coded] = np.concatenate([numbers[own] for own, _ in self.rows.each()])
+        return labels
 
     def _chunks(self) -> Iterator[tuple[int, Codes, Labels, Labels]]:
         start = 0
@@ -160,7 +191,7 @@ class _Search:
             yield start, codes, labels, shortlists
             start += len(labels)
 
-    def _sweep(self, random: np.random.Generator) -> None:
+    def _relocate(self, random: np.random.Generator) -> None:
         self.findings = empty_findings(len(self.clusters.masses))
         for start, codes, labels, shortlists in self._chunks():
             proposals = Proposals(*np.empty((2, len(labels)), np.int32), *np.empty((2, len(labels)), np.float32))
@@ -176,10 +207,13 @@ class _Search:
         for _, codes, _, shortlists in self._chunks():
             groups.renew(codes, shortlists, max(2, round(probes * math.sqrt(groups.count))))
 
-    def _split(self, count: int) -> int:
+    def _split(self, count: int, by_radius: bool) -> int:
         """A row of each of the worst clusters starts a new one, which is put on its old neighbours' shortlists."""
         findings, masses = self.findings, self.clusters.masses
         errors = np.where(findings.priorities > 0, findings.errors, 0)
+        if by_radius:
+            errors *= np.square(np.square(errors / np.maximum(findings.masses, 1e-300)))
+        errors[errors < _WORTH_SPLITTING * errors.sum() / np.count_nonzero(masses)] = 0
         parents = np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
         children = np.full(len(masses) + 1, -1, np.int32)  # The last is for the label -1.
         children[parents] = np.flatnonzero(masses == 0)[: len(parents)]

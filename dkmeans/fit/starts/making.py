@@ -34,8 +34,12 @@ def make_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
     if not isinstance(settings.init, str):
         given = [_given_centres(problem, k) for k in ks]
         return [refit(problem, centres) if isinstance(settings.init, Model) else Start(centres) for centres in given]
-    few, many = ([k for k in ks if problem.grows_to(k) == grows] for grows in (False, True))
-    starts = [*(_starts_of_few(problem, few) if few else ()), *(grown_starts(problem, many) if many else ())]
+    many = [k for k in ks if problem.grows_to(k)]
+    starts = grown_starts(problem, many) if many else []
+    others = [k for k in ks if all(len(start.centres) != k for start in starts)]
+    if ungrown := set(many) & set(others):
+        problem.give_up_growth(ungrown, ks)
+    starts += _starts_on_sample(problem, others) if others else []
     return sorted(starts, key=lambda start: ks.index(len(start.centres)))
 
 
@@ -46,7 +50,7 @@ def _makers(problem: Problem, ks: Sequence[int], restarts: int) -> list["_StartM
     return [_StartMaker(k, restart, *common) for k in ks for restart in range(restarts)]
 
 
-def _starts_of_few(problem: Problem, ks: Sequence[int]) -> list[Start]:
+def _starts_on_sample(problem: Problem, ks: Sequence[int]) -> list[Start]:
     sample, makers = replace(problem.survey.sample, truth=None), _makers(problem, ks, problem.settings.restarts)
     calls = [(_StartMaker.make, maker, sample) for maker in makers]
     starts = _run(problem, calls, [f"search-{maker.k}-{maker.restart}" for maker in makers])

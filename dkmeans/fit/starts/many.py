@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dkmeans.engine.context import Progress
+from dkmeans.engine.context import Journal, Progress
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sampling import FIRST_CENTRES, thinned
 from dkmeans.fit.starts.coded_sample import CodedSample, draw_coded
-from dkmeans.fit.starts.growth import Growth
+from dkmeans.fit.starts.growth import Growth, Unfinished
 from dkmeans.fit.starts.search import FAR_ERROR, Start, search
 from dkmeans.kernels.coded.codes import suits_bytes
 from dkmeans.threads import default_threads
@@ -21,7 +21,7 @@ _MOST_SENT = 2**28
 
 
 def grown_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
-    """`restarts` of them for each K, in order. All grow on one sample."""
+    """`restarts` of them for each K, in order, but none for a K whose clusters are too tight even for float32."""
     settings, journal = problem.settings, problem.context.journal
     searches = [Growth(k, settings.effort, settings.seed, restart) for k in ks for restart in range(settings.restarts)]
     starts = {
@@ -36,9 +36,16 @@ def grown_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
         draw = partial(draw_coded, problem, max(ks), first.centres[:, : sample.features], spread, far)
         # Any search that finds bytes too coarse is made again in float32.
         for in_bytes in (True, False) if suits_bytes(sample.features) else (False,):
-            if waiting := [one for one in searches if one not in starts]:
+            waiting = [one for one in searches if one not in starts and not (in_bytes and _left_bytes(journal, one))]
+            if waiting:
                 starts |= _grow(problem, draw(in_bytes), waiting)
-    return [starts[one] for one in searches]
+    failed = {one.k for one in searches if one not in starts}
+    return [starts[one] for one in searches if one.k not in failed]
+
+
+def _left_bytes(journal: Journal | None, one: Growth) -> bool:
+    saved = journal and journal.recall(one.name)
+    return isinstance(saved, Unfinished) and not saved.in_bytes
 
 
 def _grow(problem: Problem, sample: CodedSample, searches: list[Growth]) -> dict[Growth, Start]:

@@ -178,4 +178,6 @@ class Start(NamedTuple):
     cheapest: float = math.inf
     """What doing without one centre would add to that, at least."""
     is_grown: bool = False
-    """Whether it is from the search for many centres."""
+    """Whether it is from the search for many centres, whose centres are only the means of rounded rows."""
+    labels: Labels | None = None
+    """What that search gave every row of the input, if it saw them all. Their exact means are the true start."""

@@ -49,6 +49,15 @@ def empty_codes(size: int, width: int, in_bytes: bool) -> Codes:
     return Codes(words, np.zeros((size, SCALARS), np.float32), width, in_bytes)
 
 
+def rounding_error(codes: Codes) -> float:
+    """About the weighted sum of squares that coding has lost. Rounding to a step loses a twelfth of its square."""
+    if codes.in_bytes:
+        steps = codes.scalars[:, STEP].astype(float) ** 2 * codes.width
+    else:
+        steps = np.square(codes.words.view(np.float32)[:, : codes.width], dtype=float).sum(axis=1) * 2.0**-46
+    return float((steps * codes.scalars[:, WEIGHT]).sum()) / 12
+
+
 @helper
 def encode_one(values: Any, codes: Codes, i: int) -> None:
     """Write code `i` from float32 `values`, which are padded with zeros to a whole vector."""

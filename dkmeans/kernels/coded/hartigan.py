@@ -49,7 +49,7 @@ def empty_clusters(places: int, width: int, in_bytes: bool, cosine_origin: Any =
 
 
 class Findings(NamedTuple):
-    """What a sweep learns of each cluster."""
+    """What a relocation learns of each cluster."""
 
     masses: NDArray[np.float64]
     errors: NDArray[np.float64]
@@ -71,15 +71,15 @@ class Proposals(NamedTuple):
 
     targets: NDArray[np.int32]  # The cluster to move to, or -1.
     others: NDArray[np.int32]  # The best cluster but its own, or -1.
-    errors: NDArray[np.float32]  # NaN for a row with no cluster.
-    regrets: NDArray[np.float32]  # What the error would rise by if its cluster were gone.
+    errors: NDArray[np.float32]  # For a row with no cluster, what joining its target will add.
+    regrets: NDArray[np.float32]  # What the error would rise by if its cluster were gone; NaN if it is.
 
 
 @helper
 def _cost(square: Any, weight: Any, mass: Any, cosine: bool) -> Any:
     """What the error rises by when a row joins a cluster; with its weight negative, when it leaves."""
     after = mass + weight
-    if cosine:
+    if cosine:  # The mass is the length of the rows' sum: take the mean of what it would be, and of what it becomes.
         after = (after + np.sqrt(max(after * after - mass * weight * square, 0.0))) / 2
     return weight * square * mass / after
 
@@ -107,23 +107,28 @@ def propose(
             saving = -_cost(square, -weight, masses[own], clusters.cosine)
             saving = saving if weight < _MOST_SHARE * masses[own] else -math.inf
         out.targets[i], out.others[i] = best if least_cost < saving else -1, best
-        out.errors[i], out.regrets[i] = weight * square, least_cost - weight * square
+        out.errors[i] = weight * square if square == square else least_cost
+        out.regrets[i] = least_cost - weight * square
 
 
 @kernel
 def note(rows: Codes, start: int, labels: Any, proposals: Proposals, draws: Any, findings: Findings) -> None:
     """Add a chunk's rows to the findings. It begins at the sample's row `start`, and has `draws` from 0 to 1."""
     for i in range(len(labels)):
-        own, error = labels[i], np.float64(proposals.errors[i])
-        if own < 0 or error != error:
+        is_placed = proposals.regrets[i] == proposals.regrets[i]
+        own, error = labels[i] if is_placed else proposals.targets[i], np.float64(proposals.errors[i])
+        if own < 0:
             continue
         findings.masses[own] += pointer(rows.scalars, i * SCALARS)[WEIGHT]
         findings.errors[own] += error
-        findings.regrets[own] += proposals.regrets[i]
-        if not findings.votes[own]:  # Boyer and Moore's vote.
-            findings.neighbours[own] = proposals.others[i]
-        findings.votes[own] += 1 if findings.neighbours[own] == proposals.others[i] else -1
-        if proposals.targets[i] < 0 and error > findings.priorities[own] * (1 - draws[i]):
+        if is_placed:
+            findings.regrets[own] += proposals.regrets[i]
+            if not findings.votes[own]:  # Boyer and Moore's vote.
+                findings.neighbours[own] = proposals.others[i]
+            findings.votes[own] += 1 if findings.neighbours[own] == proposals.others[i] else -1
+        else:
+            findings.regrets[own] = math.inf  # Rows have just had to fall back on it.
+        if (proposals.targets[i] < 0 or not is_placed) and error > findings.priorities[own] * (1 - draws[i]):
             findings.seeds[own], findings.priorities[own] = start + i, error / (1 - draws[i])
 
 
