@@ -208,5 +208,5 @@ def test_values_too_far_apart_for_float32_are_searched_exactly(far):
     _, groups = np.unique(np.append(far, np.zeros(3000 - len(far))), return_inverse=True)
     parts = [rows[groups == group] - rows[groups == group][0] for group in range(groups.max() + 1)]
     shares = [max(1, 150 * len(part) // 3000) for part in parts]
-    apart = [sklearn.cluster.KMeans(k, random_state=0).fit(own).inertia_ for k, own in zip(shares, parts, strict=True)]
-    assert KMeans(sum(shares), random_state=0).fit(rows).inertia_ <= sum(alone)
+    alone = [sklearn.cluster.KMeans(k, random_state=0).fit(part) for k, part in zip(shares, parts, strict=True)]
+    assert KMeans(sum(shares), random_state=0).fit(rows).inertia_ <= sum(one.inertia_ for one in alone)

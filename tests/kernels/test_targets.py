@@ -29,13 +29,15 @@ def fingerprint():
 
     import numpy as np
 
+    from dkmeans import KMeans
     from dkmeans.blocks.dense import as_block
     from dkmeans.fit.starts.search import search
     from dkmeans.model import Space
 
     rows = np.random.default_rng(0).integers(1000, size=(1500, 70)).astype("f4") / 7
     found = search(as_block(rows), Space.plain(70), 180, 1e8, np.random.default_rng(0))
-    return hashlib.sha256(found.centres.tobytes()).hexdigest()
+    grown = [KMeans(180, random_state=0).fit(part).cluster_centers_.tobytes() for part in (rows, rows[:, :5])]
+    return hashlib.sha256(b"".join([found.centres.tobytes(), *grown])).hexdigest()
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -22,19 +22,22 @@ from dkmeans.kernels.coded.codes import Codes
 from dkmeans.kernels.coded.hartigan import Proposals, empty_clusters, empty_findings, move, note, propose
 from dkmeans.kernels.coded.shortlists import LISTED
 from dkmeans.kernels.jit import aligned
-from dkmeans.model import Labels
+from dkmeans.model import Floats, Labels
 from dkmeans.threads import map_directly
 
 _GROWTH = 1.8
 """Each round of splits multiplies the centres by this: the tightest fifth of the clusters are left alone."""
-_LAST_SCAN = 3
-"""The last scan probes this many times as many groups, since no other follows it."""
+_WIDE_SCAN = 3
+"""The last scan probes this many times as many groups, since no other follows it. So do further swaps."""
 _WORTH_SPLITTING = 0.6
 """Of the mean error. In many dimensions a split takes one group off a cluster of many, so those must come first."""
+_ENOUGH = 0.6
+"""A round that makes this share of its splits is not repeated for the rest."""
 _LAST_SWAP = 0.15
 """Each swap moves fewer centres, down to this share of the overshoot, to disturb less of what the earlier found."""
-_STILL_GAINING = 25
-"""Swaps go on past the effort's number while one gains this many times its `settled`. Distinct groups are merged."""
+_STILL_GAINING = np.array([25, 1000])
+"""Swaps go on past the effort's number while one takes this many times its `settled` off the error, or off the error
+by radius. That is a sign that distinct groups are still merged."""
 _MOST_REPEATS = 24
 """Of those further swaps, and of the last relocations."""
 _CLEAR_OF_NOISE = 64
@@ -62,8 +65,9 @@ def _schedule(k: int, effort: Effort) -> list[_Step]:
     steps = [_Step(size, effort.probes, 1) if size in scanned else _Step(size) for size in sizes]
     for swap in range(1, effort.swaps + 1):
         extra = (OVERSHOOT - 1) * _LAST_SWAP ** (swap / effort.swaps)
-        steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes, min(3, effort.swaps), swap == effort.swaps)
-    return [*steps, _Step(k), steps[-1]._replace(repeats=True), _Step(k, _LAST_SCAN * effort.probes, _MOST_REPEATS)]
+        steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes, min(2, effort.swaps), swap == effort.swaps)
+    wide = _WIDE_SCAN * effort.probes
+    return [*steps, _Step(k), steps[-1]._replace(probes=wide, repeats=True), _Step(k, wide, _MOST_REPEATS)]
 
 
 class Unfinished(NamedTuple):
@@ -118,7 +122,7 @@ class _Search:
         self.clusters = empty_clusters(places, sample.width, sample.in_bytes, origin)
         self.findings = empty_findings(places)
         self._values = aligned(self.clusters.centres.shape[1], np.float32)
-        self._errors_at_k = np.full(2, math.inf)  # Before and after the latest swap.
+        self._errors_at_k = np.full((2, 2), math.inf)  # Before and after the latest swap: plain, and by radius.
         self.rows = Chunks(sample.spare, folder)  # Of labels and shortlists.
         for size in sample.sizes:
             self.rows.append(np.full(size, -1, np.int32), np.full((size, LISTED), -1, np.int32))
@@ -141,7 +145,8 @@ class _Search:
     def take(self, step: _Step, random: np.random.Generator) -> None:
         if step.repeats:
             for _ in range(_MOST_REPEATS):
-                if self._errors_at_k[1] < self._errors_at_k[0] * (1 - _STILL_GAINING * self._settled):
+                before, after = self._errors_at_k
+                if (after < before * (1 - _STILL_GAINING * self._settled)).any() and after[0] < before[0]:
                     self.take(step._replace(repeats=False), random)
                     self.take(_Step(self._k), random)
             return
@@ -151,10 +156,10 @@ class _Search:
             if not changed:
                 break
             self._relocate(random)
-            if step.k != self._k and changed > 0.8 * change > 0:
+            if step.k != self._k and changed > _ENOUGH * change > 0:
                 break
         if step.k == self._k:
-            self._errors_at_k[:] = self._errors_at_k[1], self.findings.errors.sum()
+            self._errors_at_k[:] = self._errors_at_k[1], (self.findings.errors.sum(), self._by_radius().sum())
         if step.probes:
             self._scan(step.probes, random)
         for count in range(step.relocations):
@@ -207,12 +212,15 @@ class _Search:
         for _, codes, _, shortlists in self._chunks():
             groups.renew(codes, shortlists, max(2, round(probes * math.sqrt(groups.count))))
 
+    def _by_radius(self) -> Floats:
+        """Each cluster's error times a high power of its radius, so that the widest count most."""
+        errors = self.findings.errors
+        return errors * np.square(np.square(errors / np.maximum(self.findings.masses, 1e-300)))  # type: ignore[no-any-return]
+
     def _split(self, count: int, by_radius: bool) -> int:
         """A row of each of the worst clusters starts a new one, which is put on its old neighbours' shortlists."""
         findings, masses = self.findings, self.clusters.masses
-        errors = np.where(findings.priorities > 0, findings.errors, 0)
-        if by_radius:
-            errors *= np.square(np.square(errors / np.maximum(findings.masses, 1e-300)))
+        errors = np.where(findings.priorities > 0, self._by_radius() if by_radius else findings.errors, 0)
         errors[errors < _WORTH_SPLITTING * errors.sum() / np.count_nonzero(masses)] = 0
         parents = np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
         children = np.full(len(masses) + 1, -1, np.int32)  # The last is for the label -1.
