@@ -98,6 +98,7 @@ class Budget:
         extras = (source.weights is not None) + (source.truth is not None)
         self._row_bytes = source.features * source.data.dtype.itemsize + 8 * extras
         self._resident = client is None and is_resident(source.data)
+        self._set_aside = context.set_aside if client is None else 0
         self._natural = natural_edges(source.data)
         self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
         self._least_rows = max(self._longest_piece, min(source.rows, _LEAST_ROWS, -(-_LEAST_BYTES // self._row_bytes)))
@@ -216,10 +217,9 @@ class Budget:
             sums = needs.sums
         elif needs.shares_sums:
             sums = needs.sums * (2 * threads + 2)  # Those of two tasks for each thread, and two in a merge.
-        # The sample is copied as its parts are joined, before there are any sums.
+        # The sample is copied as its parts are joined, before there are any sums, and before what is set aside is used.
+        copy = 0 if has_sampled else needs.sample - self._set_aside
         searches = needs.search * min(threads, needs.models)
         if needs.coded:  # A block's codes are in flight beside it.
             in_flight += threads * block_rows * min(self._row_bytes + 100, 4 * self._source.features + 100)
-        return int(
-            needs.centres + needs.sample + max(in_flight + max(sums, 0 if has_sampled else needs.sample), searches)
-        )
+        return int(needs.centres + needs.sample + max(in_flight + max(sums, copy), searches))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 class Progress(NamedTuple):
     stage: str
-    """compile, survey, search, grow, iterate, measure or label; in a job also open, write, report or publish."""
+    """compile, survey, search, grow, iterate, measure, score or label; in a job also open, write, report or publish."""
     done: int = 0
     total: int = 0
     """`done` of `total` rows (or steps, in "search" and "grow") are finished; 0 when there is no count."""

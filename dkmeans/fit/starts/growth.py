@@ -215,7 +215,7 @@ class _Search:
     def _by_radius(self) -> Floats:
         """Each cluster's error times a high power of its radius, so that the widest count most."""
         errors = self.findings.errors
-        return errors * np.square(np.square(errors / np.maximum(self.findings.masses, 1e-300)))  # type: ignore[no-any-return]
+        return errors * np.square(np.square(errors / np.maximum(self.findings.masses, 1e-300)))
 
     def _split(self, count: int, by_radius: bool) -> int:
         """A row of each of the worst clusters starts a new one, which is put on its old neighbours' shortlists."""
