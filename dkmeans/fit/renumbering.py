@@ -92,7 +92,7 @@ def _pair(new: Floats, old: Floats, space: Space, rounds: int = _ROUNDS) -> tupl
 
 
 def renumber(centers: NDArray[np.float64], previous: Previous | None, space: Space) -> Numbering:
-    """Pair the centres with the previous ones so that the summed squared distance is least."""
+    """Give each centre the number of the previous one that it is paired with."""
     if previous is None:
         return Numbering(np.arange(len(centers)), None, len(centers))
     now, then = _pair(centers, previous.centers, space)

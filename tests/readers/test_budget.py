@@ -133,3 +133,8 @@ def test_a_cube_of_narrow_rows_is_cut_for_its_labels_too(tmp_path):
     zarr.create_array(tmp_path, shape=(3, 4000, 4000), chunks=(3, 500, 500), dtype="u1")
     edges = dkmeans.open(tmp_path, feature_dims=1, memory=480_000_000).data.edges
     assert np.diff(edges).max() <= 500_000
+
+
+def test_the_size_that_a_refusal_names_will_do_for_very_wide_rows(tmp_path):
+    np.save(tmp_path / "wide.npy", np.random.default_rng(0).random((300, 40_000), "f4"))
+    assert_within_cap(tmp_path, 400, "fit", tmp_path / "wide.npy", "-k", 4, "--max-iter", 2, "-o", "result")

@@ -92,7 +92,7 @@ def find_nearest(
     results, which, lines = pointer(scratch.floats, 0), pointer(scratch.lists, 0), pointer(scratch.lines, 0)
     everyone, scores = pointer(scratch.chosen, 0), pointer(results, RESULTS_SIZE + 2 * TILE * rows.stride)
     point, winners = pointer(scratch.points, 0), pointer(recast(results, np.int32), LABEL)
-    wanted, floats_left = out.labels.shape[1], k - k
+    wanted, floats_left = out.labels.shape[1], k - k  # A zero of k's type, as in `assign`.
     for f in range(rows.width):
         lines[f] = rows.address
     for j in range(k + GROUP):
