@@ -199,7 +199,9 @@ class _Estimator:
             pairs = 2 * _ROUNDS * count * np.sort(partners)[-1 - _NEIGHBOURS :].sum()
             if effort == 1 or (pairs + _ROUNDS * count * len(partners)) * width <= _MOST_WORK:
                 misses = self._misses(count, partners)
-            if np.sqrt(misses.variance) + misses.bias / _COVERAGE <= _SMALL_ERROR:
+            # A few rows of many small clusters can miss those that the guess suits worst, and so seem to agree.
+            is_enough = _ROUNDS * count >= len(partners)
+            if is_enough and np.sqrt(misses.variance) + misses.bias / _COVERAGE <= _SMALL_ERROR:
                 break
         weights = self.parts * self.shares[self.labels]
         deviations = self.guesses - np.bincount(self.labels, self.parts * self.guesses)[self.labels]

@@ -111,7 +111,7 @@ def test_cached_assignments_spare_reads_and_change_nothing(store):
 def test_memory_stays_within_the_least_budget_that_is_accepted(case, k, store):
     rows = store if case == "store" else ROWS[:5000]
     budget = least_budget(rows, "default", k)
-    dkmeans.KMeans(2).fit(ROWS[:100])
+    dkmeans.KMeans(k).fit(ROWS[: 2 * k + 100])  # Compiling is not counted.
     tracemalloc.start()
     dkmeans.KMeans(k, random_state=0, memory=budget).fit(rows)
     peak = tracemalloc.get_traced_memory()[1]
