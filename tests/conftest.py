@@ -1,3 +1,7 @@
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,3 +20,12 @@ def cluster_address():
 
     with _local_cluster(2, 1) as cluster:
         yield cluster.scheduler_address
+
+
+@pytest.fixture
+def site(tmp_path):
+    """The URL at which a web server on loopback gives the test's folder."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

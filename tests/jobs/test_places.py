@@ -2,25 +2,11 @@
 
 import os
 import shutil
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-
-import pytest
 
 from tests.jobs.killing import make_rows, write_store
 from tests.jobs.processes import At, Run, dkmeans, names_in, summary_of
 
 FIT = ("-k", 2, "--no-report")
-
-
-@pytest.fixture
-def site(tmp_path):
-    """The URL at which a web server on loopback gives the test's folder."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_a_bucket_that_does_not_exist_is_not_worth_a_retry(small, s3):

@@ -1,9 +1,5 @@
 """Absent chunks, and codecs."""
 
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-
 import numcodecs
 import numpy as np
 import pytest
@@ -20,14 +16,6 @@ from tests.readers.helpers import whole
 X = np.random.default_rng(0).normal(size=(38, 6)).astype("f4")
 
 
-@pytest.fixture
-def served(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 @pytest.mark.parametrize("place", ["disk", "s3"])
 @pytest.mark.parametrize("index_location", ["start", "end"])
 def test_absent_chunks_within_shards_are_counted(tmp_path, s3, place, index_location):
@@ -42,18 +30,18 @@ def test_absent_chunks_within_shards_are_counted(tmp_path, s3, place, index_loca
     assert not dkmeans.open(location).warnings
 
 
-def test_lost_chunks_over_http_count_as_on_disk(tmp_path, served):
+def test_lost_chunks_over_http_count_as_on_disk(tmp_path, site):
     generate(tmp_path / "ours", 20, 6, 2)
     dkmeans.KMeans(2).fit(X).save(tmp_path / "model")
     zarr.create_array(tmp_path / "theirs", data=X, chunks=(10, 6))
-    assert not dkmeans.open(f"{served}/ours").warnings and not dkmeans.open(f"{served}/theirs").warnings
-    assert dkmeans.load(f"{served}/model").n_clusters == 2
+    assert not dkmeans.open(f"{site}/ours").warnings and not dkmeans.open(f"{site}/theirs").warnings
+    assert dkmeans.load(f"{site}/model").n_clusters == 2
     for lost in ("ours/data/c/0/0", "model/centers/c/0/0", "theirs/c/1/0"):
         (tmp_path / lost).unlink()
     for opener, name in [(dkmeans.open, "ours"), (dkmeans.load, "model")]:
         with pytest.raises(DataError, match="lost 1 of its 1 chunks; the first is c/0/0"):
-            opener(f"{served}/{name}")
-    assert "1 of the 4 chunks" in dkmeans.open(f"{served}/theirs").warnings[0]
+            opener(f"{site}/{name}")
+    assert "1 of the 4 chunks" in dkmeans.open(f"{site}/theirs").warnings[0]
 
 
 SCALED = {"offset": 0.3, "scale": 1000, "dtype": "<f4", "astype": "<i2"}
