@@ -144,11 +144,7 @@ class _Search:
 
     def take(self, step: _Step, random: np.random.Generator) -> None:
         if step.repeats:
-            for _ in range(_MOST_REPEATS):
-                before, after = self._errors_at_k
-                if (after < before * (1 - _STILL_GAINING * self._settled)).any() and after[0] < before[0]:
-                    self.take(step._replace(repeats=False), random)
-                    self.take(_Step(self._k), random)
+            self._swap_while_gaining(step._replace(repeats=False), random)
             return
         # Either may fall short: a cluster is split only in two, and a removed one's neighbour is spared.
         while (change := step.k - int(np.count_nonzero(self.clusters.masses))) != 0:
@@ -167,6 +163,14 @@ class _Search:
             self._relocate(random)
             if count > 1 and self.findings.errors.sum() > before * (1 - self._settled):
                 break
+
+    def _swap_while_gaining(self, split: _Step, random: np.random.Generator) -> None:
+        for _ in range(_MOST_REPEATS):
+            before, after = self._errors_at_k
+            if not ((after < before * (1 - _STILL_GAINING * self._settled)).any() and after[0] < before[0]):
+                break
+            self.take(split, random)
+            self.take(_Step(self._k), random)
 
     def result(self) -> Start:
         """With fewer distinct rows than K, some centres repeat."""
