@@ -9,6 +9,14 @@ class DataError(ValueError):
     """The input cannot be clustered as it is."""
 
 
+class NoRowsError(DataError):
+    """The input is well formed, but empty."""
+
+
+class DriftError(Exception):
+    """New rows fit the model worse than the job allows."""
+
+
 class ResultError(FileExistsError):
     """The place for a result is in use, or holds something else."""
 
