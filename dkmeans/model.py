@@ -30,6 +30,18 @@ class Space:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """How the fitted rows were distributed, to compare new ones with. `fit/baseline.py` gives the levels."""
+
+    distances: Floats
+    """Quantiles of the squared distance to the nearest centre."""
+    quantiles: Floats
+    """Column by level; of no columns where they are very many."""
+    counts: NDArray[np.int64]
+    """The values that each column's quantiles were taken from."""
+
+
+@dataclass(frozen=True)
 class Model:
     centers: Floats
     space: Space
@@ -51,6 +63,9 @@ class Model:
     """Each centre's cluster number, ascending, where numbers kept from an earlier result leave gaps."""
     others: Mapping[int, Floats] = field(default_factory=dict)
     """The centres that a sweep found for its other Ks."""
+    masses: Floats | None = None
+    """Each cluster's weight. Models of the first release have neither this nor a baseline."""
+    baseline: Baseline | None = None
 
     @property
     def cluster_ids(self) -> Labels:

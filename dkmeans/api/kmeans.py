@@ -292,10 +292,11 @@ def _with_centres(model: Model, centres: Floats) -> Model:
     places = {centre.tobytes(): place for place, centre in enumerate(model.centers)}
     order = [places.get(centre.tobytes(), -1) for centre in centres]
     if sorted(order) == list(range(len(model.centers))):
-        return replace(model, centers=centres, sizes=model.sizes[order], trail=model.trail[:, order])
+        masses = None if model.masses is None else model.masses[order]
+        return replace(model, centers=centres, sizes=model.sizes[order], masses=masses, trail=model.trail[:, order])
     sizes, trail = np.zeros(len(centres), np.int64), np.empty((0, *centres.shape))
     ids = model.ids if len(centres) == len(model.centers) else None
-    return replace(model, centers=centres, sizes=sizes, trail=trail, ids=ids)
+    return replace(model, centers=centres, sizes=sizes, masses=None, baseline=None, trail=trail, ids=ids)
 
 
 @public

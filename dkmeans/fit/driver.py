@@ -7,10 +7,12 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkmeans.fit.baseline import ThinSample, ThinSampler, baseline_of
 from dkmeans.fit.iteration import Solution, iterate
 from dkmeans.fit.labelling import Collector, Labeller
 from dkmeans.fit.measure import Measured, measure
@@ -42,8 +44,9 @@ def fit(
     if previous:
         solution = solution._replace(centers=solution.centers[order], trail=solution.trail[:, order])
     labeller = Labeller.of(solution.centers, problem.space, ids)
-    [measured] = measure(problem, [labeller], collectors, "label", is_last=True)
-    return Fit(build_model(problem, solution, measured, ids), measured, next_id)
+    [measured] = measure(problem, [labeller], [*collectors, ThinSampler.plan(problem.source)], "label", is_last=True)
+    model = replace(build_model(problem, solution, measured, ids), baseline=baseline_of(measured.find(ThinSample)))
+    return Fit(model, measured, next_id)
 
 
 def solve(problem: Problem, ks: Sequence[int], with_means: bool = False) -> dict[int, Solution]:
@@ -69,6 +72,7 @@ def build_model(problem: Problem, solution: Solution, measured: Measured, ids: A
         space=problem.space,
         options=problem.settings.describe(),
         sizes=measured.sizes,
+        masses=measured.masses,
         inertia=measured.inertia,
         n_iter=len(solution.shifts),
         converged=solution.converged,

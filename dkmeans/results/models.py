@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dkmeans import storage
 from dkmeans.errors import DataError, OptionError
-from dkmeans.model import Model, Space
+from dkmeans.model import Baseline, Model, Space
 from dkmeans.readers.cubes import features
 from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.readers.zarr.presence import check_present
@@ -43,6 +43,14 @@ _DIMS = {
     "trail": ("step", "cluster", "feature"),
     "others": ("other", "feature"),
 }
+_MORE_DIMS = {
+    "masses": ("cluster",),
+    "baseline_distances": ("distance_level",),
+    "baseline_quantiles": ("column", "level"),
+    "baseline_counts": ("column",),
+}
+"""Arrays that the first release does not know, and that change no label. They are listed in `more_arrays`."""
+_ALL_DIMS = _DIMS | _MORE_DIMS
 
 
 def save_model(model: Model, location: storage.PathLike) -> None:
@@ -51,7 +59,8 @@ def save_model(model: Model, location: storage.PathLike) -> None:
     values["trail"] = model.trail if model.trail.size else np.empty((0, *model.centers.shape))
     values["options"] = {key: value for key, value in model.options.items() if key in _FORMAT_1_OPTIONS}
     values["others"] = np.concatenate(list(model.others.values())) if model.others else None
-    arrays = {name: values[name] for name in _DIMS if values[name] is not None}
+    values |= {f"baseline_{name}": array for name, array in vars(model.baseline).items()} if model.baseline else {}
+    arrays = {name: values[name] for name in _ALL_DIMS if values.get(name) is not None}
     if misfit := _misfit(arrays):
         raise OptionError(f"The model cannot be saved: its {misfit} do not match its centres.")
     attributes = {
@@ -61,7 +70,8 @@ def save_model(model: Model, location: storage.PathLike) -> None:
         "cosine": bool(model.space.cosine),
         "feature_names": model.feature_names and list(model.feature_names),
         "other_ks": {str(k): len(centers) for k, centers in model.others.items()},
-        "arrays": list(arrays),
+        "arrays": [name for name in arrays if name in _DIMS],
+        "more_arrays": [name for name in arrays if name in _MORE_DIMS],
     }
 
     def write(draft: str) -> None:
@@ -69,7 +79,7 @@ def save_model(model: Model, location: storage.PathLike) -> None:
         group = stores.create_group(draft, "model", attributes)
         for name, array in arrays.items():
             chunks = (min(len(array), _CHUNK_BYTES // max(1, array[:1].nbytes)), *array.shape[1:])
-            stores.create_array(group, name, array.shape, array.dtype, chunks, _DIMS[name])[...] = array
+            stores.create_array(group, name, array.shape, array.dtype, chunks, _ALL_DIMS[name])[...] = array
 
     with building(location, "model", replace=True) as draft:
         storage.retry(lambda: write(draft), location)
@@ -88,7 +98,8 @@ def _misfit(arrays: Mapping[str, NDArray[Any]]) -> str | None:
     """The name of an array that is for another number of clusters or features than the centres are."""
     sizes = dict(zip(_DIMS["centers"], arrays["centers"].shape, strict=True))
     for name, values in arrays.items():
-        if values.shape != tuple(sizes.get(dim, size) for dim, size in zip(_DIMS[name], values.shape, strict=True)):
+        dims = zip(_ALL_DIMS[name], values.shape, strict=True)
+        if values.shape != tuple(sizes.get(dim, size) for dim, size in dims):
             return name
     return None
 
@@ -113,7 +124,8 @@ def load_model(location: storage.PathLike) -> Model:
                 f"The model in {name} has format_version {version!r}, and this dkmeans reads only up to "
                 f"{FORMAT_VERSIONS[-1]}; upgrade dkmeans to open it."
             )
-        return _assemble(attributes, _read_arrays(group, location, attributes["arrays"]))
+        known = [name for name in attributes.get("more_arrays", ()) if name in _MORE_DIMS]
+        return _assemble(attributes, _read_arrays(group, location, attributes["arrays"] + known))
 
 
 def _read_arrays(group: zarr.Group, location: str, names: list[str]) -> dict[str, NDArray[Any]]:
@@ -134,6 +146,7 @@ def _assemble(attributes: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mo
     attributes = attributes | {"options": attributes["options"] | attributes.get("more_options", {})}
     counts = attributes["other_ks"]
     others = np.split(arrays["others"], np.cumsum(list(counts.values()))[:-1]) if counts else []
+    baseline = {name.removeprefix("baseline_"): array for name, array in arrays.items() if name.startswith("baseline_")}
     return Model(
         centers=arrays["centers"],
         space=Space(arrays["factors"], arrays["fill"], attributes["cosine"]),
@@ -141,6 +154,8 @@ def _assemble(attributes: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mo
         shifts=arrays["shifts"],
         trail=arrays["trail"],
         ids=arrays.get("ids"),
+        masses=arrays.get("masses"),
+        baseline=Baseline(**baseline) if baseline else None,
         others=dict(zip(map(int, counts), others, strict=True)),
         feature_names=attributes["feature_names"] and tuple(attributes["feature_names"]),
         **{key: attributes[key] for key in _ATTRIBUTES},
