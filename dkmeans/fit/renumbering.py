@@ -19,6 +19,9 @@ _MOST_PAIRS = 2**20
 """A table of this many distances, and the solver's copy, take 16 MB."""
 _CANDIDATES, _ROUNDS = 8, 6
 """Centres that six rounds have left unpaired are nowhere near any other, and take the remaining numbers in order."""
+_MOST_MOVE = 5
+"""In its own radii, or in the usual move: a cluster that would have gone farther is another. Overlapping clusters lie
+two or three radii apart, and fresh fits of them shuffle by as much."""
 
 
 def centers_for(source: Source, model: Model, option: str) -> NDArray[np.float64]:
@@ -45,11 +48,24 @@ class Previous:
     sizes: NDArray[np.int64]
     next_id: int
     """Above every number used so far, also by clusters that have since gone."""
+    radii: Floats | None = None
+    """About how far each cluster's rows lay from its centre. Without them, a centre may have moved any distance."""
 
     @classmethod
     def of(cls, model: Model, next_id: int, source: Source) -> "Previous":
         ids = model.cluster_ids
-        return cls(centers_for(source, model, "--previous"), ids, model.sizes, max(next_id, int(ids.max()) + 1))
+        next_id = max(next_id, int(ids.max()) + 1)
+        return cls(centers_for(source, model, "--previous"), ids, model.sizes, next_id, _radii(model))
+
+
+def _radii(model: Model) -> Floats | None:
+    """k-means gives its clusters similar errors, so a light one may be much wider than the average."""
+    masses = model.sizes if model.masses is None else model.masses
+    if not masses.any():
+        return None
+    with np.errstate(divide="ignore"):
+        squares = np.maximum(1 / masses.sum(), 1 / (len(masses) * masses)) * (model.inertia or 1e-300)
+    return np.asarray(np.sqrt(squares))
 
 
 class Numbering(NamedTuple):
@@ -91,11 +107,30 @@ def _pair(new: Floats, old: Floats, space: Space, rounds: int = _ROUNDS) -> tupl
     return np.append(now, new_left[more_now]), np.append(then, old_left[more_then])
 
 
+def _pair_nearby(new: Floats, previous: Previous, space: Space) -> tuple[NDArray[Any], NDArray[Any]]:
+    """`_pair`, without the centres that have no counterpart: groups that have come, and groups that have gone.
+
+    Those are set aside first, or a far newcomer would push a chain of others each onto its neighbour's number.
+    """
+    old, plain = previous.centers, Space(space.factors, space.fill)
+    if previous.radii is None:
+        return _pair(new, old, space)
+    nearest, squared = as_block(new).nearest(plain, old)
+    from_new, from_old = np.sqrt(squared), np.sqrt(as_block(old).nearest(plain, new)[1])
+    usual = np.quantile(from_new if len(new) <= len(old) else from_old, 0.5, method="lower")
+    limits = _MOST_MOVE * np.maximum(previous.radii, usual)
+    stayed, known = np.flatnonzero(from_old <= limits), np.flatnonzero(from_new <= limits[nearest])
+    now, then = _pair(new[known], old[stayed], space)
+    now, then = known[now], stayed[then]
+    is_near = np.linalg.norm((new[now] - old[then]) * space.factors, axis=1) <= limits[then]
+    return now[is_near], then[is_near]
+
+
 def renumber(centers: NDArray[np.float64], previous: Previous | None, space: Space) -> Numbering:
     """Give each centre the number of the previous one that it is paired with."""
     if previous is None:
         return Numbering(np.arange(len(centers)), None, len(centers))
-    now, then = _pair(centers, previous.centers, space)
+    now, then = _pair_nearby(centers, previous, space)
     ids = np.full(len(centers), -1, np.int32)
     ids[now] = previous.ids[then]
     fresh = len(centers) - len(now)

@@ -55,7 +55,7 @@ def _map(subject: Subject, labels: NDArray[np.int32]) -> dict[str, Any]:
 
 
 def _drift(entries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    shifts = [entry["shift"] for entry in entries if entry["status"] == "kept"]
+    shifts = [entry["shift"] for entry in entries if entry["status"] == "kept"] or [np.nan]
     gone = (entry for entry in entries if entry["status"] == "gone")
     return {
         "counts": Counter(entry["status"] for entry in entries),

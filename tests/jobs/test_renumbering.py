@@ -89,3 +89,24 @@ def test_groups_keep_their_numbers_as_k_shrinks_and_grows(tmp_path):
     (tmp_path / "other.csv").write_text("x,z\n1.5,2\n3,4.5\n")
     run = Run("fit", tmp_path / "other.csv", "-k", 1, "-o", tmp_path / "r", "--previous", tmp_path / "3")
     run.expect(2, "same features", "'y'")
+
+
+@pytest.mark.parametrize("gone", [2, 4])
+def test_a_group_that_has_come_does_not_take_the_number_of_one_that_has_gone(tmp_path, gone):
+    random, line = np.random.default_rng(0), np.arange(5)[:, None] * [20.0, 0]
+    days = line, np.vstack([np.delete(line, gone, axis=0), [[-276, 0]]])
+    for day, centres in enumerate(days):
+        np.save(tmp_path / f"{day}.npy", np.repeat(centres, 50, axis=0) + random.normal(size=(250, 2)))
+        previous = ["--previous", tmp_path / "0"] * day
+        dkmeans("fit", tmp_path / f"{day}.npy", "-k", 5, "-o", tmp_path / f"{day}", "--no-report", *previous)
+    then, now = (array_of(tmp_path / day, "labels")[::50].tolist() for day in "01")
+    lost = then.pop(gone)
+    assert now == [*then, 5]
+    statuses = {row["cluster"]: row["status"] for row in summary_of(tmp_path / "1")["drift"]}
+    assert statuses == dict.fromkeys(then, "kept") | {lost: "gone", 5: "new"}
+
+
+def test_groups_that_all_moved_alike_keep_their_numbers():
+    previous = Previous(CORNERS * 1.0, np.arange(6) * 2, None, 20, np.full(6, 0.1))
+    numbering = renumber(CORNERS[::-1] + 15.0, previous, Space.plain(2))
+    assert numbering.order.tolist() == [5, 4, 3, 2, 1, 0] and numbering.next_id == 20
