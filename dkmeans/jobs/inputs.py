@@ -33,6 +33,7 @@ from dkmeans.results.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolde
 from dkmeans.storage.folders import open_folder
 
 _OWN_RESULT = "the result that this job replaces"  # Stands for it in the key.
+_ALWAYS_IN_KEY = ("feature_names", "ids")
 
 
 class InputChangedError(RetryableError):
@@ -62,20 +63,32 @@ class Inputs:
 
     @cached_property
     def key(self) -> str:
-        """Equal for jobs that give the same result. The threads, cluster and memory play no part in that.
+        """Equal for jobs that give the same result. The threads, cluster and memory play no part in that."""
+        return _digest([__version__, *self._facts])
 
-        A job that follows on from its own folder must still be known when it has replaced what it read there.
-        """
+    @cached_property
+    def work_key(self) -> str:
+        """Equal for runs that may share a checkpoint. With `--overwrite` it sees a rewrite that kept a file's time."""
+        if not self._job.overwrite:
+            return self.key
+        local = (file.location for at in self.data if not storage.is_url(at) for file in finding.files_read(at))
+        return _digest([self.key, [Path(file).stat().st_ctime_ns for file in local]])
+
+    def is_job_of(self, summary: dict[str, Any] | None) -> bool:
+        """Whether the result is this job's, be it from an earlier version of dkmeans."""
+        return summary is not None and summary.get("job") == _digest([summary.get("dkmeans_version"), *self._facts])
+
+    @cached_property
+    def _facts(self) -> list[Any]:
+        """A job that follows on from its own folder must still be known when it has replaced what it read there."""
         job = self._job
         earlier = dict.fromkeys(self._followed, _OWN_RESULT) | self._loaded
-        options = job.given("model") | earlier, job.given("reading")
-        facts: list[Any] = [__version__, job.command, *options, self._fingerprint]
+        facts: list[Any] = [job.command, job.given("model") | earlier, job.given("reading"), self._fingerprint]
         facts += (location for location in self.data if storage.is_url(location))  # Its query may choose the data.
         if hidden := next(filter(finding.hides_changes, self.data), None):
             self._listener.note(f"{storage.display(hidden)} does not tell when it changes, so every run is a new job.")
             facts.append(uuid.uuid4().hex)
-        text = json.dumps(facts, sort_keys=True, default=_digestible)
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        return facts
 
     def follow(self, result: ResultFolder) -> None:
         """Read what the job wants from its own result folder, which on the first night is empty."""
@@ -179,7 +192,13 @@ def _load_centres(location: str) -> NDArray[Any]:
         raise OptionError(f"Cannot read centres from {storage.display(location)}: {error}") from error
 
 
+def _digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=_digestible).encode()).hexdigest()[:32]
+
+
 def _digestible(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    if isinstance(value, Model):  # What an earlier version's model lacks is no part of that version's keys.
+        return {name: field for name, field in vars(value).items() if field is not None or name in _ALWAYS_IN_KEY}
     return value.item() if isinstance(value, np.generic) else vars(value)

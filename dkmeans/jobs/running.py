@@ -33,7 +33,7 @@ def run(job: Job, listener: Listener) -> JobResult:
 
 class _Attempt:
     def __init__(self, job: Job, listener: Listener) -> None:
-        self._began, self._job, self._listener = time.monotonic(), job, listener
+        self._began, self._job, self._listener = time.perf_counter(), job, listener
         self._inputs, self.output = Inputs(job, listener), OutputFolder(job.output)
         self._context = Context(job.threads, job.memory, "additions" if job.scheduler else "processes")
 
@@ -42,24 +42,25 @@ class _Attempt:
         # Where nobody is at work, a finished job or a refusal needs no lock, and so writes nothing.
         if not self.output.has_work() and (summary := self._finished_summary()):
             return summary
-        with self.output.locked(self._job.lease, self._listener.note):
-            if summary := self._finished_summary():
+        with self.output.locked(self._job.lease, self._listener.note) as has_just_published:
+            if summary := self._finished_summary(has_just_published):
                 self.output.clear_work()
                 return summary
             self._inputs.follow(self.output)
-            work = self.output.work_folder(self._inputs.key)
+            work = self.output.begin_work(self._inputs.work_key)
             with self._discarding_useless_work(work):
                 summary = self._write_draft(work)
                 self._inputs.check_unchanged()
+            self._keep_drift(summary)
             self._listener.observe(Progress("publish"))
-            summary |= {"seconds": round(time.monotonic() - self._began, 3), "job": self._inputs.key}
+            summary |= {"seconds": round(time.perf_counter() - self._began, 9), "job": self._inputs.key}
             return self.output.publish(work, summary)
 
     def plan(self) -> dict[str, Any]:
         """What `run` would do. Nothing is written to the result folder."""
         from dkmeans.jobs.clustering import Clustering
 
-        state = "resume" if self.output.work_folder(self._inputs.key).checkpoint.children() else "start"
+        state = "resume" if self.output.earlier_work(self._inputs.work_key) else "start"
         if self.output.is_moving():
             state = "finish an earlier publication first"
         elif self._finished_summary():
@@ -70,15 +71,25 @@ class _Attempt:
             plan = Clustering(self._job, self._inputs, self._inputs.open(scratch), self._context).plan()
             return plan | {"output": self.output.name, "would": state}
 
-    def _finished_summary(self) -> dict[str, Any] | None:
-        """The summary, if this very job's whole result stands. Otherwise the folder must be free for a new one."""
+    def _finished_summary(self, has_just_published: bool = False) -> dict[str, Any] | None:
+        """The summary, if this very job's whole result stands. Otherwise the folder must be free for a new one.
+
+        The key cannot see every change to the input, so `--overwrite` trusts only a result that this run published.
+        """
         summary = self.output.summary()
-        is_same_job = bool(summary and summary.get("job") == self._inputs.key)
-        if summary and is_same_job and self.output.is_whole(summary):
+        is_same_job = self._inputs.is_job_of(summary)
+        may_stand = is_same_job and (has_just_published or not self._job.overwrite)
+        if summary and may_stand and self.output.is_whole(summary):
             self._listener.note(f"{self.output.name} already holds this job's result.")
             return summary
         self.output.check_vacancy(self._job.overwrite or is_same_job)
         return None
+
+    def _keep_drift(self, summary: dict[str, Any]) -> None:
+        """A job that follows on from its own result, and finds it again, still tells of the result before that."""
+        is_unmoved = "drift" in summary and all(entry["shift"] == 0 for entry in summary["drift"])
+        if is_unmoved and (standing := self.output.summary()) and self._inputs.is_job_of(standing):
+            summary["drift"] = standing.get("drift", summary["drift"])
 
     def _write_draft(self, work: WorkFolder) -> dict[str, Any]:
         def observe(progress: Progress) -> None:

@@ -70,17 +70,22 @@ def as_paths(source: Any) -> list[storage.PathLike] | None:
 
 def fingerprint(source: storage.PathLike | Sequence[storage.PathLike]) -> str:
     """A digest of the names, sizes and times or etags of the files that are read from an input."""
-    locations = map(storage.resolve, as_paths(source) or ())
-    listed = (storage.files(at) if _is_store(at) else _contents(at).data for at in locations)
-    return storage.digest([file for files in listed for file in files])
+    return storage.digest([file for path in as_paths(source) or () for file in files_read(path)])
+
+
+def files_read(path: storage.PathLike) -> list[storage.File]:
+    location = storage.resolve(path)
+    return storage.files(location) if _is_store(location) else _contents(location).data
 
 
 def hides_changes(path: storage.PathLike) -> bool:
-    """Whether the fingerprint may stay as the data changes: a web server lists no store, and need not date a file."""
+    """Whether the fingerprint may stay as the data changes: a web server lists no store, and a file may be undated."""
     location = storage.resolve(path)
-    if not location.startswith(("http://", "https://")):
+    if not storage.is_url(location) or location.startswith("s3://"):
         return False
-    return _is_store(location) or not all(file.version for file in storage.files(location))
+    if location.startswith(("http://", "https://")) and _is_store(location):
+        return True
+    return not all(file.version for file in storage.files(location))
 
 
 def find(paths: Sequence[storage.PathLike]) -> InputFiles:

@@ -1,58 +1,49 @@
-"""Publication: putting a finished draft in the place of an old result or store, so that no reader sees a mixture."""
+"""Publication: putting a finished draft in the place of an old result, so that no reader sees a mixture.
+
+On an object store a run can be frozen at any point, lose its lease, and wake after other results were published. So
+each request of a move is one that does nothing by then. It either copies from the run's own draft, which the next run
+has deleted, or deletes an object on condition that it holds bytes that no later result can hold: the old summary, or
+this move's tombstone. A stale file might come again with the same bytes, so the tombstone is first copied over it.
+"""
 
 import json
 import re
+import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from dkmeans import storage
 from dkmeans.errors import ResultError
-from dkmeans.storage.folders import Folder, open_folder
+from dkmeans.storage.folders import Folder, RemoteFolder, open_folder
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"
 MODEL = "model.zarr"
 REPORT = "report.html"
-PARTS = (MODEL, "labels.zarr", "labels.csv", "labels.parquet", REPORT)
+LABEL_TABLE = "labels.parquet"
+MANIFEST = "labelled-files.json"
+PARTS = (MODEL, "labels.zarr", "labels.csv", LABEL_TABLE, MANIFEST, REPORT)
 WORK = "work"
-_FILES_A_BATCH = 256  # The most that a run can touch after losing its lock; each confirmation costs a request.
+_TOMBSTONE = "tombstone"
+_GUARD = f"{LABEL_TABLE}/being-published.parquet"
+"""Holds the tombstone while several files of that folder change. Readers try it first, and fail on it."""
 
 
-def put_in_place(
-    draft: Folder,
-    target: Folder,
-    marker: str,
-    new: Collection[str],
-    stale: Collection[str] = (),
-    *,
-    stale_folders: Iterable[str] = (),
-    placeholder: str | None = None,
-    confirm: Callable[[], None] | None = None,
-) -> None:
-    """Delete what is stale in `target`, and move the files `new` there from `draft`. Every step can be repeated.
+class Move(NamedTuple):
+    """What makes a draft the result."""
 
-    `marker` is the file by which readers know that the rest is whole, so the old one goes first and the new one comes
-    last. A `placeholder` stands in for it meanwhile. `confirm` raises if the right to write here has been lost.
-    """
+    new: list[str]
+    stale: list[str]
+    tombstone: str
 
-    def batches(names: Collection[str]) -> Iterator[list[str]]:
-        ordered, size = sorted(names), _FILES_A_BATCH if confirm else len(names) + 1
-        for start in range(0, len(ordered), size):
-            if confirm:
-                confirm()
-            yield ordered[start : start + size]
-
-    if placeholder:
-        target.write(marker, placeholder)
-    for names in chain(batches([] if placeholder else [marker]), batches(stale)):
-        target.delete(names)
-    for name in stale_folders:
-        storage.remove((target / name).location)
-    for names in chain(batches(new), batches([marker])):
-        target.take(draft, names)
+    @classmethod
+    def begin(cls, draft: Folder, new: list[str], stale: list[str]) -> "Move":
+        tombstone = f"dkmeans is publishing here. If this stays, run its command again. ({uuid.uuid4().hex})\n"
+        draft.write(_TOMBSTONE, tombstone)
+        return cls(new, stale, tombstone)
 
 
 class ResultFolder:
@@ -80,26 +71,59 @@ class ResultFolder:
     def is_whole(self, summary: dict[str, Any]) -> bool:
         return _count_patterns(_listed_by(summary, _part_files(self.folder))) == summary.get("files")
 
-    def prepare(self, draft: Folder, summary: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
-        """Complete a draft with its summary, and sync it. Gives the summary as written, and the arguments of `move`."""
+    def prepare(self, draft: Folder, summary: dict[str, Any], kept: Collection[str]) -> tuple[dict[str, Any], Move]:
+        """Complete a draft with its summary, and sync it. `kept` are the files of the old result that stay.
+
+        Gives the summary as written. Its `seconds`, to the nanosecond, make its bytes unlike any other's.
+        """
         new, present = _part_files(draft), _part_files(self.folder)
         old = _listed_by(standing := self.summary(), present)
         if not standing and SUMMARY in self.folder.children():
             raise self._foreign(SUMMARY)
-        if clashes := (set(present) - old) & {*new, *(str(up) for name in new for up in PurePosixPath(name).parents)}:
+        foreign = set(present) - old
+        if clashes := (foreign & _with_folders(new)) | (_with_folders(foreign) & set(new)):
             raise self._foreign(min(clashes))
 
-        text = json.dumps({"format_version": FORMAT_VERSION, **summary, "files": _count_patterns(new)})
+        text = json.dumps({"format_version": FORMAT_VERSION, **summary, "files": _count_patterns([*new, *kept])})
         summary = dict(json.loads(text, parse_constant=lambda name: None))  # JSON has no NaN or infinity.
+        move = Move.begin(draft, new, sorted(old - {*new, *kept}))
         draft.write(SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
         draft.sync()
-        return summary, {"new": new, "stale": sorted(old - set(new))}
+        return summary, move
 
-    def move(self, draft: Folder, confirm: Callable[[], None], new: list[str], stale: list[str]) -> None:
-        """Make a prepared draft the result. The lists may come from a file, so only parts that exist are touched."""
+    def move(self, draft: Folder, move: Move, confirm: Callable[[], None]) -> None:
+        """Make a prepared draft the result. Every step can be repeated. `confirm` raises if the lock has been lost.
+
+        Readers know by the summary that the rest is whole, so the old one goes first and the new one comes last.
+        The lists may come from a file, so only parts that exist are touched.
+        """
+        incoming, standing = draft.read(SUMMARY), self.folder.read(SUMMARY)
         drafted, present = set(_part_files(draft)), set(_part_files(self.folder))
-        if SUMMARY in draft.children() and set(new) <= drafted | present:
-            put_in_place(draft, self.folder, SUMMARY, drafted & set(new), present & set(stale), confirm=confirm)
+        confirm()  # Last, so that nothing read above is a later run's.
+        if incoming in (None, standing) or not set(move.new) <= drafted | present:
+            return
+        if standing:
+            self.folder.delete_if([SUMMARY], standing)
+        self._remove_stale(draft, move, present & set(move.stale))
+        new = sorted(drafted & set(move.new))
+        self.folder.take(draft, list(filter(_is_in_label_table, new)))
+        self.folder.delete_if([_GUARD], move.tombstone.encode())
+        self.folder.take(draft, [name for name in new if not _is_in_label_table(name)])
+        self.folder.take(draft, [SUMMARY])
+
+    def _remove_stale(self, draft: Folder, move: Move, stale: set[str]) -> None:
+        changes = sum(map(_is_in_label_table, move.new + move.stale))
+        guard = [_GUARD] if changes > 1 and _TOMBSTONE in draft.children() else []
+        if isinstance(self.folder, RemoteFolder):
+            with suppress(FileNotFoundError):  # The tombstone goes only once all its copies are made.
+                self.folder.take(draft, guard, _TOMBSTONE)
+                self.folder.take(draft, sorted(stale), _TOMBSTONE)
+            draft.delete([_TOMBSTONE])
+            self.folder.delete_if(stale, move.tombstone.encode())
+        else:
+            self.folder.delete(stale & {LABEL_TABLE})  # A file is in the way of the folder.
+            self.folder.take(draft, guard, _TOMBSTONE)
+            self.folder.delete(stale - {LABEL_TABLE})
 
     def _foreign(self, name: str) -> ResultError:
         return ResultError(f"{self.name} holds {name}, which dkmeans did not write; move it, or use another folder.")
@@ -109,9 +133,17 @@ def _part_files(folder: Folder) -> list[str]:
     return [name for part in folder.children() if part in PARTS for name in folder.files(part)]
 
 
+def _is_in_label_table(name: str) -> bool:
+    return name.startswith(f"{LABEL_TABLE}/")
+
+
+def _with_folders(names: Collection[str]) -> set[str]:
+    return {*names, *(str(folder) for name in names for folder in PurePosixPath(name).parents)}
+
+
 def _pattern(name: str) -> str:
-    """A file's name with its chunk numbers masked, so that a summary can list a million files in a line."""
-    return re.sub(r"(?<=/)\d+(?=/|$)", "#", name)
+    """A file's name with its chunk or part number masked, so that a summary can list a million files in a line."""
+    return re.sub(r"(?<=/)\d+(?=/|$)|(?<=/part-)\d+-[0-9a-f]{12}(?=\.parquet$)", "#", name)
 
 
 def _count_patterns(names: Iterable[str]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from dkmeans import storage
+from dkmeans.storage.conditions import NoConditionsError, if_unchanged
 from dkmeans.threads import for_each
 
 _AT_ONCE = 16  # Requests overlap, and a file system commits syncs that arrive together as one.
@@ -40,8 +42,15 @@ class Folder(Protocol):
     def delete(self, names: Iterable[str]) -> None:
         """Delete those of the files that exist."""
 
-    def take(self, origin: Folder, names: Sequence[str]) -> None:
-        """Put files of `origin` here for good, each in one step. They may or may not remain in `origin`."""
+    def delete_if(self, names: Iterable[str], content: bytes) -> None:
+        """Delete those of the files that hold just `content`. On S3, not even a change meanwhile can be lost."""
+        self.delete(name for name in names if self.read(name) == content)
+
+    def take(self, origin: Folder, names: Sequence[str], source: str | None = None) -> None:
+        """Put files of `origin` here for good, each in one step. They may or may not remain in `origin`.
+
+        `source` is their name there, if that is another.
+        """
 
     def sync(self) -> None:
         """Make everything below the folder survive a loss of power."""
@@ -114,12 +123,14 @@ class LocalFolder(Folder):
                 parent.rmdir()
         _sync(parents)
 
-    def take(self, origin: Folder, names: Sequence[str]) -> None:
+    def take(self, origin: Folder, names: Sequence[str], source: str | None = None) -> None:
         parents = self._parents(names)
         for parent in parents:
             parent.mkdir(parents=True, exist_ok=True)
         for name in names:
-            Path(origin.location, name).replace(self.path / name)
+            if (self.path / name).is_dir():  # A killed run emptied it.
+                (self.path / name).rmdir()
+            Path(origin.location, source or name).replace(self.path / name)
         _sync(parents)
 
     def sync(self) -> None:
@@ -148,6 +159,9 @@ def _sync(paths: Iterable[Path]) -> None:
             descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
             try:
                 os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not path.is_dir():  # Some mounts sync no folder.
+                    raise
             finally:
                 os.close(descriptor)
 
@@ -158,6 +172,7 @@ class RemoteFolder(Folder):
     def __init__(self, location: str) -> None:
         self.location = location
         self.filesystem, self.path = storage.filesystem(self.location)
+        self.is_s3 = "s3" in self.filesystem.protocol
 
     def __truediv__(self, name: str) -> RemoteFolder:
         return RemoteFolder(f"{self.location}/{name}")
@@ -189,10 +204,47 @@ class RemoteFolder(Folder):
 
         for_each(delete, names, _AT_ONCE)
 
-    def take(self, origin: Folder, names: Sequence[str]) -> None:
+    def etag(self, name: str) -> str | None:
+        """Of an object on S3. Ask for it before the content, so that it is never the newer of the two."""
+        try:
+            etag: str | None = self._retry(self.filesystem.info, f"{self.path}/{name}").get("ETag")
+        except FileNotFoundError:
+            return None
+        return etag
+
+    def delete_if(self, names: Iterable[str], content: bytes) -> None:
+        def delete(name: str) -> None:
+            if (etag := self.etag(name)) and self.read(name) == content:
+                bucket, key, _ = self.filesystem.split_path(f"{self.path}/{name}")
+                request = partial(self.filesystem.call_s3, "delete_object", Bucket=bucket, Key=key)
+                with suppress(NoConditionsError):
+                    if_unchanged(request, etag, self.location)
+                    return
+                self.delete([name])
+
+        if self.is_s3:
+            for_each(delete, names, _AT_ONCE)
+        else:
+            super().delete_if(names, content)
+
+    def take(self, origin: Folder, names: Sequence[str], source: str | None = None) -> None:
         assert isinstance(origin, RemoteFolder)
         copy = partial(self._retry, self.filesystem.cp_file)
-        for_each(lambda name: copy(f"{origin.path}/{name}", f"{self.path}/{name}"), names, _COPIES_AT_ONCE)
+        for_each(lambda name: copy(f"{origin.path}/{source or name}", f"{self.path}/{name}"), names, _COPIES_AT_ONCE)
+
+    def abort_uploads(self, tops: Sequence[str], confirm: Callable[[], None]) -> None:
+        """End the uploads in several parts that stand unfinished at or below `tops`, if `confirm` does not raise."""
+        if not self.is_s3:
+            return
+        bucket, key, _ = self.filesystem.split_path(self.path)
+        prefix, uploads = f"{key}/".lstrip("/"), []
+        with suppress(OSError):  # Listing them is a permission of its own.
+            uploads = self.filesystem.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=prefix).get("Uploads", [])
+        for upload in uploads:
+            if upload["Key"].removeprefix(prefix).partition("/")[0] in tops:
+                confirm()
+                with suppress(OSError):
+                    self.filesystem.abort_mpu(bucket, upload["Key"], upload["UploadId"])
 
     def sync(self) -> None:
         """An object store has made a write durable before it acknowledges it."""

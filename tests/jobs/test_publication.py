@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dkmeans.errors import ResultError
-from dkmeans.jobs.work import OutputFolder
+from dkmeans.jobs.work import OutputFolder, WorkFolder
 from dkmeans.storage.folders import LocalFolder, open_folder
 from tests.jobs.killing import make_rows, write_store, write_table
 from tests.jobs.processes import Gate, Run, array_of, contents_of, die, dkmeans, names_in, summary_of
@@ -22,7 +22,7 @@ def test_a_finished_job_is_not_run_again_and_another_needs_overwrite(small, plac
     fit(small, place).expect(0)
     summary = summary_of(place)
     assert names_in(place) == {"summary.json", "model.zarr", "labels.zarr"}
-    again = fit(small, place, "--overwrite", "--threads", 1, "--json").expect(0, "already holds")
+    again = fit(small, place, "--threads", 1, "--json").expect(0, "already holds")
     assert json.loads(again.out) == summary == summary_of(place)
     if "://" not in place:
         Path(place, "work").mkdir()  # As a run leaves it that dies in its last step.
@@ -119,9 +119,9 @@ def test_a_run_that_has_lost_its_lease_cannot_publish(job, small, s3, tmp_path):
 def test_a_lease_survives_a_lost_answer_but_not_a_rival(s3):
     result = OutputFolder(s3 + "/r")
     with result.locked(1000, print):
-        known = result.lock._version
+        known = result.lock._known
         result.lock.confirm()
-        result.lock._version = known  # As if that renewal's answer had never come.
+        result.lock._known = known  # As if that renewal's answer had never come.
         result.lock.confirm()
         (result.folder / "work").write("dkmeans.lock", rival := '{"owner": "rival", "beat": 1}')
         with pytest.raises(ResultError, match="taken over"):
@@ -131,7 +131,7 @@ def test_a_lease_survives_a_lost_answer_but_not_a_rival(s3):
 
 def _die_after_placing_the_parts():
     take = LocalFolder.take
-    LocalFolder.take = lambda self, origin, names: die() if names == ["summary.json"] else take(self, origin, names)
+    LocalFolder.take = lambda self, *moved: die() if moved[1] == ["summary.json"] else take(self, *moved)
 
 
 @pytest.mark.parametrize("model", ["r", "r/model.zarr"])
@@ -143,7 +143,7 @@ def test_taking_a_model_from_a_folder_finishes_its_move(small, tmp_path, model):
 
 
 def test_a_move_touches_only_the_parts_of_the_result(tmp_path):
-    work_folder = OutputFolder(str(tmp_path / "r")).work_folder("0" * 32)
+    work_folder = WorkFolder(LocalFolder(tmp_path / "r/work" / ("job-" + "0" * 32)))
     work_folder.draft.write("summary.json", "{}")
     work_folder.folder.write("move.json", json.dumps({"new": [], "stale": ["../precious", "notes.txt"]}))
     kept = [tmp_path / "precious", tmp_path / "r/notes.txt"]
