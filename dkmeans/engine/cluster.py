@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from dkmeans import __version__
@@ -32,14 +33,23 @@ _LEAN_WORKERS = {
 }
 
 
+class Worker(NamedTuple):
+    threads: int
+    memory_limit: int
+    """In bytes; 0 if it has none."""
+
+
 @dataclass
 class _KnownWorkers:
-    """The workers of one client that are known to be fit for the run."""
+    """The workers of one client, as of the last look. Each has been checked: it has our version, and sees `paths`."""
 
     paths: tuple[str, ...] = ()
-    checked: set[str] = field(default_factory=set)
-    checked_at: float = field(default_factory=time.monotonic)
-    empty_since: float | None = None
+    workers: dict[str, Worker] = field(default_factory=dict)
+    checked_at: float = -math.inf
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() - self.checked_at > _WORKERS_INTERVAL
 
 
 _known_workers: WeakKeyDictionary[Client, _KnownWorkers] = WeakKeyDictionary()
@@ -63,14 +73,19 @@ def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
     known = _known_workers.setdefault(client, _KnownWorkers())
     with _cluster_faults():
         results = _start(client, client.gather(list(futures), asynchronous=True))
+        had_workers_at = time.monotonic()
         try:
             while True:
                 finished = bool(concurrent.futures.wait([results], _POLL_INTERVAL).done)
-                values: list[Any] = results.result() if finished else []
-                if time.monotonic() - known.checked_at > _WORKERS_INTERVAL:
-                    _check_new_workers(client, known)
+                # A task may have failed because its worker is unfit, which is then the better message.
+                if known.is_stale or (finished and results.exception()):
+                    _look_at_workers(client, known)
                 if finished:
-                    return values
+                    return list(results.result())
+                if known.workers:
+                    had_workers_at = time.monotonic()
+                elif time.monotonic() - had_workers_at > _timeout():
+                    raise RetryableError(f"The Dask cluster has had no workers for {_timeout():g} s.")
         finally:
             results.cancel()
 
@@ -82,18 +97,29 @@ def check_workers(client: Client, paths: Sequence[str] | None = None) -> None:
     """
     known = _known_workers.setdefault(client, _KnownWorkers())
     if paths is not None:
-        known.paths, known.checked = tuple(paths), set()
-    known.empty_since = None
+        known.paths, known.workers = tuple(paths), {}
     with _cluster_faults():
         version, _ = _answer(client, client.run_on_scheduler, _inspector(), ())
         _check_version("The scheduler", version)
-        _check_new_workers(client, known)
+        _look_at_workers(client, known)
 
 
-def workers_of(client: Client) -> dict[str, dict[str, Any]]:
-    """What the scheduler knows of each worker, such as its `nthreads` and `memory_limit`, by address."""
+def await_workers(client: Client) -> dict[str, Worker]:
+    """The workers by address, as they were at most a second ago. If there are none, it waits for the first."""
+    known = _known_workers.setdefault(client, _KnownWorkers())
     with _cluster_faults():
-        return dict(_answer(client, lambda: client.scheduler.identity(n_workers=-1))["workers"])  # type: ignore[union-attr]
+        if known.is_stale:
+            _look_at_workers(client, known)
+        while not known.workers:
+            gather(client, [client.submit(int, pure=False)])  # An adaptive cluster starts a worker only for a task.
+            _look_at_workers(client, known)
+    return known.workers
+
+
+def workers_of(client: Client) -> dict[str, Worker]:
+    """The workers at the last look, so that all the parts of one plan are made for the same ones."""
+    known = _known_workers.get(client)
+    return known.workers if known and known.workers else await_workers(client)
 
 
 @contextmanager
@@ -130,9 +156,6 @@ def connect(
         stack.callback(_close, client)
         stack.enter_context(client.as_current())
         with _cluster_faults():
-            known = _known_workers.setdefault(client, _KnownWorkers())
-            while scheduler and not _check_new_workers(client, known):
-                time.sleep(_POLL_INTERVAL)
             yield client
 
 
@@ -198,25 +221,24 @@ def _answer(client: Client, method: Callable[..., Any], *args: Any, **kwargs: An
         reply.cancel()
 
 
-def _check_new_workers(client: Client, known: _KnownWorkers) -> bool:
-    """Check new workers, and give up on a cluster that has had none for too long. Says whether there are any."""
-    present = set(_answer(client, client.nthreads))
-    known.checked_at = now = time.monotonic()
-    known.empty_since = None if present else known.empty_since or now
-    if known.empty_since and now - known.empty_since > _timeout():
-        raise RetryableError(f"The Dask cluster has had no workers for {_timeout():g} s.")
-    if newcomers := sorted(present - known.checked):
+def _look_at_workers(client: Client, known: _KnownWorkers) -> None:
+    """Forget the workers that have left, and check those that have joined."""
+    present = _answer(client, client.nthreads)
+    workers = {address: worker for address, worker in known.workers.items() if address in present}
+    if newcomers := sorted(present.keys() - workers.keys()):
         # A worker that dies before it answers is left out of the replies.
         replies = _answer(client, client.run, _inspector(), known.paths, workers=newcomers, on_error="ignore")
-        for worker, (version, unseen) in replies.items():
-            _check_version(f"The worker {worker}", version)
+        facts = _answer(client, lambda: client.scheduler.identity(n_workers=-1))["workers"]  # type: ignore[union-attr]
+        for address, (version, unseen) in replies.items():
+            _check_version(f"The worker {address}", version)
             if unseen:
                 raise RetryableError(
-                    f"The worker {worker} cannot see {unseen[0]}; "
+                    f"The worker {address} cannot see {unseen[0]}; "
                     "the input and the result must be on storage that every worker shares."
                 )
-            known.checked.add(worker)
-    return bool(present)
+            if address in facts:
+                workers[address] = Worker(facts[address]["nthreads"], facts[address]["memory_limit"] or 0)
+    known.workers, known.checked_at = workers, time.monotonic()
 
 
 def _inspector() -> Callable[[Sequence[str]], tuple[str | None, list[str]]]:

@@ -2,7 +2,7 @@
 
 import uuid
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import count, cycle, pairwise
 from operator import itemgetter
@@ -28,6 +28,8 @@ _Work: TypeAlias = list[tuple[list[Span], Any]]
 
 _TASKS_A_THREAD, _TASKS_A_REMOTE_THREAD = 8, 2
 """Enough to even out the load. A cluster's scheduler spends about a millisecond on each, so it gets fewer."""
+_BLOCKS_A_REMOTE_TASK = 16
+"""At most, where no cache ties a task to its worker: those that join during a long pass then find tasks to take."""
 _BLOCKS_A_CHECKPOINT = 16
 """For each thread: enough that little time is lost in waiting for the last of them."""
 
@@ -48,7 +50,7 @@ class Passes:
     def __init__(self, source: Source, plan: Plan, client: Any = None) -> None:
         self.plan, self.client, self.rows_read = plan, client, 0
         self._source, self._serial = source, count()
-        self._lay_out()
+        self.lay_out(plan)
 
     def close(self) -> None:
         """Let go of all that is cached."""
@@ -62,11 +64,13 @@ class Passes:
             (one.edges, one.threads, one.keeps_rows, bool(one.cache_bytes), one.shares_sums) for one in (before, plan)
         ]
         if kinds[0] != kinds[1]:
-            self._lay_out()
+            self.lay_out(plan)
 
-    def _lay_out(self) -> None:
+    def lay_out(self, plan: Plan) -> None:
+        """Divide the blocks among tasks, and give each task an empty cache."""
+        self.plan = plan
         self.close()
-        source, plan, client, self._name = self._source, self.plan, self.client, uuid.uuid4().hex
+        source, client, self._name = self._source, self.client, uuid.uuid4().hex
         self._arrays = [BlockLoaders(data, plan.edges) for data in (source.data, source.weights, source.truth)]
         self._in_graph = any(array.keys for array in self._arrays)
         self._is_direct = client is None and not self._in_graph and isinstance(source.data, np.ndarray)
@@ -75,14 +79,13 @@ class Passes:
         threads = plan.threads * plan.workers
         tasks = max(_TASKS_A_THREAD, threads * (_TASKS_A_REMOTE_THREAD if client else _TASKS_A_THREAD))
         self._tasks = plan.blocks if self._in_graph or self._is_direct else tasks
-        self._runs = self._divide(range(plan.blocks))
+        self._runs = _divide(range(plan.blocks), self._tasks)
         self._caches = self._make_caches()
 
-    def batches(self, first: int, uses_caches: bool) -> Iterator[range]:
-        """The blocks from `first` on, in batches that keep every thread busy, for passes that checkpoint as they go."""
+    def batch(self, first: int, uses_caches: bool) -> range:
+        """Enough blocks from `first` on to keep every thread busy, for a pass that checkpoints as it goes."""
         per_thread = max(_BLOCKS_A_CHECKPOINT, 2 * len(self._runs[-1]) if uses_caches and self._caches else 0)
-        length, end = per_thread * self.plan.threads * self.plan.workers, self.plan.blocks
-        return (range(start, min(start + length, end)) for start in range(first, end, length))
+        return range(first, min(first + per_thread * self.plan.threads * self.plan.workers, self.plan.blocks))
 
     def over_rows(
         self,
@@ -140,14 +143,10 @@ class Passes:
         loaders = [array.loaders[number] for array in self._arrays] if is_readable or self._reads_freely else None
         return Span(number, start, stop - start, loaders)
 
-    def _divide(self, blocks: range) -> list[range]:
-        """The run of blocks of each task."""
-        tasks = min(self._tasks, len(blocks))
-        return [blocks[start:stop] for start, stop in pairwise(len(blocks) * i // tasks for i in range(tasks + 1))]
-
     def _runs_within(self, blocks: range, uses_caches: bool) -> list[tuple[range, Any]]:
         if not (uses_caches and self._caches):
-            return [(run, None) for run in self._divide(blocks)]
+            tasks = max(self._tasks, len(blocks) // _BLOCKS_A_REMOTE_TASK if self.client else 0)
+            return [(run, None) for run in _divide(blocks, tasks)]
         overlaps = (range(max(run.start, blocks.start), min(run.stop, blocks.stop)) for run in self._runs)
         return [(overlap, cache) for overlap, cache in zip(overlaps, self._caches, strict=True) if overlap]
 
@@ -158,7 +157,7 @@ class Passes:
         make = partial(BlockCache, self._name, self.plan.cache_bytes // tasks, -(-tasks // workers))
         if self.client is None:
             return [make() for _ in self._runs]
-        homes = cycle(sorted(cluster.workers_of(self.client)) or [None])
+        homes = cycle(sorted(cluster.workers_of(self.client)))
         return [
             self.client.submit(make, key=(f"cache-{self._name}", i), workers=next(homes), allow_other_workers=True)
             for i in range(tasks)
@@ -218,6 +217,12 @@ class Passes:
         for position in range(len(watched)):
             on_done(position)
         return values
+
+
+def _divide(blocks: range, tasks: int) -> list[range]:
+    """The run of blocks of each task."""
+    tasks = min(tasks, len(blocks))
+    return [blocks[start:stop] for start, stop in pairwise(len(blocks) * i // tasks for i in range(tasks + 1))]
 
 
 def _run_spans(spans: list[Span], run: _Opaque, *inputs: Any) -> Any:

@@ -1,7 +1,7 @@
 """How many threads and how much memory a run has, here or on a cluster."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import psutil
@@ -20,6 +20,8 @@ _COMPILING = 80 * MB
 _COMPILING_MORE = 20 * MB
 """For each large kernel beside the first."""
 _STILL_TO_LOAD = 130 * MB + _COMPILING
+_GROWTH = 1.25
+"""A new plan costs a read, so a cluster gets one only as it grows by a quarter: 16 times on the way to 100 workers."""
 
 
 class Resources(NamedTuple):
@@ -53,12 +55,23 @@ def find_resources(context: Context, client: Any, job_bytes: int, kernels: Seque
         taken = (_runtime(psutil.Process()) + more if covers_processes else 0) + context.set_aside
         return Resources(context.threads or default_threads(), 1, budget, taken, 1, unused_for_compiling)
     workers = list(cluster.workers_of(client).values())
-    count, threads = max(1, len(workers)), max((worker["nthreads"] for worker in workers), default=1)
+    count, threads = len(workers), max(worker.threads for worker in workers)
     if covers_processes:
         taken = _runtime(psutil.Process()) + context.set_aside + more + count * (_RUNTIME + more) + 20 * MB
         return Resources(threads, count, budget, taken, count, unused_for_compiling)
     if budget is None:
         # Workers begin to spill at 60% of their limit.
-        limit = min((worker["memory_limit"] or free_memory() // count for worker in workers), default=0)
+        limit = min(worker.memory_limit or free_memory() // count for worker in workers)
         budget = max(0, limit * 55 // 100 - _RUNTIME)
     return Resources(threads, count, budget, 0, 1)
+
+
+def needs_new_plan(planned_for: Mapping[str, cluster.Worker], now: Mapping[str, cluster.Worker]) -> bool:
+    """Whether a worker has left with its caches, many have joined, or one has joined that the budget does not suit."""
+    if planned_for.keys() - now.keys() or len(now) >= _GROWTH * len(planned_for):
+        return True
+
+    def tightest(workers: Mapping[str, cluster.Worker]) -> tuple[int, float]:
+        return max(w.threads for w in workers.values()), min(w.memory_limit or math.inf for w in workers.values())
+
+    return tightest(now) != tightest(planned_for)

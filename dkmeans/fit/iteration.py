@@ -137,6 +137,7 @@ def sum_clusters(problem: Problem, models: Mapping[ModelKey, Centres], progress:
 
     The input is read only when no model can go on from its cached assignments, so that models share their reads.
     """
+    problem.follow_cluster()
     plan, passes = problem.plan, problem.passes
     if plan.shares_sums:
         return _share_sums(problem, models, progress)

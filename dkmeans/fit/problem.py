@@ -64,8 +64,7 @@ class Problem(Runner):
     def make_room(self, ks: Sequence[int]) -> None:
         """Divide the memory anew, to fit these Ks together."""
         self._check_ks(ks, self.survey.rows)
-        self.plan = self._budget.plan(self._needs(ks, len(self.units)), self.plan)
-        self.passes.replan(self.plan)
+        self.replan(self._needs(ks, len(self.units)))
 
     def _check_ks(self, ks: Sequence[int], rows: int) -> None:
         for k in ks:

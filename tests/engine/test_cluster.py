@@ -28,7 +28,7 @@ def test_gather_keeps_order_and_passes_errors_on(cluster):
     cluster.add_worker()
     with connect(scheduler=cluster.address) as client:
         assert active_client() is client
-        assert [worker["nthreads"] for worker in workers_of(client).values()] == [1]
+        assert [worker.threads for worker in workers_of(client).values()] == [1]
         futures = [client.submit(abs, -3), client.submit(time.sleep, 0.5), client.submit(abs, -1)]
         assert gather(client, futures) == [3, None, 1]
         with pytest.raises(ZeroDivisionError):
