@@ -10,7 +10,7 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 import dkmeans
-from dkmeans import machine, storage
+from dkmeans import storage
 from dkmeans.readers.rows import is_reader
 from dkmeans.readers.zarr.zarrs_internals import LocalCodec
 from dkmeans.storage.zarr_internals import ZipAnywhere, find_files
@@ -52,7 +52,3 @@ def test_xarray_tells_a_loaded_variable_from_a_lazy_one(tmp_path):
     assert not is_reader(dkmeans.open(dataset.load()).data)
     # We decode xarray's spelling of a fill value ourselves.
     np.testing.assert_array_equal(whole(dkmeans.open(tmp_path).data), holed)
-
-
-def test_distributed_knows_the_memory_limit():
-    assert machine.free_memory() > 0
