@@ -31,15 +31,12 @@ def s3_endpoint():
             server.kill()
 
 
-@pytest.fixture
-def s3(s3_endpoint, monkeypatch):
-    """The URL of a new, empty bucket. This process, and those that it starts, reach it through the environment."""
-    import s3fs
-
+def use_s3_server(endpoint, monkeypatch):
+    """Point this process, and those that it starts, at a server, with dummy keys."""
     for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
         monkeypatch.delenv(name)
     for name, value in {
-        "AWS_ENDPOINT_URL": s3_endpoint,
+        "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": "dummy-key",
         "AWS_SECRET_ACCESS_KEY": "dummy-secret",
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -50,9 +47,23 @@ def s3(s3_endpoint, monkeypatch):
         "no_proxy": "127.0.0.1",
     }.items():
         monkeypatch.setenv(name, value)
-    s3fs.S3FileSystem.clear_instance_cache()
+    forget_s3_clients()
+
+
+def forget_s3_clients():
+    """A client keeps the endpoint that it first found in the environment."""
+    import s3fs
+
+    for kind in (s3fs.S3FileSystem, *s3fs.S3FileSystem.__subclasses__()):
+        kind.clear_instance_cache()
+
+
+@pytest.fixture
+def s3(s3_endpoint, monkeypatch):
+    """The URL of a new, empty bucket."""
+    use_s3_server(s3_endpoint, monkeypatch)
     bucket = f"bucket-{uuid.uuid4().hex[:12]}"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     direct.open(urllib.request.Request(f"{s3_endpoint}/{bucket}", method="PUT")).close()
     yield f"s3://{bucket}"
-    s3fs.S3FileSystem.clear_instance_cache()
+    forget_s3_clients()

@@ -5,56 +5,65 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from dkmeans.storage.faults import retry
+from dkmeans.storage.faults import retry, unless_absent
 from dkmeans.storage.locations import GLOB, PathLike, display, filesystem, is_url, resolve, resolve_output
+
+_VERSION_KEYS = (
+    *("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "last_modified"),
+    *("modificationTime", "modify", "modified", "Content-MD5", "Digest", "sha", "blob_id", "created"),
+)
+"""Each fsspec file system has its own name for a file's etag, time or hash. The first that is there counts."""
 
 
 class File(NamedTuple):
     location: str
     size: int
     version: str
-    """Its time or etag."""
+    """Its time or etag; empty if the store gives neither."""
 
 
 def exists(location: PathLike) -> bool:
     fs, path = filesystem(location)
-    return bool(retry(lambda: fs.exists(path), location))
+    if not is_url(location):
+        return bool(fs.exists(path))
+    # fsspec's `exists` says no when a server is down.
+    return retry(lambda: unless_absent(lambda: fs.info(path)), location) is not None
 
 
 def remove(location: PathLike) -> None:
     """Remove a file or a whole folder, if it is there."""
     fs, path = filesystem(resolve_output(location))
-    retry(lambda: fs.rm(path, recursive=True) if fs.exists(path) else None, location)
+    retry(lambda: fs.rm(path, recursive=True) if exists(location) else None, location)
 
 
 def files(location: PathLike) -> list[File]:
     """The file at a location, those below it, or those that it matches as a glob; none if there is nothing."""
     location = resolve(location)
     fs, path = filesystem(location)
+    is_glob = bool(GLOB.search(path)) and not exists(location)
+    if not is_url(location):
+        roots = fs.glob(path) if is_glob else [path]
+        return sorted(retry(lambda: [file for root in roots for file in _walk(root)], location))
 
-    def search() -> list[File]:
-        globbed = GLOB.search(path) and not fs.exists(path)
-        roots = fs.glob(path) if globbed and not is_url(location) else [path]
-        if not is_url(location):
-            return [file for root in roots for file in _walk(root)]
-        try:
-            if globbed:
-                found = fs.glob(path, detail=True)
-            else:
-                found = {path: own} if (own := fs.info(path))["type"] == "file" else fs.find(path, detail=True)
-        except FileNotFoundError:
-            return []
-        prefix = location.removesuffix(path.lstrip("/"))
-        return from_listing(found, lambda key: prefix + key.lstrip("/"))
+    def search() -> Any:
+        if not is_glob and (own := fs.info(path))["type"] == "file":
+            return {path: own}
+        # Where a store lists one folder at a time, fsspec would pass over a folder whose listing fails.
+        options = {} if fs.async_impl else {"on_error": "raise"}
+        return (fs.glob if is_glob else fs.find)(path, detail=True, **options)
 
-    return sorted(retry(search, location))
+    # A URL and its path end alike, and each begins in its own way: `abfss://container@account/x` is `container/x`.
+    ends = location[::-1], path.rstrip("/")[::-1]
+    shared = os.path.commonprefix(ends)[::-1]  # noqa: RUF071
+    url_start, path_start = location.removesuffix(shared), path.rstrip("/").removesuffix(shared)
+    found = retry(lambda: unless_absent(search), location) or {}
+    return sorted(from_listing(found, lambda key: url_start + key.removeprefix(path_start)))
 
 
 def from_listing(found: dict[str, dict[str, Any]], locate: Callable[[str], str]) -> list[File]:
     """The files of an fsspec listing."""
-    stamps = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
     return [
-        File(locate(key), info["size"] or 0, str(next(filter(None, map(info.get, stamps)), "")))
+        File(locate(key), info["size"] or 0, str(next(filter(None, map(info.get, _VERSION_KEYS)), "")))
         for key, info in sorted(found.items())
         if info["type"] == "file"
     ]

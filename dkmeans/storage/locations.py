@@ -15,10 +15,9 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
-# Fewer attempts at each request than botocore's default, with which a dead server takes minutes to notice.
-_S3_OPTIONS = {"config_kwargs": {"retries": {"mode": "standard", "total_max_attempts": 3}}}
 GLOB = re.compile(r"[*?[]")
-_LOGIN = re.compile(r"://(?:[^/\s:]+:(?!\d+/)\S*|[^/\s]*)@")
+# A user and a password, or a user alone; but Azure's URLs have their container in that place.
+_LOGIN = re.compile(r"://(?:[^/\s:]+:(?!\d+/)\S*@|[^/\s]*@(?![\w-]+\.(?:dfs|blob)\.))")
 
 
 def is_url(location: PathLike) -> bool:
@@ -57,9 +56,12 @@ def filesystem(location: PathLike) -> tuple[AbstractFileSystem, str]:
     location = resolve(location)
     if not is_url(location):
         return fsspec.filesystem("file", auto_mkdir=True), location
-    options = _S3_OPTIONS if location.startswith(("s3://", "s3a://")) else {}
     try:
-        found: tuple[AbstractFileSystem, str] = fsspec.url_to_fs(location, use_listings_cache=False, **options)
+        if location.startswith(("s3://", "s3a://")):
+            from dkmeans.storage.s3 import open_s3
+
+            return open_s3(location)
+        found: tuple[AbstractFileSystem, str] = fsspec.url_to_fs(location, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise OptionError(f"{display(location)} cannot be opened: {display(error)}.") from None
     return found

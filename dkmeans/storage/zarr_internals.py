@@ -38,8 +38,4 @@ def get_bytes(store: Store, key: str, part: Any) -> bytes | None:
 
 def answers_head(store: Any, key: str) -> bool:
     """Whether a web server says that it has a file, which is not downloaded."""
-    try:
-        sync(store.fs._info(storage.join(store.path, key)))
-    except FileNotFoundError:
-        return False
-    return True
+    return storage.unless_absent(lambda: sync(store.fs._info(storage.join(store.path, key)))) is not None

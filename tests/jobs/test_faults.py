@@ -168,9 +168,9 @@ def unreliable(endpoint, fault):
 
 
 def _hurry_retries():
-    from dkmeans import storage
+    import botocore.retryhandler
 
-    storage.faults.PAUSES = (0.01,) * len(storage.faults.PAUSES)
+    botocore.retryhandler.delay_exponential = lambda **_: 0.01
 
 
 def test_passing_storage_errors_change_nothing(s3, s3_endpoint, tmp_path):

@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-import s3fs
 import zarr
 
 import dkmeans
@@ -17,6 +16,7 @@ from dkmeans.readers import finding, npy
 from tests.readers import test_parquet
 from tests.readers.helpers import whole
 from tests.readers.tables import test_saved_files
+from tests.s3 import use_s3_server
 
 
 @pytest.fixture(autouse=True)
@@ -84,8 +84,7 @@ def unsteady(endpoint, monkeypatch):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
-        s3fs.S3FileSystem.clear_instance_cache()
+        use_s3_server(f"http://127.0.0.1:{server.server_port}", monkeypatch)
         yield
         server.shutdown()
     assert sum(failures) > 3
@@ -111,9 +110,8 @@ def test_a_dead_server_is_worth_a_retry_and_a_missing_key_is_not(s3, monkeypatch
         dkmeans.open(f"{s3}/x.csv")
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{unheard.getsockname()[1]}")
-        s3fs.S3FileSystem.clear_instance_cache()
-        monkeypatch.setattr(storage.faults, "PAUSES", ())
+        use_s3_server(f"http://127.0.0.1:{unheard.getsockname()[1]}", monkeypatch)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
         with pytest.raises(RetryableError, match="Storage failed"):
             dkmeans.open(f"{s3}/x.csv")
 

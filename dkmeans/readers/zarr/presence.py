@@ -61,10 +61,7 @@ def _get(array: zarr.Array[Any], name: str, key: str, part: Any) -> bytes | None
 
 
 def _is_served(array: zarr.Array[Any], name: str, key: str) -> bool:
-    """fsspec reports any failed HEAD as an absent file. A GET tells that from a failure of the server."""
-    if answers_head(array.store, storage.join(array.path, key).lstrip("/")):
-        return True
-    return _get(array, name, key, RangeByteRequest(0, 1)) is not None
+    return storage.fetch(partial(answers_head, array.store, storage.join(array.path, key).lstrip("/")), name)
 
 
 def _chunks_in_shard(array: zarr.Array[Any], name: str, shard: Box) -> int:
