@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from s3fs import S3FileSystem
+from s3fs import S3FileSystem  # type: ignore[import-untyped]
 
 
 class _S3(S3FileSystem):  # type: ignore[misc]
