@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,12 +13,13 @@ from dkmeans import __version__
 from dkmeans.fit.measure import Measured
 from dkmeans.fit.problem import Problem
 from dkmeans.model import Model
-from dkmeans.report import curves, distributions, words
+from dkmeans.report import curves, distributions
 from dkmeans.report.chart import Chart
 from dkmeans.report.colours import colour, labels_picture
 from dkmeans.report.profiles import Profiles, silhouette_profile
 from dkmeans.report.scatter import HEIGHT, Plane
 from dkmeans.report.subject import CROWD, Subject, gather
+from dkmeans.report.templating import fill
 from dkmeans.scoring.agreement import Contingency
 from dkmeans.scoring.sweep import SweepResult
 
@@ -75,15 +75,6 @@ def _settings(model: Model) -> dict[str, str]:
     return {name: "none" if value is None else str(value) for name, value in spelt.items()}
 
 
-def _template() -> jinja2.Template:
-    loader = jinja2.PackageLoader("dkmeans.report")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    for spell in words.number, words.fixed, words.percent, words.counted, words.shortened:
-        environment.filters[spell.__name__] = spell
-    environment.filters["commas"] = "{:,}".format
-    return environment.get_template("page.html")
-
-
 def render(
     problem: Problem,
     model: Model,
@@ -101,7 +92,8 @@ def render(
         subject = replace(subject, silhouette=agreed)
     contingency = None if problem.source.truth is None else measured.find(Contingency)
     plane, profiles = Plane(subject), Profiles(subject)
-    page = _template().render(
+    return fill(
+        "page.html",
         input=problem.source.name,
         model=model,
         summary=summary,
@@ -127,4 +119,3 @@ def render(
         command=command,
         settings=_settings(model),
     )
-    return page.encode(errors="replace").decode()  # A file's name may hold bytes that are not text.

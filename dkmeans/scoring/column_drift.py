@@ -64,10 +64,10 @@ class Columns:
             self.then = np.array([np.quantile(model.centers[:, i], **levels) for i in range(width)])  # type: ignore[call-overload]
             self._fitted_counts = np.full(width, model.sizes.sum())
             self._slack = radius / model.space.factors[:width]
-        self._present = np.flatnonzero(np.minimum(self._counts, self._fitted_counts)).tolist()
+        self.present = np.flatnonzero(np.minimum(self._counts, self._fitted_counts)).tolist()
         self.changes = np.zeros(model.centers.shape[1])
         """How far each column moved, to rank them by."""
-        for i in self._present:
+        for i in self.present:
             now, then = self.now[i], self.then[i]
             scale = min(_spread(now), _spread(then)) + self._slack[i] / 4 + 0.01 * np.ptp(np.append(now, then))
             self.changes[i] = np.abs(now - then).mean() / scale if scale else 0
@@ -77,7 +77,7 @@ class Columns:
 
     def fault(self, are_rows_far: bool) -> str | None:
         """In words. Where the rows are known to lie far from the centres, less evidence will do to name the cause."""
-        changed = [i for i in self._present if self._has_changed(i) or (are_rows_far and self.is_rough)]
+        changed = [i for i in self.present if self._has_changed(i) or (are_rows_far and self.is_rough)]
         suspects = sorted(changed, key=lambda i: -self.changes[i])[:_MOST_SUSPECTS]
         for i, j in combinations(suspects, 2):
             if self._are_swapped(i, j):

@@ -62,6 +62,7 @@ class MovedColumn(NamedTuple):
 class Drift(NamedTuple):
     fit_ratio: float | None = None
     """None if there are no usable rows, or if the model's centres were edited, so that it knows no rows of its own."""
+    rows: int = 0
     shares: Floats = np.empty(0)
     fitted_shares: Floats = np.empty(0)
     """Of the rows, in each cluster."""
@@ -86,7 +87,8 @@ def compare(model: Model, measured: Measured) -> Drift:
     floor = _rounding(model)
     then = max(model.inertia / _fitted_weight(model, measured), floor)
     ratio = min(max(measured.inertia / float(measured.masses.sum()), floor) / then, sys.float_info.max)
-    drift = Drift(ratio, measured.sizes / measured.sizes.sum(), model.sizes / model.sizes.sum())
+    rows = int(measured.sizes.sum())
+    drift = Drift(ratio, rows, measured.sizes / rows, model.sizes / model.sizes.sum())
     sample = measured.find(DriftSample)
     if not (today := baseline_of(sample.thin)):
         return drift
@@ -96,7 +98,7 @@ def compare(model: Model, measured: Measured) -> Drift:
     order = np.lexsort((-np.abs(means - fitted_means) * model.space.factors, -columns.changes))[:_MOST_COLUMNS]
     moved = [MovedColumn(i, columns.name(i), float(means[i]), float(fitted_means[i])) for i in order.tolist()]
     far = _far_share(model, sample.thin.squared, then, floor)
-    is_far = bool(far) or ratio > _CERTAIN_RATIO * _optimism(model)
+    is_far = bool(far) or ratio > _CERTAIN_RATIO * _optimism(model) * (1 + 1000 * _unseen_share(model))
     cause = columns.fault(is_far) or (is_far and _cause_of_far_rows(far, moved[0]))
     times = f"{ratio:,.0f}" if 100 <= ratio < 1e12 else f"{ratio:.3g}"
     warning = f"These rows do not fit the model: {cause}. Their error is {times} times that of the fitted rows."
@@ -134,11 +136,15 @@ def _optimism(model: Model) -> float:
     return float(((rows + k) / (rows - k)) ** 2) if rows > k else math.inf
 
 
+def _unseen_share(model: Model) -> float:
+    """Of new rows that will lie where no fitted row did. As in Good and Turing's estimate, it is about the share of
+    rows that had a centre almost to themselves. They also took the tails out of the inertia."""
+    return float((model.sizes[model.sizes <= 4].sum() + 2) / model.sizes.sum())
+
+
 def _far_share(model: Model, squared: Floats, mean_squared: float, floor: float) -> float:
     """The share of rows beyond one of the fitted rows' distances, if clearly more are than should be; otherwise 0."""
-    rows = int(model.sizes.sum())
-    # As in Good and Turing's estimate: rows that had a centre almost to themselves tell how many new ones will be far.
-    unseen = (model.sizes[model.sizes <= 4].sum() + 2) / rows
+    rows, unseen = int(model.sizes.sum()), _unseen_share(model)
     if model.baseline:
         pairs = zip(model.baseline.distances.tolist(), DISTANCE_LEVELS, strict=True)
         error = 2 / math.sqrt(min(rows, DISTANCE_ROWS))
