@@ -66,6 +66,15 @@ class Model:
     masses: Floats | None = None
     """Each cluster's weight. Models of the first release have neither this nor a baseline."""
     baseline: Baseline | None = None
+    lengths: Floats | None = None
+    """After `partial_fit` under cosine: the length of each cluster's mean, of which the centre is the direction."""
+    may_regroup: bool = False
+    """Whether `partial_fit` found the centres itself, and so may split and join their clusters."""
+
+    @property
+    def weights(self) -> Floats:
+        """Each cluster's weight, or its rows where that is not known."""
+        return self.sizes.astype(float) if self.masses is None else self.masses
 
     @property
     def cluster_ids(self) -> Labels:

@@ -13,7 +13,11 @@ PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT
 FENCED = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
 OUTCOMES = {
     "README.md": "assert model.cluster_centers_.shape == (8, 16) and model.labels_.shape == (1_000_000,)",
-    "docs/python.md": "assert model.cluster_sizes_.tolist() == [10_000] * 3 and (labels == model.labels_[:5]).all()",
+    "docs/python.md": (
+        "assert model.cluster_sizes_.tolist() == [10_000] * 3 and (labels == model.labels_[:5]).all()"
+        " and stream.cluster_sizes_.tolist() == [10_000] * 3 and len(set(zip(regions, model.labels_))) == 3"
+        " and len(set(zip(segments, regions))) == 12"
+    ),
     "docs/many-clusters.md": (
         "assert index.ntotal == len(X) and (found[:, 0] % 20_000 == range(100)).all()"
         " and (labels[:, 0] == model.labels_).all() and np.flatnonzero(~keep).tolist() == [*range(20_000, 20_500)]"

@@ -4,10 +4,16 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from dkmeans.errors import ClusteringWarning
 from dkmeans.readers.rows import is_in_memory, is_instance
 from dkmeans.readers.source import Source
+
+
+class EmptyClustersWarning(ClusteringWarning, ConvergenceWarning):  # type: ignore[misc]
+    """Some clusters have no rows. Filters that were written for scikit-learn's `KMeans` catch it."""
 
 
 def is_eager(X: Any, source: Source) -> bool:

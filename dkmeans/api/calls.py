@@ -48,7 +48,14 @@ def warn(messages: Iterable[str], source: Source) -> None:
         level = 1
         while frame and frame.f_globals.get("__name__", "").startswith(_WRAPPERS):
             frame, level = frame.f_back, level + 1
-        warnings.warn(for_python(message, [source.name]), ClusteringWarning, stacklevel=level)
+        warnings.warn(for_python(message, [source.name]), _category(message), stacklevel=level)
+
+
+def _category(message: str) -> type[Warning]:
+    from dkmeans.api.arguments import EmptyClustersWarning  # Not at the top, since `open` needs no scikit-learn.
+    from dkmeans.fit.driver import EmptyClusters
+
+    return EmptyClustersWarning if isinstance(message, EmptyClusters) else ClusteringWarning
 
 
 def _input_names(arguments: Iterable[Any]) -> Iterator[str]:

@@ -22,6 +22,10 @@ from dkmeans.fit.starts.making import make_starts
 from dkmeans.model import Model
 
 
+class EmptyClusters(str):
+    """The warning that some clusters have no rows, for which scikit-learn has a category of its own."""
+
+
 class Fit(NamedTuple):
     model: Model
     measured: Measured
@@ -66,7 +70,7 @@ def build_model(problem: Problem, solution: Solution, measured: Measured, ids: A
     k, used = len(solution.centers), int(np.count_nonzero(measured.masses))
     if used < k:
         cause = "there are fewer distinct rows than clusters" if solution.converged else "the iterations ran out"
-        problem.warnings.append(f"Only {used} of {k} clusters have rows: {cause}.")
+        problem.warnings.append(EmptyClusters(f"Only {used} of {k} clusters have rows: {cause}."))
     return Model(
         centers=solution.centers,
         space=problem.space,

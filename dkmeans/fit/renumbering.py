@@ -60,7 +60,7 @@ class Previous:
 
 def _radii(model: Model) -> Floats | None:
     """k-means gives its clusters similar errors, so a light one may be much wider than the average."""
-    masses = model.sizes if model.masses is None else model.masses
+    masses = model.weights
     if not masses.any():
         return None
     with np.errstate(divide="ignore"):

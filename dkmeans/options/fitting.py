@@ -15,6 +15,8 @@ from dkmeans.errors import OptionError
 from dkmeans.options.declaration import COMMANDS, COUNT, FITTING, apply_checks, option, options_of
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from numpy.typing import ArrayLike
 
     from dkmeans.model import Model
@@ -30,7 +32,7 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)  # NumPy's small integers would overflow.
 
 
-def _check_choice(choices: tuple[str | None, ...], name: str, value: Any) -> Any:
+def check_choice(choices: tuple[str | None, ...], name: str, value: Any) -> Any:
     if value not in choices:
         raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
@@ -49,18 +51,18 @@ _model = partial(option, "model", commands=FITTING)
 
 def _choice(choices: tuple[str | None, ...], help: str, **more: Any) -> Any:
     """An option whose default is the first of its choices."""
-    return _model(choices[0], "NAME", help, check=partial(_check_choice, choices), **more)
+    return _model(choices[0], "NAME", help, check=partial(check_choice, choices), **more)
 
 
 @dataclass(frozen=True)
 class FitOptions:
     """The declarations, which `Settings` and a job share. A job's `init` may still be a path."""
 
-    init: str | ArrayLike | Model = _model(
+    init: str | ArrayLike | Model | Callable[..., Any] = _model(
         "auto",
         "START",
         "auto, k-means++, random, a .npy file, a model or a result.",
-        check=lambda name, value: _check_choice(INITS, name, value) if isinstance(value, str) else value,
+        check=lambda name, value: check_choice(INITS, name, value) if isinstance(value, str) else value,
         is_path=lambda value: value not in INITS,
     )
     effort: str = _choice(
@@ -95,11 +97,16 @@ class Settings(FitOptions):
         """Whether `init` is an array of centres."""
         from dkmeans.model import Model
 
-        return not isinstance(self.init, str | Model)
+        return self.has_centres and not isinstance(self.init, Model)
+
+    @property
+    def has_centres(self) -> bool:
+        """Whether `init` is an array or a model, and not a way to find centres."""
+        return not (isinstance(self.init, str) or callable(self.init))
 
     @property
     def restarts(self) -> int:
-        return self.n_init if isinstance(self.init, str) else 1
+        return 1 if self.has_centres else self.n_init
 
     def describe(self) -> dict[str, Any]:
         """The settings as JSON values."""

@@ -45,6 +45,7 @@ _DIMS = {
 }
 _MORE_DIMS = {
     "masses": ("cluster",),
+    "lengths": ("cluster",),
     "baseline_distances": ("distance_level",),
     "baseline_quantiles": ("column", "level"),
     "baseline_counts": ("column",),
@@ -67,6 +68,7 @@ def save_model(model: Model, location: storage.PathLike) -> None:
         "format_version": _format_version(model.reading),
         **{name: kind(values[name]) for name, kind in _ATTRIBUTES.items()},
         "more_options": {key: value for key, value in model.options.items() if key not in _FORMAT_1_OPTIONS},
+        "may_regroup": model.may_regroup,
         "cosine": bool(model.space.cosine),
         "feature_names": model.feature_names and list(model.feature_names),
         "other_ks": {str(k): len(centers) for k, centers in model.others.items()},
@@ -155,6 +157,8 @@ def _assemble(attributes: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mo
         trail=arrays["trail"],
         ids=arrays.get("ids"),
         masses=arrays.get("masses"),
+        lengths=arrays.get("lengths"),
+        may_regroup=attributes.get("may_regroup", False),
         baseline=Baseline(**baseline) if baseline else None,
         others=dict(zip(map(int, counts), others, strict=True)),
         feature_names=attributes["feature_names"] and tuple(attributes["feature_names"]),

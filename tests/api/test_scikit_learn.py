@@ -8,11 +8,13 @@ import pytest
 import sklearn.cluster
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import dkmeans
+from dkmeans.errors import ClusteringWarning
 from tests.reference import BLOBS, overlapping
 
 
@@ -110,3 +112,55 @@ def test_edited_centres_are_used():
         model.cluster_centers_ = centres
         with pytest.raises(ValueError, match="finite, with 2 columns"):
             model.predict(BLOBS)
+
+
+def test_its_keywords_are_taken_and_change_nothing():
+    rows = BLOBS.copy()
+    plain = dkmeans.KMeans(3, init="k-means++", random_state=0).fit(rows)
+    theirs = sklearn.cluster.KMeans(3, algorithm="elkan", copy_x=False, random_state=0)
+    model = dkmeans.KMeans(**theirs.get_params()).fit(rows)
+    assert np.array_equal(model.cluster_centers_, plain.cluster_centers_) and np.array_equal(rows, BLOBS)
+    with pytest.raises(ValueError, match="algorithm must be one of"):
+        dkmeans.KMeans(algorithm="full").fit(rows)
+
+
+def test_a_function_chooses_the_centres_of_each_restart():
+    drawn = []
+
+    def init(X, n_clusters, random_state):
+        assert np.array_equal(X, rows)
+        drawn.append(X[random_state.choice(len(X), n_clusters, replace=False)])
+        return drawn[-1]
+
+    rows = overlapping(1000, 2, 10)
+    model = clone(dkmeans.KMeans(6, init=init, n_init="auto", random_state=0)).fit(rows)
+    assert len({centres.tobytes() for centres in drawn}) == 10
+    assert model.inertia_ == min(dkmeans.KMeans(6, init=centres).fit(rows).inertia_ for centres in drawn)
+    with pytest.raises(ValueError, match="shape of the initial centers"):
+        dkmeans.KMeans(6, init=lambda X, k, random_state: X[:2]).fit(rows)
+
+
+def test_auto_restarts_are_ten_from_random_rows():
+    auto, ten = (dkmeans.KMeans(9, init="random", n_init=n, random_state=0).fit(BLOBS) for n in ("auto", 10))
+    assert np.array_equal(auto.cluster_centers_, ten.cluster_centers_)
+
+
+@pytest.mark.parametrize("make", [np.array, np.ndarray.tolist, pd.DataFrame, sklearn.cluster.KMeans(3).fit])
+def test_any_init_survives_cloning(make):
+    model = dkmeans.KMeans(3, init=make(BLOBS[:3]))
+    assert np.array_equal(clone(model).fit(BLOBS).cluster_centers_, model.fit(BLOBS).cluster_centers_)
+
+
+def test_weights_are_routed_through_a_pipeline():
+    weights = np.random.default_rng(0).exponential(size=len(BLOBS))
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = dkmeans.KMeans(1).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        pipeline = clone(make_pipeline(MinMaxScaler(), model)).fit(BLOBS, sample_weight=weights)
+        assert pipeline.score(BLOBS, sample_weight=weights) == pytest.approx(-pipeline[-1].inertia_)
+    np.testing.assert_allclose(pipeline[-1].cluster_centers_[0], np.average(pipeline[0].transform(BLOBS), 0, weights))
+
+
+@pytest.mark.parametrize("category", [ConvergenceWarning, ClusteringWarning])
+def test_too_few_distinct_rows_give_a_warning_of_both_libraries(category):
+    with pytest.warns(category, match="Only 2 of 3 clusters"):
+        dkmeans.KMeans(3).fit([[0], [0], [1], [1]])

@@ -23,6 +23,7 @@ from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.space import pad_rows
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Model, Space
+from dkmeans.readers.rows import is_in_memory, read_rows
 
 _POLISH_GAIN = 2e-7
 """Iterations on the sample cost far less than on all rows, so they go on until they gain as little as this."""
@@ -31,8 +32,12 @@ _POLISH_GAIN = 2e-7
 def make_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
     """`restarts` of them for each K, in order."""
     settings = problem.settings
-    if not isinstance(settings.init, str):
-        given = [_given_centres(problem, k) for k in ks]
+    if callable(settings.init):
+        rows, random = _rows_to_show(problem), np.random.RandomState(settings.seed % 2**32)
+        called = [(settings.init(rows, k, random_state=random), k) for k in ks for _ in range(settings.restarts)]
+        return [Start(_given_centres(problem, *each)) for each in called]
+    if settings.has_centres:
+        given = [_given_centres(problem, settings.init, k) for k in ks]
         return [refit(problem, centres) if isinstance(settings.init, Model) else Start(centres) for centres in given]
     many = [k for k in ks if problem.grows_to(k)]
     starts = grown_starts(problem, many) if many else []
@@ -67,8 +72,17 @@ def refit(problem: Problem, centres: Floats) -> Start:
     return Start(centres, float(_errors(sample, centres, problem.space).sum() / weight) if weight else math.inf)
 
 
-def _given_centres(problem: Problem, k: int) -> Floats:
-    init, shape = problem.settings.init, (k, problem.source.features)
+def _rows_to_show(problem: Problem) -> Any:
+    """To a function that chooses centres: all rows if they are at hand and whole, or else the sample."""
+    source, survey = problem.source, problem.survey
+    if problem.settings.missing == "mean":
+        return survey.sample.points(problem.space)
+    is_whole = is_in_memory(source.data) and survey.rows == source.rows and problem.context.memory is None
+    return (read_rows(source.data, 0, source.rows) if is_whole else survey.sample.values).copy()
+
+
+def _given_centres(problem: Problem, init: Any, k: int) -> Floats:
+    init, shape = init.toarray() if hasattr(init, "toarray") else init, (k, problem.source.features)
     try:
         centres = np.array(init.centers if isinstance(init, Model) else init, np.float64, order="C")
     except (TypeError, ValueError) as error:

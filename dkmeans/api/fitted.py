@@ -1,0 +1,202 @@
+"""What `KMeans` holds once it is fitted, and what it can then do."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from dkmeans.api.arguments import is_eager, weights_of
+from dkmeans.api.calls import public, warn
+from dkmeans.api.label_records import LabelRecord
+from dkmeans.api.opening import open_input
+from dkmeans.api.per_row import PerRow
+from dkmeans.api.progress import Reporter
+from dkmeans.blocks.centres import Centres
+from dkmeans.engine.context import Context
+from dkmeans.errors import OptionError
+from dkmeans.fit.batches import is_small
+from dkmeans.fit.checks import check_shape
+from dkmeans.fit.labelling import Labeller
+from dkmeans.fit.measure import measure
+from dkmeans.fit.needs import needs_of
+from dkmeans.fit.runner import Runner
+from dkmeans.fit.ward import linkage_matrix
+from dkmeans.kernels.space import as_padded
+from dkmeans.model import Floats, Model
+from dkmeans.options.fitting import check_count
+from dkmeans.options.reading import parse_size
+from dkmeans.readers.rows import read_rows
+from dkmeans.readers.source import Source
+
+
+class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    """The half of `KMeans` that uses a model. It shows the model's values as scikit-learn's attributes."""
+
+    memory: str | int | None
+    verbose: bool
+    notes_: tuple[str, ...]
+    _labels: Any = None
+    _make_labels: Callable[[], Any] | None = None
+
+    @public
+    def predict(self, X: Any) -> Any:
+        """The label of each row's nearest centre."""
+        source = self._open_like(X)
+        return PerRow.labels(self._labeller(source)).over(source, self._context(), is_eager(X, source))
+
+    @public
+    def transform(self, X: Any) -> Any:
+        """The distance from each row to each centre, in the fitted space."""
+        source = self._open_like(X)
+        return PerRow.distances(self._labeller(source), source).over(source, self._context(), is_eager(X, source))
+
+    @public
+    def nearest(self, X: Any, n: int) -> tuple[Any, Any]:
+        """The `n` nearest centres of each row, exact and nearest first, as `(distances, labels)`.
+
+        Both have a column for each rank. The first labels are those of `predict`; a skipped row has NaN and -1.
+        Lazy results share their work if they are computed together, as by `dask.compute(distances, labels)`.
+        """
+        check_is_fitted(self, "_model")
+        if (n := check_count("n", n)) > len(self.cluster_centers_):
+            raise OptionError(f"n must be at most the number of clusters, {len(self.cluster_centers_):,}, not {n:,}.")
+        source = self._open_like(X)
+        distances, labels = PerRow.nearest(self._labeller(source), n).over(source, self._context(), is_eager(X, source))
+        return distances, labels
+
+    @public
+    def linkage(self) -> Floats:
+        """Ward's tree over the centres, weighted by their rows, as a linkage matrix for `scipy.cluster.hierarchy`.
+
+        Its leaves are the rows of `cluster_centers_`. A height is the root of twice what the merge adds to the inertia.
+        """
+        model = self._current_model()
+        masses = model.weights if model.weights.any() else np.ones(len(model.centers))
+        return linkage_matrix(model.centers, masses, model.space.factors)
+
+    @public
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of `X`."""
+        source = self._open_like(X, sample_weight)
+        labeller = self._labeller(source)
+        with Runner(source, self._context(), needs_of(source, [labeller.k])) as runner:
+            return -measure(runner, [labeller], is_last=True)[0].inertia
+
+    @public
+    def save(self, path: Any) -> None:
+        """Write the model, without data or labels, as a Zarr group that `dkmeans.load` opens."""
+        from dkmeans.results.models import save_model
+
+        save_model(self._current_model(), path)
+
+    @property
+    @public
+    def labels_(self) -> Any:
+        if self._labels is None:
+            if self._make_labels is None:
+                raise AttributeError("This model holds no labels_: it is not fitted, or was saved. Call predict.")
+            self._labels, self._make_labels = self._make_labels(), None
+        return self._labels
+
+    @labels_.setter
+    def labels_(self, labels: Any) -> None:
+        self._labels = labels
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_model" in state:
+            state.update(
+                _make_labels=None,
+                _packed={},
+                _labels=self._labels if isinstance(self._labels, np.ndarray) else None,
+            )
+        return state
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _context(self) -> Context:
+        memory = None if self.memory is None else parse_size(self.memory)
+        return Context(memory=memory, observe=Reporter()) if self.verbose else Context(memory=memory)
+
+    def _adopt(self, model: Model) -> Self:
+        self._model, self._labels, self._make_labels = model, None, None
+        self._packed: dict[str, tuple[Model, Centres]] = {}
+        self.cluster_centers_, self.cluster_sizes_ = model.centers.copy(), model.sizes
+        self.cluster_ids_ = model.cluster_ids
+        self.inertia_, self.n_iter_, self.converged_ = model.inertia, model.n_iter, model.converged
+        self.n_features_in_, self.notes_ = model.centers.shape[1], ()
+        self.history_ = [{"shift": shift} for shift in model.shifts.tolist()]
+        for entry, centres in zip(self.history_, model.trail[1:], strict=False):
+            entry["centers"] = centres
+        self.__dict__.pop("feature_names_in_", None)
+        if model.feature_names:
+            self.feature_names_in_ = np.array(model.feature_names, object)
+        return self
+
+    def _label_later(
+        self, source: Source, check_unchanged: Callable[[], None], is_in_memory: bool, record: LabelRecord
+    ) -> None:
+        """Have `labels_` made on first use: from the record if it holds them, or else from the fitted `source`."""
+        if record.kept:
+            self._make_labels = partial(np.concatenate, record.kept, dtype=np.int32)
+        else:
+            labels = PerRow.labels(Labeller.for_new_rows(self._model, source), record)
+            self._make_labels = partial(labels.over, source, self._context(), is_in_memory, check_unchanged)
+
+    def _label_batch(self, source: Source, check_unchanged: Callable[[], None], is_in_memory: bool) -> None:
+        """Few streams use `labels_`, so a small batch's are made on first use: from a copy, as buffers get reused."""
+        model, context = self._model, self._context()
+        if is_copied := is_small(source, context):
+            source = replace(source, data=read_rows(source.data, 0, source.rows).copy())
+
+        def label() -> Any:
+            labels = PerRow.labels(Labeller.for_new_rows(model, source))
+            return labels.over(source, context, is_in_memory, None if is_copied else check_unchanged)
+
+        self._labels, self._make_labels = (label(), None) if is_in_memory and not is_copied else (None, label)
+
+    def _current_model(self) -> Model:
+        """The model, with any change that the user has made to `cluster_centers_`."""
+        if not hasattr(self, "_model"):
+            check_is_fitted(self, "_model")
+        if np.array_equal(self.cluster_centers_, self._model.centers):
+            return self._model
+        centres = np.array(self.cluster_centers_, np.float64, order="C")
+        if centres.shape[1:] != self._model.centers.shape[1:] or not centres.size or not np.isfinite(centres).all():
+            raise OptionError(f"cluster_centers_ must be finite, with {self._model.centers.shape[1]} columns.")
+        return _with_centres(self._model, centres)
+
+    def _labeller(self, source: Source) -> Labeller:
+        """The centres are packed once, and again if they are edited. The dict keeps `vars(self)` as `fit` left it."""
+        last = self._packed.get("last")
+        if last is None or not np.array_equal(last[0].centers, self.cluster_centers_):
+            model = self._current_model()
+            last = self._packed["last"] = model, Centres(as_padded(model.centers))
+        return Labeller.for_new_rows(last[0], source, last[1])
+
+    def _open_like(self, X: Any, sample_weight: Any = None) -> Source:
+        if not hasattr(self, "_model"):
+            check_is_fitted(self, "_model")
+        source = open_input(X, weights=weights_of(sample_weight), like=self._model, memory=self._context().memory)
+        check_shape(source)
+        warn(source.warnings, source)
+        return source
+
+
+def _with_centres(model: Model, centres: Floats) -> Model:
+    """The sizes and paths follow centres that were only put in another order. After any other edit they are unknown."""
+    places = {centre.tobytes(): place for place, centre in enumerate(model.centers)}
+    order = [places.get(centre.tobytes(), -1) for centre in centres]
+    if sorted(order) == list(range(len(model.centers))):
+        masses, lengths = (None if each is None else each[order] for each in (model.masses, model.lengths))
+        moved = {"sizes": model.sizes[order], "masses": masses, "lengths": lengths, "trail": model.trail[:, order]}
+        return replace(model, centers=centres, **moved)  # type: ignore[arg-type]
+    sizes, trail = np.zeros(len(centres), np.int64), np.empty((0, *centres.shape))
+    ids = model.ids if len(centres) == len(model.centers) else None
+    return replace(model, centers=centres, sizes=sizes, masses=None, lengths=None, baseline=None, trail=trail, ids=ids)

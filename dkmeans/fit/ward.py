@@ -1,0 +1,92 @@
+"""Ward's tree over weighted centres: each merge joins the two clusters whose union adds least to the inertia.
+
+Two clusters that are each other's cheapest partner are joined sooner or later, so all such pairs are joined in one
+round. Only the new clusters, and those that have lost their partner, then look for another. No table of all pairs is
+kept.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense import as_block
+from dkmeans.kernels.space import as_padded
+from dkmeans.model import Floats, Space
+from dkmeans.threads import default_threads, map_directly
+
+_SLAB_PAIRS, _LEAST_SLAB = 2**17, 16
+"""A thread holds the costs of so many pairs, a megabyte; or of so many clusters, which the kernel takes at once."""
+_NO_WEIGHT = 2.0**-60
+"""An empty cluster counts as this share of the lightest, so that it joins the centre nearest to it."""
+
+
+class Merges(NamedTuple):
+    """Cheapest first. A cluster goes by the position of one of its centres, which a union takes from `kept`."""
+
+    kept: NDArray[np.intp]
+    joined: NDArray[np.intp]
+    costs: Floats
+
+
+def ward_merges(centres: Floats, masses: Floats, factors: Floats, count: int) -> Merges:
+    """The `count` cheapest merges."""
+    points, names = centres * factors, np.arange(len(centres))
+    masses = np.where(masses > 0, masses, _NO_WEIGHT * masses[masses > 0].min(initial=1))
+    partners, costs, last_costs = np.zeros_like(names), np.zeros(len(names)), np.zeros(len(names))
+    stale, found = names, Merges(names[:0], names[:0], costs[:0])
+    while len(names) > 1:
+        partners[stale], costs[stale] = _cheapest_partners(points, masses, stale)
+        # Rounding may leave no pair mutual, but the cheapest of all is always due.
+        cheapest, places = costs.argmin(), np.arange(len(names))
+        partners[partners[cheapest]], costs[partners[cheapest]] = cheapest, costs[cheapest]
+        a = np.flatnonzero((partners[partners] == places) & (places < partners))
+        if len(found.costs) >= count and costs[cheapest] >= np.sort(found.costs)[:count].max(initial=0):
+            break
+        if len(known := np.append(found.costs, costs[a])) > count:  # Dearer merges than these will not be wanted.
+            a = a[costs[a] <= np.sort(known)[count - 1]]
+        b = partners[a]
+        last_costs[a] = np.maximum.reduce([costs[a], last_costs[a], last_costs[b]])  # Rounding must not reorder them.
+        kept, joined = np.append(found.kept, names[a]), np.append(found.joined, names[b])
+        found = Merges(kept, joined, np.append(found.costs, last_costs[a]))
+        masses[a] += masses[b]
+        points[a] += (points[b] - points[a]) * (masses[b] / masses[a])[:, None]
+        is_stale, is_left = np.isin(partners, np.append(a, b)), ~np.isin(places, b)
+        stale, partners = np.flatnonzero(is_stale[is_left]), (np.cumsum(is_left) - 1)[partners[is_left]]
+        points, names, masses = points[is_left], names[is_left], masses[is_left]
+        costs, last_costs = costs[is_left], last_costs[is_left]
+    order = np.argsort(found.costs, kind="stable")[:count]
+    return Merges(found.kept[order], found.joined[order], found.costs[order])
+
+
+def _cheapest_partners(points: Floats, masses: Floats, wanted: NDArray[np.intp]) -> tuple[NDArray[Any], Floats]:
+    space, centres, inverses = Space.plain(points.shape[1]), Centres(as_padded(points)), 1 / masses
+
+    def search(own: NDArray[np.intp]) -> tuple[NDArray[Any], Floats]:
+        costs, lines = np.empty((len(own), len(points))), np.arange(len(own))
+        as_block(points[own]).distance_table(space, centres, costs)
+        np.square(costs, out=costs)
+        costs /= inverses[own, None] + inverses
+        costs[lines, own] = np.inf
+        least = costs.min(axis=1)
+        # Equal centres would all choose the first, and join it one a round. This order of ties pairs them up.
+        tied_lines, tied = np.divmod(np.flatnonzero(costs == least[:, None]), len(points))
+        return own ^ np.minimum.reduceat(own[tied_lines] ^ tied, np.searchsorted(tied_lines, lines)), least
+
+    length = _LEAST_SLAB * max(1, _SLAB_PAIRS // _LEAST_SLAB // len(points))
+    slabs = [wanted[first : first + length] for first in range(0, len(wanted), length)]
+    partners, costs = zip(*map_directly(search, slabs, default_threads()), strict=True)
+    return np.concatenate(partners), np.concatenate(costs)
+
+
+def linkage_matrix(centres: Floats, masses: Floats, factors: Floats) -> Floats:
+    """The whole tree in SciPy's form, where a merge's height is the root of twice its cost."""
+    k = len(centres)
+    nodes, leaves, lines = list(range(k)), [1] * k, []
+    kept, joined, costs = ward_merges(centres, masses, factors, k - 1)
+    for a, b, height in zip(kept.tolist(), joined.tolist(), np.sqrt(2 * costs).tolist(), strict=True):
+        leaves[a] += leaves[b]
+        lines.append((*sorted((nodes[a], nodes[b])), height, leaves[a]))
+        nodes[a] = k + len(lines) - 1
+    return np.array(lines, float).reshape(-1, 4)

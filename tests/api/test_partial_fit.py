@@ -1,0 +1,125 @@
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.cluster import MiniBatchKMeans
+
+import dkmeans
+from tests.reference import overlapping
+
+ROWS = overlapping(3000, 5, 6) * [1, 10, 1, 1, 0.1]
+OPTIONS = [{}, {"scale": "standard"}, {"metric": "cosine"}, {"missing": "mean"}, {"missing": "skip"}]
+
+
+def rows_for(options):
+    rows = ROWS.copy()
+    rows[10::17, 1] *= np.nan if "missing" in options else 1
+    return rows
+
+
+def streamed(model, rows, length):
+    for first in range(0, len(rows), length):
+        model.partial_fit(rows[first : first + length])
+    return model
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("k", [4, 150])
+def test_each_centre_is_the_mean_of_all_the_rows_that_it_was_given(options, is_weighted, k):
+    rows, weights = rows_for(options), np.random.default_rng(0).exponential(size=3000) ** is_weighted
+    model, given = dkmeans.KMeans(k, init=ROWS[:k], **options), []
+    for part in np.split(np.arange(3000), 3):
+        batch, own = rows[part], weights[part] if is_weighted else None
+        before = model
+        if not given:
+            before = dkmeans.KMeans(k, init=ROWS[:k], **options).fit(batch, sample_weight=own)
+            before.cluster_centers_ = ROWS[:k] / np.linalg.norm(ROWS[:k], axis=1)[:, None] ** ("metric" in options)
+        given += before.predict(batch).tolist()
+        model.partial_fit(batch, sample_weight=own)
+        assert np.array_equal(model.labels_, model.predict(batch))
+
+    space, given = model._model.space, np.array(given)
+    points = np.where(np.isnan(rows), space.fill, rows)
+    points /= np.linalg.norm(points, axis=1)[:, None] if space.cosine else 1
+    means = np.array([np.average(points[given == j], 0, weights[given == j]) for j in range(k)])
+    means /= np.linalg.norm(means, axis=1)[:, None] if space.cosine else 1
+    np.testing.assert_allclose(model.cluster_centers_, means, atol=1e-12)
+    assert np.array_equal(model.cluster_sizes_, np.bincount(given[given >= 0]))
+    errors = weights * (((points - means[given]) * space.factors) ** 2).sum(axis=1)
+    assert model.inertia_ == pytest.approx(errors[given >= 0].sum())
+
+
+def test_it_goes_on_from_a_weighted_fit_and_never_renumbers_that():
+    model = dkmeans.KMeans(2, init=[[0], [10]]).fit([[0], [2], [10]], sample_weight=[3, 1, 2])
+    model.partial_fit([[3], [1000]])
+    assert model.cluster_centers_.tolist() == [[1], [340]] and model.cluster_sizes_.tolist() == [3, 2]
+
+
+def test_it_goes_on_from_a_model_of_format_1():
+    model = dkmeans.load(Path(__file__).parents[1] / "results/model-format-1.zarr")
+    model.partial_fit(pd.DataFrame({"größe": [2.0], "age": [2.0]}))
+    assert model.cluster_centers_[0].tolist() == [1.2, 2] and model.cluster_sizes_.tolist() == [5, 5, 6]
+    assert model.cluster_ids_.tolist() == [0, 2, 5]
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_saving_and_loading_on_the_way_change_no_bit(tmp_path, options):
+    rows = rows_for(options)[np.argsort(ROWS[:, 0])]
+    model = streamed(dkmeans.KMeans(6, random_state=0, **options), rows[:600], 300)
+    model.save(tmp_path / "model")
+    straight, resumed = (streamed(each, rows[600:], 300) for each in (model, dkmeans.load(tmp_path / "model")))
+    assert np.array_equal(straight.cluster_centers_, resumed.cluster_centers_)
+    assert straight.inertia_ == resumed.inertia_
+
+
+def test_every_kind_of_input_gives_the_same_bits(tmp_path):
+    rows = ROWS[np.argsort(ROWS[:, 0])]
+    np.save(tmp_path / "rows.npy", rest := rows[500:])
+    kinds = (rest, None), (rest, "300MB"), (da.from_array(rest, chunks=(701, -1)), None), (tmp_path / "rows.npy", None)
+    first, *others = (
+        dkmeans.KMeans(6, random_state=0, memory=memory).partial_fit(rows[:500]).partial_fit(X) for X, memory in kinds
+    )
+    for other in others:
+        assert np.array_equal(other.cluster_centers_, first.cluster_centers_)
+        assert np.array_equal(np.asarray(other.labels_), first.labels_)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("length", [1, 3, 50])
+def test_sorted_batches_of_any_size_find_every_group(metric, length):
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(8), 50)
+    rows = 100 * np.eye(8)[groups] + random.normal(size=(400, 8))
+    model = streamed(dkmeans.KMeans(8, random_state=0, metric=metric), rows, length)
+    assert model.cluster_sizes_.tolist() == [50] * 8
+    assert len(set(zip(groups, model.predict(rows), strict=True))) == 8
+    assert model.inertia_ == pytest.approx(-model.score(rows))
+
+
+def test_the_inertia_is_no_higher_than_mini_batch_k_means_gets():
+    rows = np.random.default_rng(0).permutation(overlapping(20_000, 8, 30))
+    ours, theirs = (streamed(kind(20, random_state=0), rows, 1000) for kind in (dkmeans.KMeans, MiniBatchKMeans))
+    assert ours.score(rows) > theirs.score(rows)
+
+
+def test_a_bad_batch_is_refused_and_loses_nothing():
+    model = dkmeans.KMeans(3, random_state=0).partial_fit(ROWS)
+    centres = model.cluster_centers_.copy()
+    for batch, weights, message in [
+        (rows_for({"missing": 1}), None, "NaN .* at row 10, column 1"),
+        (ROWS[:, :2], None, "2 features"),
+        (ROWS, -np.ones(3000), "weight of row 0"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(batch, sample_weight=weights)
+    assert np.array_equal(model.partial_fit(ROWS, sample_weight=np.zeros(3000)).cluster_centers_, centres)
+    with pytest.raises(ValueError, match="decides the scaling"):
+        dkmeans.KMeans(3, scale="standard").partial_fit(ROWS[:1])
+
+
+def test_labels_are_of_the_batch_though_its_buffer_is_reused():
+    model = dkmeans.KMeans(3, random_state=0).partial_fit(buffer := ROWS.copy())
+    buffer[:] = 0
+    assert np.array_equal(model.labels_, model.predict(ROWS))
