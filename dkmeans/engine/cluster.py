@@ -6,11 +6,13 @@ import asyncio
 import concurrent.futures
 import logging
 import math
+import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 _POLL_INTERVAL = 0.2  # Seconds between looks at the clock while waiting. A pass that ends sooner returns at once.
 _WORKERS_INTERVAL = 1.0  # Seconds between looks at which workers there are.
-# Ctrl-C reaches every process of the terminal. The client stops its workers, once it has made its checkpoint.
-_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 _LEAN_WORKERS = {
     "distributed.worker.profile.enabled": False,
     # Dask's setting would make every scratch array fault its pages in anew. Passes trim the heap themselves.
@@ -165,23 +165,38 @@ def _local_cluster(workers: int, threads: int | None) -> Iterator[Any]:
     from dask.system import CPU_COUNT
     from distributed import LocalCluster
 
-    anywhere_on_loopback = f"{LOOPBACK}:0"
-    with (
-        dask.config.set(_LEAN_WORKERS),
-        LocalCluster(
+    def start() -> LocalCluster:
+        _block_interrupts()
+        return LocalCluster(
             n_workers=workers,
             threads_per_worker=threads or max(1, CPU_COUNT // workers),
             processes=True,
             host=LOOPBACK,
             dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": anywhere_on_loopback},
+            scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
             worker_dashboard_address=None,
             memory_limit=0,  # The run's own budget governs. Dask would spill what we keep to disk, or pause.
-            preload=[_IGNORE_INTERRUPTS],
             silence_logs=logging.CRITICAL,
-        ) as cluster,
-    ):
-        yield cluster
+        )
+
+    # A cluster whose start is interrupted cannot be closed, so it starts on a thread that signals do not interrupt.
+    with dask.config.set(_LEAN_WORKERS), concurrent.futures.ThreadPoolExecutor(1) as starter:
+        starting = starter.submit(start)
+        try:
+            yield starting.result()
+        finally:
+            if not starting.exception():
+                starting.result().close()
+
+
+def _block_interrupts() -> None:
+    """For this thread, and the threads and processes that it starts, from their first instant.
+
+    Ctrl-C reaches every process of the terminal. The client stops its workers, once it has made its checkpoint.
+    """
+    if sys.platform != "win32":
+        resource_tracker.ensure_running()  # As it starts, it unblocks the signal.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
 def _close(client: Client) -> None:
