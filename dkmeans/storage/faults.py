@@ -31,7 +31,7 @@ BAD_METADATA: Errors = (*BAD_BYTES, TypeError, LookupError, AttributeError, Asse
 _LASTING = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
 _BAD_PATH = (errno.ENAMETOOLONG, errno.ELOOP)
 
-_NETWORK_LIBRARIES = ("botocore", "aiobotocore", "aiohttp", "requests", "gcsfs", "google", "azure")
+_NETWORK_LIBRARIES = ("botocore", "aiobotocore", "aiohttp", "requests", "gcsfs", "google", "azure", "ftplib")
 _REFUSALS = (401, 403, 404, 410)
 _STALE_SIGNATURES = ("RequestTimeTooSkewed", "RequestExpired", "AuthenticationFailed", "InvalidAuthenticationInfo")
 """Refusals by S3 and Azure that a new token or a corrected clock will end. S3 answers an expired token with 400."""
@@ -66,6 +66,8 @@ def is_transient(error: BaseException) -> bool:
     if isinstance(error, RetryableError | FileExistsError):
         return False
     if cause := _network_cause(error):
+        if isinstance(cause, ftplib.Error):
+            return not isinstance(cause, ftplib.error_perm)
         if "Credentials" in type(cause).__name__ or type(cause).__name__ == "ParamValidationError":
             return False
         code, status = s3_code(error) or getattr(cause, "error_code", None), _status(cause)
@@ -75,7 +77,7 @@ def is_transient(error: BaseException) -> bool:
         return False
     # Decoders raise OSError too, but with no error number.
     is_numbered = isinstance(error, OSError) and bool(error.errno)
-    return is_numbered or isinstance(error, ConnectionError | TimeoutError | ftplib.error_temp)
+    return is_numbered or isinstance(error, ConnectionError | TimeoutError)
 
 
 def _is_ours_to_repeat(error: BaseException, location: PathLike) -> bool:

@@ -48,9 +48,7 @@ def files(location: PathLike) -> list[File]:
     def search() -> Any:
         if not is_glob and (own := fs.info(path))["type"] == "file":
             return {path: own}
-        # Where a store lists one folder at a time, fsspec would pass over a folder whose listing fails.
-        options = {} if fs.async_impl else {"on_error": "raise"}
-        return (fs.glob if is_glob else fs.find)(path, detail=True, **options)
+        return (fs.glob if is_glob else fs.find)(path, detail=True)
 
     # A URL and its path end alike, and each begins in its own way: `abfss://container@account/x` is `container/x`.
     ends = location[::-1], path.rstrip("/")[::-1]

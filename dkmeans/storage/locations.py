@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
@@ -61,10 +62,17 @@ def filesystem(location: PathLike) -> tuple[AbstractFileSystem, str]:
             from dkmeans.storage.s3 import open_s3
 
             return open_s3(location)
-        found: tuple[AbstractFileSystem, str] = fsspec.url_to_fs(location, use_listings_cache=False)
+        fs, path = fsspec.url_to_fs(location, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise OptionError(f"{display(location)} cannot be opened: {display(error)}.") from None
-    return found
+    if not fs.async_impl:  # Where a store lists one folder at a time, fsspec passes over any whose listing fails.
+        fs.walk = partial(type(fs).walk, fs, on_error=_raise_unless_absent)
+    return fs, path
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
 
 
 def store(location: PathLike, *, writable: bool = False) -> Store:
@@ -74,11 +82,9 @@ def store(location: PathLike, *, writable: bool = False) -> Store:
     location = resolve(location)
     if not is_url(location):
         return LocalStore(location, read_only=not writable)
-    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+    from dkmeans.storage.zarr_internals import ThreadedFileSystem
 
-    # A filesystem of zarr's own making would open a second session, and never close it.
-    fs, path = filesystem(location)
-    return FsspecStore(AsyncFileSystemWrapper(fs, asynchronous=True), read_only=not writable, path=path)
+    return FsspecStore(ThreadedFileSystem(location), read_only=not writable, path=filesystem(location)[1])
 
 
 def open_file(location: str, mode: str = "rb", **options: Any) -> IO[bytes]:

@@ -1,9 +1,12 @@
 """Every use of zarr-python's private API, for things that it has no public one for."""
 
+import asyncio
 import threading
 import zipfile
+from functools import partial
 from typing import Any
 
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.abc.store import Store
 from zarr.buffer import default_buffer_prototype
 from zarr.core.sync import sync
@@ -23,6 +26,28 @@ class ZipAnywhere(ZipStore):
         self._lock = threading.RLock()
         self._zf = zipfile.ZipFile(storage.open_file(self.location) if storage.is_url(self.location) else self.location)
         self._is_open = True
+
+
+class ThreadedFileSystem(AsyncFileSystemWrapper):  # type: ignore[misc]
+    """A URL's filesystem, as zarr-python calls it. One of zarr's making would open a session and never close it.
+
+    Each call runs on a thread, with the filesystem that fsspec keeps for it: threads cannot share an FTP connection.
+    """
+
+    def __init__(self, location: str) -> None:
+        super().__init__(storage.filesystem(location)[0], asynchronous=True)
+        if not self.sync_fs.async_impl:  # The others serve all threads from their own event loop.
+            for method in ("cat_file", "pipe_file", "info", "exists", "ls", "find", "rm"):
+                setattr(self, f"_{method}", partial(asyncio.to_thread, _call, location, method))
+
+
+def _call(location: str, method: str, *args: Any, **options: Any) -> Any:
+    try:
+        return getattr(storage.filesystem(location)[0], method)(*args, **options)
+    except FileNotFoundError as error:
+        if storage.is_transient(error):  # zarr-python would take it for an absent chunk, and give fill values.
+            raise ConnectionError(storage.reason(error)) from error
+        raise
 
 
 def find_files(store: FsspecStore, path: str) -> dict[str, dict[str, Any]]:

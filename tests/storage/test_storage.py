@@ -22,6 +22,7 @@ from tests.s3 import use_s3_server
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(storage.faults, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr("botocore.retryhandler.delay_exponential", lambda **_: 0)
 
 
 def failing(errors):
