@@ -61,3 +61,27 @@ SCALED = {"offset": 0.3, "scale": 1000, "dtype": "<f4", "astype": "<i2"}
 def test_a_codec_that_computes_gives_zarr_pythons_values(tmp_path, layout):
     array = zarr.create_array(tmp_path, data=X, chunks=(10, 6), **layout())
     np.testing.assert_array_equal(whole(dkmeans.open(tmp_path).data), array[...])
+
+
+@pytest.mark.parametrize("stray", ["c/9/0", "c.1.0", "1.0"])
+def test_a_chunk_left_by_an_earlier_array_does_not_hide_a_lost_one(tmp_path, stray):
+    zarr.create_array(tmp_path, data=np.ones((30, 2)), chunks=(10, 2))
+    (tmp_path / stray).parent.mkdir(exist_ok=True)
+    (tmp_path / "c/1/0").rename(tmp_path / stray)
+    assert "1 of the 3 chunks" in dkmeans.open(tmp_path).warnings[0]
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_rows_appended_since_the_metadata_was_consolidated_are_read(tmp_path, site, zarr_format):
+    array = zarr.open_group(path := tmp_path / "g.zarr", zarr_format=zarr_format).create_array("x", data=np.eye(3))
+    zarr.consolidate_metadata(path)
+    array.append(np.eye(3))
+    for given in (path, f"{site}/g.zarr", zarr.open_group(path, mode="r")):
+        assert np.array_equal(whole(dkmeans.open(given).data), array[...])
+
+
+def test_a_web_server_that_ignores_ranges_is_named_as_a_cause(tmp_path, site):
+    zarr.create_array(tmp_path / "x.zarr", data=np.ones((100, 2)), chunks=(2, 2), shards=(100, 2))
+    with pytest.raises(DataError, match="range requests"):
+        whole(dkmeans.open(f"{site}/x.zarr").data)

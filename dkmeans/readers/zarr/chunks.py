@@ -22,6 +22,7 @@ from dkmeans.errors import DataError
 from dkmeans.limits import MAX_CHUNK_BYTES
 from dkmeans.readers.boxes import Box, box_shape, tiles, within
 from dkmeans.readers.zarr.zarrs_internals import LocalCodec, chunk_key
+from dkmeans.storage.zarr_files import is_http
 
 MARK = "dkmeans"
 """The attribute that says what kind of store or array of ours this is."""
@@ -96,6 +97,8 @@ class ArrayHandle:
                 continue
             for tile in tiles(part, self.chunks):  # One at a time, to name the one that fails.
                 what = f"The chunk {self.name}/{_key(array, tile)} is corrupt or unreadable"
+                if is_http(self.store) and array.shards:
+                    what += ", or its server ignores the range requests that shards need"
                 with storage.blaming(what, storage.BAD_BYTES):
                     values = array[tile]
                 out[within(tile, box)] = values

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ from dkmeans.readers.zarr.chunks import MARK, ArrayHandle, quietly
 from dkmeans.readers.zarr.presence import check_present
 from dkmeans.storage.zarr_files import files_of, is_http, location_of, zipped_files
 from dkmeans.storage.zarr_internals import ZipAnywhere
+from dkmeans.threads import in_order
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -60,6 +62,19 @@ def _read_metadata(read: Callable[[], T], name: str) -> T:
         return storage.retry(read, name)
 
 
+def _members(group: zarr.Group) -> Sequence[tuple[str, zarr.Array[Any] | zarr.Group]]:
+    """Consolidated metadata only names the arrays: its copy of their shapes misses rows that were appended since."""
+
+    def afresh(member: tuple[str, Any]) -> tuple[str, Any]:
+        key, node = member
+        reopen = partial(zarr.open_array, node.store, path=node.path, mode="r", zarr_format=node.metadata.zarr_format)
+        own = storage.unless_absent(reopen) if isinstance(node, zarr.Array) else None
+        return key, node if own is None else own
+
+    members = group.members(max_depth=None)
+    return list(in_order(afresh, members)) if group.metadata.consolidated_metadata else members
+
+
 def open_node(
     node: zarr.Array[Any] | zarr.Group, options: ReadOptions, name: str | None = None, location: str | None = None
 ) -> Source:
@@ -68,7 +83,7 @@ def open_node(
         raise DataError(f"{node.store.path} is open for writing; close it, and open it again with mode='r'.")
     location = location or location_of(node.store)
     name = name or storage.display(storage.join(location, node.path) if location else "X")
-    nodes = [("", node)] if isinstance(node, zarr.Array) else _read_metadata(lambda: node.members(max_depth=None), name)
+    nodes = [("", node)] if isinstance(node, zarr.Array) else _read_metadata(lambda: _members(node), name)
     arrays = {key: array for key, array in sorted(nodes) if isinstance(array, zarr.Array)}
     ours: dict[str, Any] = dict(node.attrs) if node.attrs.get(MARK) == "data" else {}
     warnings: list[str] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from functools import partial
 from typing import Any
@@ -20,7 +21,6 @@ from dkmeans.storage.zarr_files import is_http
 from dkmeans.storage.zarr_internals import answers_head, get_bytes
 from dkmeans.threads import in_order
 
-_CHUNK_KEY = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 _AT_ONCE = 16  # Small requests, whose time is all in waiting.
 
 
@@ -36,7 +36,7 @@ def check_present(array: zarr.Array[Any], location: str, listed: list[storage.Fi
         answers = in_order(partial(_is_served, array, name), asked, _AT_ONCE)
         keys = {key for key, is_served in zip(asked, answers, strict=True) if is_served}
     elif names := [file.location[len(prefix) :] for file in listed if file.location.startswith(prefix)]:
-        keys = set(filter(_CHUNK_KEY.fullmatch, names))
+        keys = _chunk_keys_among(names, array)
     else:
         return ()
     present, expected = len(keys), math.prod(_chunk_counts(array, whole))
@@ -48,8 +48,20 @@ def check_present(array: zarr.Array[Any], location: str, listed: list[storage.Fi
     if array.attrs.get(MARK) == "array":
         lost = next((key for tile in stored_tiles() if (key := chunk_key(array, tile)) not in keys), "within a shard")
         raise DataError(f"{name} has lost {absent:,} of its {expected:,} chunks; the first is {lost}.")
-    fill = array.fill_value
+    fill = 0 if array.fill_value is None else array.fill_value
     return (f"{absent:,} of the {expected:,} chunks of {name} are absent, and read as the fill value ({fill}).",)
+
+
+def _chunk_keys_among(names: list[str], array: zarr.Array[Any]) -> set[str]:
+    """Not those that an earlier array has left beyond this one's shape or under other keys: they would hide a loss."""
+    counts = [-(-size // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
+
+    def is_key(name: str) -> bool:
+        position = tuple(map(int, re.findall(r"\d+", name))) if counts else ()
+        is_inside = len(position) == len(counts) and all(map(operator.lt, position, counts))
+        return is_inside and array.metadata.encode_chunk_key(position) == name
+
+    return set(filter(is_key, names))
 
 
 def _chunk_counts(array: zarr.Array[Any], box: Box) -> list[int]:
