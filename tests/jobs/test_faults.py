@@ -3,8 +3,10 @@
 import http.client
 import http.server
 import itertools
+import os
 import resource
 import shutil
+import signal
 import sys
 import threading
 from contextlib import contextmanager
@@ -15,7 +17,7 @@ import pytest
 
 from tests.jobs.clusters import Cluster
 from tests.jobs.killing import make_rows, write_store, write_table
-from tests.jobs.processes import Gate, Run, array_of, contents_of, dkmeans, names_in
+from tests.jobs.processes import Gate, Run, array_of, contents_of, dkmeans, names_in, wait_until
 from tests.jobs.test_resuming import is_midway
 
 
@@ -170,7 +172,10 @@ def unreliable(endpoint, fault):
 def _hurry_retries():
     import botocore.retryhandler
 
+    from dkmeans import storage
+
     botocore.retryhandler.delay_exponential = lambda **_: 0.01
+    storage.faults.PAUSES = (0.01,)
 
 
 def test_passing_storage_errors_change_nothing(s3, s3_endpoint, tmp_path):
@@ -193,3 +198,32 @@ def test_storage_that_stays_down_ends_in_exit_5_ready_to_resume(job, s3, s3_endp
         run.expect(5, "Storage failed")
     Run(*arguments).expect(0, "Resuming")
     assert contents_of(s3 + "/r") == job.contents and "dummy-" not in run.err
+
+
+def test_a_web_server_that_is_busy_midway_ends_in_exit_5_ready_to_resume(tmp_path):
+    class Site(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(503) if busy.is_set() else super().send_head()
+
+    write_table(tmp_path / "rows.csv", make_rows(2000))
+    busy, gate = threading.Event(), Gate(tmp_path, "iterate")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Site, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/rows.csv"
+        arguments = ["fit", url, "-k", 3, "--no-report", "--checkpoint-every", 0, "-o", tmp_path / "r"]
+        gate.await_run(run := Run(*arguments, hooks=[gate.hook, _hurry_retries]))
+        busy.set()
+        gate.open()
+        run.expect(5, "Storage failed", "503")
+        busy.clear()
+        Run(*arguments).expect(0, "Resuming")
+        server.shutdown()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_while_workers_start_ends_the_run_quietly(small, tmp_path, number):
+    run = Run("fit", small, "-k", 2, "-o", tmp_path / "r", "--workers", 1, hooks=[os.setsid])
+    process = psutil.Process(run.process.pid)
+    wait_until(lambda: any("spawn_main" in " ".join(child.cmdline()) for child in process.children()))
+    os.killpg(process.pid, number)  # As a terminal or systemd sends it: to the workers too.
+    run.expect(128 + number, "stopped by")
