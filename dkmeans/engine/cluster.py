@@ -241,31 +241,34 @@ def _look_at_workers(client: Client, known: _KnownWorkers) -> None:
     present = _answer(client, client.nthreads)
     workers = {address: worker for address, worker in known.workers.items() if address in present}
     if newcomers := sorted(present.keys() - workers.keys()):
-        # A worker that dies before it answers is left out of the replies.
-        replies = _answer(client, client.run, _inspector(), known.paths, workers=newcomers, on_error="ignore")
+        replies = _answer(client, client.run, _inspector(), known.paths, workers=newcomers, on_error="return")
         facts = _answer(client, lambda: client.scheduler.identity(n_workers=-1))["workers"]  # type: ignore[union-attr]
-        for address, (version, unseen) in replies.items():
+        for address, reply in replies.items():
+            if isinstance(reply, OSError) or address not in facts:  # It has left already.
+                continue
+            if isinstance(reply, BaseException):
+                raise RetryableError(f"The worker {address} cannot run dkmeans: {reply!r}")
+            version, unseen = reply
             _check_version(f"The worker {address}", version)
             if unseen:
                 raise RetryableError(
                     f"The worker {address} cannot see {unseen[0]}; "
                     "the input and the result must be on storage that every worker shares."
                 )
-            if address in facts:
-                workers[address] = Worker(facts[address]["nthreads"], facts[address]["memory_limit"] or 0)
+            workers[address] = Worker(facts[address]["nthreads"], facts[address]["memory_limit"] or 0)
     known.workers, known.checked_at = workers, time.monotonic()
 
 
 def _inspector() -> Callable[[Sequence[str]], tuple[str | None, list[str]]]:
     # A nested function is pickled whole, so it runs even where dkmeans is not installed.
     def inspect(paths: Sequence[str]) -> tuple[str | None, list[str]]:
-        from pathlib import Path
+        import os
 
         try:
             from dkmeans import __version__ as version
         except ImportError:
             return None, []
-        return version, [path for path in paths if not Path(path).exists()]
+        return version, [path for path in paths if not os.path.exists(path)]  # noqa: PTH110
 
     return inspect
 

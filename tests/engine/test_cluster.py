@@ -62,6 +62,13 @@ def test_a_worker_of_another_version_is_found_even_if_it_joins_late(cluster):
             gather(client, [client.submit(time.sleep, 1000)])
 
 
+def test_a_worker_that_cannot_be_checked_is_named_and_not_waited_on(cluster, monkeypatch):
+    cluster.add_worker()
+    monkeypatch.setattr("dkmeans.engine.cluster._inspector", lambda: int)  # It fails on a tuple of paths.
+    with connect(scheduler=cluster.address) as client, pytest.raises(RetryableError, match=r"tcp://.*TypeError"):
+        workers_of(client)
+
+
 def test_a_bad_address_is_an_option_error_and_a_dead_one_is_worth_a_retry():
     with pytest.raises(OptionError, match="smoke"), connect(scheduler="smoke://127.0.0.1:1"):
         pass
