@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from dkmeans import storage
 from dkmeans.errors import DataError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_STRING_BYTES = 56  # What a Python string takes beside its letters.
+_STRING_BYTES = 56  # What a Python string takes beside its letters, when the ids are read back.
 _GROWTH, _TELLING_BYTES = 3, 1 << 16
 """Text may get so many times longer before its chunks are too large. A shorter run than this is no evidence."""
 
@@ -24,7 +21,7 @@ class WriteAgain(Exception):
 
 
 class IdArrays:
-    """Converts runs of ids. Text that `may_be_whole` numbers is stored as such, which is several times faster."""
+    """Converts runs of ids. Text that `may_be_whole` numbers is stored as such, which is smaller."""
 
     def __init__(self, *, may_be_whole: bool) -> None:
         self._may_be_whole = may_be_whole
@@ -32,11 +29,12 @@ class IdArrays:
         self.row_bytes: dict[str, int] = {}
         """For each array of text, the memory of an id, by which to size its chunks."""
 
-    def convert(self, names: Sequence[str], columns: Sequence[Any]) -> dict[str, NDArray[Any]]:
+    def convert(self, names: Sequence[str], columns: Sequence[Any]) -> dict[str, Any]:
+        """Whole numbers come as NumPy arrays, and text as Arrow's."""
         pairs = enumerate(zip(names, columns, strict=True))
         return {f"id_{at}": self._values(f"id_{at}", name, column) for at, (name, column) in pairs}
 
-    def _values(self, array: str, name: str, column: Any) -> NDArray[Any]:
+    def _values(self, array: str, name: str, column: Any) -> Any:
         import pyarrow as pa
 
         from dkmeans.readers import arrow
@@ -54,12 +52,12 @@ class IdArrays:
             return arrow.to_numbers(column)
         with storage.blaming(f"The id column {name!r} cannot be kept as text", (pa.ArrowException,)):
             column = column.cast(pa.string())
-            texts = column.to_pylist()
+            column.validate(full=True)  # Parquet's reader lets through bytes that are not UTF-8.
         row_bytes = _STRING_BYTES + column.nbytes // max(1, len(column))
         if row_bytes > _GROWTH * self.row_bytes.setdefault(array, row_bytes) and column.nbytes > _TELLING_BYTES:
             self.row_bytes[array] = row_bytes
             raise WriteAgain
-        return np.array([text or "" for text in texts] if column.null_count else texts, object)
+        return column
 
 
 def _as_whole(texts: pa.Array) -> pa.Array | None:

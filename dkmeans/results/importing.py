@@ -12,7 +12,7 @@ import zarr
 from numpy.typing import NDArray
 
 from dkmeans import storage
-from dkmeans.errors import DataError, OptionError
+from dkmeans.errors import NoRowsError, OptionError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import finding, opening
 from dkmeans.readers.boxes import boxes, run_shape
@@ -21,6 +21,7 @@ from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.results import stores
 from dkmeans.results.building import building
+from dkmeans.results.chunk_files import write_chunk
 from dkmeans.results.id_arrays import IdArrays, WriteAgain
 from dkmeans.threads import for_each, in_order
 
@@ -29,8 +30,9 @@ _UNKNOWN_ROWS = 1 << 40
 _RUNTIME_BYTES = 300 * 10**6
 """The process with its libraries, and the chunks that are being compressed."""
 _ID_RUN_ROWS, _ID_RUN_BYTES = 1 << 16, 2 << 20  # No more than a chunk of ids.
-_Runs = dict[str, NDArray[Any]]
-_Write = tuple[ArrayHandle, Any, list[NDArray[Any]]]
+_Runs = dict[str, Any]
+"""For each array its next rows: a NumPy array of numbers, or an Arrow array of text."""
+_Write = tuple[ArrayHandle, Any, list[Any]]
 """An array, the box of one of its chunks, and the runs of rows that fill it."""
 
 
@@ -79,21 +81,21 @@ class _Appender:
         self.group, self.draft, self.name, self.dims, self.grid = group, draft, name, dims, tuple(grid)
         self.attributes = attributes
         self.array: ArrayHandle | None = None
-        self.held: list[NDArray[Any]] = []
+        self.held: list[Any] = []
         self.start = 0
 
     def _create(self, grid: Sequence[int], like: NDArray[Any], chunks: Sequence[int]) -> ArrayHandle:
         dims = [*self.dims, "feature"][: len(grid) + like.ndim - 1]
-        shape, dtype = (*grid, *like.shape[1:]), np.dtypes.StringDType() if like.dtype.kind == "O" else like.dtype
+        shape, dtype = (*grid, *like.shape[1:]), like.dtype
         array = stores.create_array(self.group, self.name, shape, dtype, chunks, dims, attributes=self.attributes)
         return ArrayHandle.of(array, self.draft)
 
-    def add(self, rows: NDArray[Any], row_bytes: int) -> Iterator[_Write]:
+    def add(self, rows: Any, row_bytes: int) -> Iterator[_Write]:
         """The writes that these rows complete."""
         if self.array is None:
-            self.like = rows[:0].copy()
+            self.like = rows[:0].copy() if isinstance(rows, np.ndarray) else np.empty(0, np.dtypes.StringDType())
             cells = stores.chunk_rows(math.prod(self.grid), max(32, row_bytes))
-            self.array = self._create(self.grid, rows, (*run_shape(self.grid, cells), *rows.shape[1:]))
+            self.array = self._create(self.grid, self.like, (*run_shape(self.grid, cells), *self.like.shape[1:]))
         while len(rows):
             corner = np.unravel_index(self.start, self.grid)
             size = math.prod(
@@ -135,11 +137,7 @@ def _write(
         for appender in appenders.values():
             yield from appender.flush()
 
-    def write(job: _Write) -> None:
-        array, box, parts = job
-        array.write(box, parts[0] if len(parts) == 1 else np.concatenate(parts), atomic=False)
-
-    for_each(write, writes(), options.parallelism)
+    for_each(lambda job: write_chunk(*job), writes(), options.parallelism)
     return appenders.values()
 
 
@@ -173,7 +171,7 @@ def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) ->
 def _import_source(source: Source, options: ReadOptions, draft: str) -> None:
     group = stores.create_group(draft, "data")
     if not source.rows:
-        raise DataError(f"{source.name} has no rows of data.")
+        raise NoRowsError(f"{source.name} has no rows of data.")
     grid = source.grid if source.grid and len(source.grid.dims) > 1 else None
     dims, shape = (grid.dims, grid.shape) if grid else (("row",), (source.rows,))
     attributes = stores.write_coordinates(grid, draft) if grid else None

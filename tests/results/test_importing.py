@@ -2,9 +2,11 @@ import errno
 
 import dask
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
+import zarr
 
 import dkmeans
 from dkmeans import storage
@@ -128,3 +130,19 @@ def test_a_copy_that_fails_on_s3_keeps_the_new_store_and_can_be_repeated(s3, mon
         dkmeans.open(f"{s3}/x.zarr")
     generate(f"{s3}/x.zarr", 9, 2, 2, overwrite=True)
     assert whole(dkmeans.open(f"{s3}/x.zarr").data).shape == (9, 2)
+
+
+def test_any_zarr_reader_gets_the_ids_and_numbers_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("dkmeans.results.stores._CHUNK_BYTES", 2000)
+    ids, values = [None, "", *(f"Zoë {'x' * (at % 9)}{at}" for at in range(299))], np.arange(301) / 4
+    pq.write_table(pa.table({"id": ids, "x": values}), tmp_path / "t.parquet", row_group_size=70)
+    import_store(tmp_path / "t.parquet", tmp_path / "t.zarr")
+    group = zarr.open_group(tmp_path / "t.zarr", mode="r")
+    assert group["id_0"].nchunks > 2 and group["id_0"][:].tolist() == [id or "" for id in ids]
+    np.testing.assert_array_equal(group["data"][:, 0], values)
+
+
+@pytest.mark.parametrize("dtype", [">f4", ">i2", "?"])
+def test_any_byte_order_is_imported(tmp_path, dtype):
+    values = np.asfortranarray(np.arange(12).reshape(4, 3).astype(dtype))
+    np.testing.assert_array_equal(whole(import_store(values, tmp_path / "t.zarr").data), values)
