@@ -80,6 +80,7 @@ class InputOptions:
     totals: str | None = _table(
         "keep|drop", "Whether a table's last row is data or totals.", click.Choice(_TOTALS), partial(_one_of, _TOTALS)
     )
+    na: Names = _table("A,B", "More texts that stand for a missing value, such as - or #DIV/0!.", parse_names)
     delimiter: str | None = _text("CHAR", "What separates the columns of a text table.")
     decimal: str | None = _text("CHAR", "The decimal mark of a text table.", check=partial(_one_of, (".", ",")))
     encoding: str | None = _text("NAME", "The encoding of a text table.")
@@ -105,7 +106,7 @@ def _only_for(*kinds: str) -> tuple[str, ...]:
 
 
 TEXT_OPTIONS, TABLE_OPTIONS, CUBE_OPTIONS = _only_for("text"), _only_for("table", "text"), _only_for("cube")
-GRID_OPTIONS = ("sheet", "header", "totals", *TEXT_OPTIONS)
+GRID_OPTIONS = ("sheet", "header", "totals", "na", *TEXT_OPTIONS)
 """Those for a grid of cells, which a table with named and typed columns has no use for."""
 
 

@@ -5,7 +5,8 @@ Nothing here depends on where batches or files end, so a table gives the same ev
 
 import math
 import re
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dkmeans.readers import arrow
+from dkmeans.readers.columns.distinct import HEAD_VALUES, NAME_BYTES, Distinct
 
 Kind = Literal["number", "vector", "text", "other", "empty"]
 
@@ -22,18 +24,12 @@ MISSING = frozenset(
     | {"NaN", "nan", "NAN", "-nan", "-NaN"}
 )
 """Text that stands for no value."""
-HEAD_VALUES = 1000
-"""A column that repeats itself within so many values is no column of names, and is not looked at further."""
 FEW_VALUES = 20
 """Fewer whole numbers than these may well rise, or all differ, by chance."""
-_SKETCH_SIZE = 4096  # The smallest hashes that are kept. They give the number of distinct values to about 2%.
-_DISTINCT_SHARE = 0.9  # Real lists of names have a few namesakes and repeated rows.
-_NAME_BYTES = 256  # Text that is longer on average is prose.
+_COUNTED_SHARE = 0.9  # A count of the rows may have lost so many, but no more, to deleted rows.
 _MISSING = arrow.from_strings(list(MISSING)).cast(pa.large_string())
-_NO_HASHES = np.empty(0, np.uint64)
-_HASH_FACTORS = np.random.default_rng(0).integers(1 << 63, size=_NAME_BYTES, dtype=np.uint64) | np.uint64(1)
-_BYTE_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
+_WORD, _CAPITAL = re.compile(r"[^\W_]+|#"), re.compile(r"(?<=[a-z])(?=[A-Z])")
 _THINGS = (
     "account|article|asset|case|client|cust|customer|device|doc|document|employee|image|invoice|item|kunden|member|"
     "movie|order|passenger|patient|person|player|product|record|respondent|row|s|sample|serial|session|sl|sr|student|"
@@ -50,6 +46,8 @@ _NAMES = {
         r"(.* )?key|#|no|nr|row|level 0|code|account|client|customer|employee|member|patient|student|user"
     ),
 }
+_ROW_NAMES_OF_R = re.compile(r"X(\.\d+)?|\.\.\.\d+|")
+"""What R calls a column that had no name, such as saved row names. `X` is also a coordinate."""
 
 
 class Column:
@@ -57,85 +55,75 @@ class Column:
 
     def __init__(self, name: str, declared: Literal["index", "partition"] | None = None, is_named: bool = True) -> None:
         self.name, self.is_named = name, is_named
-        self.words = " ".join(re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-        marks = (mark for mark, names in _NAMES.items() if names.fullmatch(self.words))
-        self.marked_as: str | None = declared or next(marks, None)
+        words = words_of(name)
+        self.marked_as: str | None = declared or next(
+            (m for m, names in _NAMES.items() if names.fullmatch(words)), None
+        )
+        self.may_be_row_names = bool(_ROW_NAMES_OF_R.fullmatch(name))
         self.kind: Kind = "empty"
         self.rows = self.count = 0
         """How many rows were examined, and how many of them had a value."""
-        self.examples: list[str] = []
+        self.examples: tuple[str, ...] = ()
         self.low, self.high = math.inf, -math.inf
         """Of the first `FEW_VALUES` numbers."""
-        self.is_whole = self.rises = self.begins_distinct = True
+        self.is_whole = self.rises = True
         self.last = -math.inf
-        self._hashes, self._head_bytes = _NO_HASHES, 0
+        self._head_bytes = 0
+        self._distinct: Distinct | None = None
+        """Only for text, and for whole numbers that may be a key."""
 
-    def add(self, values: pa.Array | pa.ChunkedArray) -> None:
+    def add(self, values: pa.Array) -> None:
         """Take in the next rows, of any Arrow type."""
-        for chunk in getattr(values, "chunks", [values]):
-            chunk = chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk
-            chunk = chunk.dictionary_decode() if pa.types.is_dictionary(chunk.type) else chunk
-            kind = "empty" if chunk.null_count == len(chunk) else _kind_of(chunk.type)
-            if kind == "number":
-                self.add_numbers(arrow.to_numbers(chunk))
-                continue
-            self.rows += len(chunk)
-            if kind == "text":
-                texts = chunk.cast(pa.large_string()).drop_null()
-                self._add("text", texts.filter(pc.invert(pc.is_in(texts, _MISSING))))
-            elif kind != "empty":
-                self.kind, self.count = kind, HEAD_VALUES
-
-    def add_numbers(self, values: NDArray[Any]) -> None:
+        values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        kind = "empty" if values.null_count == len(values) else _kind_of(values.type)
+        if kind == "number":
+            add_numbers([self], arrow.to_numbers(values)[None].astype(np.float64, copy=False))
+            return
         self.rows += len(values)
-        self._add(
-            "number", (values[values == values] if values.dtype.kind == "f" else values).astype(np.float64, copy=False)
-        )
+        if kind == "text":
+            texts = values.cast(pa.large_string()).drop_null()
+            is_missing = pc.is_in(texts, _MISSING)
+            self._add_texts(texts.filter(pc.invert(is_missing)) if is_missing.true_count else texts)
+        elif kind != "empty":
+            self.kind, self.count = kind, HEAD_VALUES
 
-    def _add(self, kind: Kind, values: Any) -> None:
-        start = 0
-        while start < len(values):
-            is_head = self.count < HEAD_VALUES
-            part = values[start : start + (HEAD_VALUES - self.count if is_head else 4 * _SKETCH_SIZE)]
-            self.kind, self.count, start = kind, self.count + len(part), start + len(part)
-            if kind == "number":
-                if len(few := part[: max(0, FEW_VALUES - self.count + len(part))]):
-                    self.low, self.high = min(self.low, few.min()), max(self.high, few.max())
-                self.is_whole = self.is_whole and bool((part == np.floor(part)).all())
-                self.rises = self.rises and self.is_whole and part[0] > self.last and bool((part[1:] > part[:-1]).all())
-                self.last = part[-1]
-            elif is_head:
-                self.examples += [text[:_NAME_BYTES] for text in part[: FEW_VALUES - len(self.examples)].to_pylist()]
-                self._head_bytes += pc.sum(pc.binary_length(part)).as_py()
-            if self._counts_distinct:
-                hashes = _hashed(part)
-                hashes = hashes[hashes < self._hashes[-1]] if len(self._hashes) == _SKETCH_SIZE else hashes
-                hashes = np.sort(np.concatenate([self._hashes, hashes]), kind="stable")
-                self._hashes = hashes[np.r_[True, hashes[1:] != hashes[:-1]]][:_SKETCH_SIZE]
-                if self.count == HEAD_VALUES:
-                    self.begins_distinct = self.is_distinct
+    def _add_texts(self, texts: pa.Array) -> None:
+        if len(texts):
+            self._head_bytes += pc.sum(pc.binary_length(texts[: max(0, HEAD_VALUES - self.count)])).as_py() or 0
+            self.kind, self.count = "text", self.count + len(texts)
+            self.examples += tuple(text[:NAME_BYTES] for text in texts[: FEW_VALUES - len(self.examples)].to_pylist())
+            self.count_distinct(texts)
+
+    def count_distinct(self, values: pa.Array | NDArray[np.float64]) -> None:
+        self._distinct = self._distinct or Distinct()
+        self._distinct.add(values)
 
     @property
-    def _counts_distinct(self) -> bool:
-        may_be_key = self.is_whole and bool(self.marked_as or not self.is_named)
-        return self.begins_distinct and (self.kind == "text" or (self.kind == "number" and may_be_key))
+    def is_declared(self) -> bool:
+        """Whether its file or its name says what it is, whatever it holds."""
+        return self.marked_as in ("index", "partition", "id")
+
+    @property
+    def begins_distinct(self) -> bool:
+        """Whether its first values mostly differ, so that the others are being counted."""
+        return bool(self._distinct and self._distinct.is_counting and (self.kind == "text" or self.is_whole))
 
     @property
     def is_distinct(self) -> bool:
-        """Whether nearly all the values differ. Of n random hashes, the kth smallest lies about k / n of the way up."""
-        found = len(self._hashes)
-        distinct = found if found < _SKETCH_SIZE else found * 2.0**64 / float(self._hashes[-1])
-        return self._counts_distinct and distinct >= _DISTINCT_SHARE * self.count
+        return bool(self._distinct and self.begins_distinct and self._distinct.is_most)
+
+    @property
+    def _is_prose(self) -> bool:
+        return self._head_bytes > NAME_BYTES * min(self.count, HEAD_VALUES)
 
     @property
     def holds_names(self) -> bool:
-        is_short = self._head_bytes <= _NAME_BYTES * min(self.count, HEAD_VALUES)
-        return self.kind == "text" and is_short and self.is_distinct and 2 * self.count > self.rows
+        return self.kind == "text" and not self._is_prose and self.is_distinct and 2 * self.count > self.rows
 
     @property
     def counts_rows(self) -> bool:
         """Whether it goes up in ones, but for a few deleted rows. A short run from elsewhere than 1 may be years."""
-        if not (self.kind == "number" and self.rises and self.count >= _DISTINCT_SHARE * (self.last - self.low + 1)):
+        if not (self.kind == "number" and self.rises and self.count >= _COUNTED_SHARE * (self.last - self.low + 1)):
             return False
         return self.count >= (4 if self.low in (0, 1) else 100)
 
@@ -143,14 +131,42 @@ class Column:
     def is_settled(self) -> bool:
         """Whether no later value can change its role."""
         if self.kind == "number" and not self.marked_as:
-            return not (self.is_whole and (self.count < FEW_VALUES or self.rises or self._counts_distinct))
+            return not (self.is_whole and (self.count < FEW_VALUES or self.rises or self.begins_distinct))
         if self.count < HEAD_VALUES:
             return False
-        if self.marked_as in ("index", "partition", "id") or self.kind not in ("number", "text"):
+        if self.is_declared or self._is_prose:
             return True
-        if self.kind == "text":
-            return not self.begins_distinct or self._head_bytes > _NAME_BYTES * HEAD_VALUES
-        return not (self._counts_distinct or (self.is_whole and self.marked_as == "position"))
+        return not (self.begins_distinct or (self.kind == "number" and self.is_whole and self.marked_as == "position"))
+
+
+def add_numbers(columns: Sequence[Column], values: NDArray[np.float64]) -> None:
+    """Take in the next rows of several columns at once, since a table may have a million. NaN is no value."""
+    is_present = values == values
+    counts, seen = np.count_nonzero(is_present, axis=1), np.array([column.count for column in columns])
+    are_whole = np.asarray(~(np.floor(values) < values).any(axis=1))
+    peaks = values if is_present.all() else np.fmax.accumulate(values, axis=1)
+    falls = np.asarray((values[:, 1:] <= peaks[:, :-1]).any(axis=1))
+    firsts = values[np.arange(len(values)), is_present.argmax(axis=1)]
+    few = values[:, :0]
+    if (seen < FEW_VALUES).any():
+        few = np.where(seen[:, None] + is_present.cumsum(axis=1) <= FEW_VALUES, values, np.nan)
+    lows, highs = np.fmin.reduce(few, axis=1, initial=np.inf), np.fmax.reduce(few, axis=1, initial=-np.inf)
+    for at, column in enumerate(columns):
+        column.rows += values.shape[1]
+        if not counts[at]:
+            continue
+        column.kind, column.count = "number", column.count + counts.item(at)
+        column.low, column.high = min(column.low, lows.item(at)), max(column.high, highs.item(at))
+        column.is_whole &= are_whole.item(at)
+        column.rises &= column.is_whole and not falls[at] and firsts.item(at) > column.last
+        column.last = peaks.item(at, -1)
+        if column.is_whole and (column.marked_as or column.may_be_row_names or not column.is_named):
+            column.count_distinct(values[at, is_present[at]])
+
+
+def words_of(name: str) -> str:
+    """In lower case with spaces between, however they were joined: `CustomerID` is "customer id"."""
+    return " ".join(_WORD.findall(_CAPITAL.sub(" ", name))).lower()
 
 
 def _kind_of(kind: pa.DataType) -> Kind:
@@ -161,23 +177,3 @@ def _kind_of(kind: pa.DataType) -> Kind:
         return "other" if arrow.numpy_type(kind.value_type) is None else "vector"
     is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
     return "text" if is_text or pa.types.is_timestamp(kind) or pa.types.is_date(kind) else "other"
-
-
-def _hashed(values: Any) -> NDArray[np.uint64]:
-    """Of floats, or of large strings."""
-    if isinstance(values, np.ndarray):
-        hashes = values.view(np.uint64)
-    else:
-        # The end of each string, eight bytes at a time.
-        offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
-        letters = values.buffers()[2][offsets[0] : offsets[-1]].to_pybytes() + bytes(8)
-        words: NDArray[np.uint64] = np.ndarray(len(letters) - 7, "<u8", letters, strides=(1,))  # One at each byte.
-        ends, lengths = offsets[1:] - offsets[0], np.minimum(np.diff(offsets), _NAME_BYTES)
-        hashes = np.zeros(len(values), np.uint64)
-        for at in range(0, int(lengths.max()), 8):
-            left = np.maximum(lengths - at, 0)
-            word = (words[ends - left] & _BYTE_MASKS[np.minimum(left, 8)]) * _HASH_FACTORS[at]
-            hashes += word ^ (word >> np.uint64(32))
-    for factor in _HASH_FACTORS[1:4]:  # Mixed, so that regular values spread evenly.
-        hashes = (hashes ^ (hashes >> np.uint64(32))) * factor
-    return hashes

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions, is_name
-from dkmeans.readers.columns.evidence import FEW_VALUES, HEAD_VALUES, Column
+from dkmeans.readers.columns.distinct import HEAD_VALUES
+from dkmeans.readers.columns.evidence import FEW_VALUES, Column, words_of
 from dkmeans.readers.names import listing, pick, pick_all
 
 _DATE_NAME = re.compile(r"(.* )?(date|datum|day|dob|timestamp|joined|created|updated|since|at|on)|date .*")
@@ -28,9 +30,18 @@ class Roles:
     truth: str | None
     known_as: list[str]
     """The features under the names that the model gives them, if there is a model."""
-    notes: list[str]
-    warnings: list[str]
+    notes: list[str] = field(compare=False)
+    warnings: list[str] = field(compare=False)
     has_header: bool
+
+    @cached_property
+    def as_numbers(self) -> list[str]:
+        """The columns whose values are needed as numbers: the features, and then any weights."""
+        return [*self.features, *filter(None, [self.weights])]
+
+    @property
+    def as_text(self) -> list[str]:
+        return [*self.ids, *filter(None, [self.truth])]
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -65,29 +76,20 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
     warnings: list[str] = []
     if not features:
         candidates = [column for column in free if column.name not in ids and not _is_marked_id(column)]
-        if len(columns) == 1 and columns[0].kind == "text" and columns[0].examples:
-            raise DataError(
-                f"{name} has no numeric column: each row is one cell of text, such as {columns[0].examples[0][:60]!r}; "
-                "give its --delimiter, or remove any quotes around whole rows."
-            )
-        features = _default_features(candidates, name, bool(ids))
+        features = _default_features(candidates, columns, name, bool(ids))
         taken.update(features)
+        warnings = [doubt for column in candidates if (doubt := _doubt(column, column.name in taken))]
         if options.id is None:
             _refuse_serial_numbers([by_name[feature] for feature in features], columns[0], name)
-        warnings = [doubt for column in candidates if (doubt := _doubt(column, column.name in taken))]
         if options.id is None and by_name[features[0]].kind != "vector":
             warnings += (
                 f"The column {column.name!r} is an id by its name, but holds fractions; see --columns."
                 for column in free
                 if column.marked_as == "id" and _holds_fractions(column)
             )
-    known_as = features
-    if options.like and options.like.feature_names and not any(by_name[f].kind == "vector" for f in features):
-        expected = list(options.like.feature_names)
-        if len(expected) == len(features) and sorted(expected) != sorted(features):
-            known_as = expected
-            if list(map(_folded, expected)) != list(map(_folded, features)):
-                warnings.append(f"The columns of {name} were matched to the model's features by position.")
+    known_as = _model_names([by_name[feature] for feature in features], options) or features
+    if known_as is not features and list(map(_folded, known_as)) != list(map(_folded, features)):
+        warnings.append(f"The columns of {name} were matched to the model's features by position.")
     left = [c.name for c in free if c.name not in taken and c.name not in ids and (c.is_named or c.count)]
     chosen: dict[str, Sequence[str | None]]
     chosen = {"Features": features, "Id": ids, "Weights": [weights], "Known classes": [truth], "Left out": left}
@@ -119,15 +121,20 @@ def _default_ids(free: Sequence[Column], learned: Sequence[str]) -> list[str]:
 
 
 def _refuse_serial_numbers(features: Sequence[Column], first: Column, name: str) -> None:
-    """A column with no name may be a serial number if it rises, or if it comes first and is unlike the others."""
+    """Whole numbers with no name of their own may number the rows, even out of order, or may be a feature."""
     whole = [column for column in features if column.kind == "number" and column.is_whole]
     for column in whole if len(features) > 1 else ():
-        if column.is_named or column.count < FEW_VALUES:
-            continue
-        stands_out = column is first and all(column.high > 10 * other.high for other in whole[1:])
-        if column.rises or (stands_out and column.is_distinct):
+        is_long = column.count >= FEW_VALUES
+        if column.may_be_row_names:
+            is_coordinate = any(other.name == "Y" and 10 * other.high > column.high for other in whole)
+            is_shuffled_count = column.low == 1 and column.high == column.count > 3
+            is_serial = column.is_distinct and (is_long or is_shuffled_count) and not is_coordinate
+        else:
+            stands_out = column is first and all(column.high > 10 * other.high for other in whole[1:])
+            is_serial = not column.is_named and is_long and (column.rises or (stands_out and column.is_distinct))
+        if is_serial:
             raise DataError(
-                f"{column.name!r} of {name} has no name, and may be a serial number or a feature; "
+                f"{column.name!r} of {name} may be a serial number, such as a saved row name, or a feature; "
                 f"give --id {column.name!r} if it is an id, or else list the features with --columns."
             )
 
@@ -148,7 +155,19 @@ def _like_the_model(columns: Sequence[Column], options: ReadOptions, name: str, 
     return [known.get(feature) or known[_folded(feature)] for feature in wanted]
 
 
-def _default_features(free: Sequence[Column], name: str, has_id: bool) -> list[str]:
+def _model_names(features: Sequence[Column], options: ReadOptions) -> list[str]:
+    """The model's names for these features, if it has as many under other names."""
+    expected = list((options.like and options.like.feature_names) or ())
+    is_fit = len(expected) == len(features) and all(column.kind != "vector" for column in features)
+    return expected if is_fit and sorted(expected) != sorted(column.name for column in features) else []
+
+
+def _default_features(free: Sequence[Column], columns: Sequence[Column], name: str, has_id: bool) -> list[str]:
+    if len(columns) == 1 and columns[0].kind == "text" and columns[0].examples:
+        raise DataError(
+            f"{name} has no numeric column: each row is one cell of text, such as {columns[0].examples[0][:60]!r}; "
+            "give its --delimiter, or remove any quotes around whole rows."
+        )
     vectors = [column.name for column in free if column.kind == "vector"]
     if len(vectors) > 1:
         raise OptionError(f"{name} has the list columns {listing(vectors)}; choose with --columns {vectors[0]}.")
@@ -168,10 +187,10 @@ def _doubt(column: Column, is_feature: bool) -> str | None:
     if is_feature and column.kind == "number":
         is_long = column.count >= FEW_VALUES
         are_recent_days = is_long and _RECENT_DAYS[0] <= column.low <= column.high <= _RECENT_DAYS[1]
-        if are_recent_days or (column.low > 20_000 and _DATE_NAME.fullmatch(column.words)):
+        if are_recent_days or (column.low > 20_000 and _DATE_NAME.fullmatch(words_of(column.name))):
             return f"The column {column.name!r} is a feature, but looks like dates; see --columns."
-        is_named_so = column.marked_as == "key" or _CODE_NAME.fullmatch(column.words)
-        if (is_long and column.rises) or (is_named_so and column.is_whole):
+        is_named_so = column.is_whole and (column.marked_as == "key" or _CODE_NAME.fullmatch(words_of(column.name)))
+        if (is_long and column.rises) or is_named_so:
             return f"The column {column.name!r} is a feature, but looks like ids; see --id."
     if not is_feature and _carries_text(column):
         return f"The column {column.name!r} was left out: its numbers carry text, as in {column.examples[0]!r}."

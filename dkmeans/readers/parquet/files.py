@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from dkmeans import storage
-from dkmeans.errors import DataError
+from dkmeans.errors import DataError, NoRowsError
 from dkmeans.options.reading import CUBE_OPTIONS, GRID_OPTIONS, ReadOptions
 from dkmeans.readers.arrays.batches import class_codes, element_type, feature_names, first_width
 from dkmeans.readers.columns.classes import Classes
@@ -33,7 +33,7 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
     token = uuid.uuid4().hex
     every_file = read_footers(locations, token, options)
     if not (files := [file for file in every_file if file.rows]):
-        raise DataError(f"{name} has no rows of data.")
+        raise NoRowsError(f"{name} has no rows of data.")
     roles = _choose_roles(files, token, name, options)
     groups = tuple(group for file in files for group in file.groups)
     widths = {column: _width(files, token, column, name) for column in roles.features}
@@ -84,9 +84,8 @@ def _choose_roles(files: Sequence[ParquetFile], token: str, name: str, options: 
         late = [id for id in late if not all(file.has(id) for file in files)]
         roles = choose_roles([column for column in columns if column.name not in late], options, name)
         roles.notes.extend([f"Left out, since some files lack them: {listing(late)}."] if late else [])
-    used = [*roles.features, *roles.ids, *filter(None, (roles.weights, roles.truth))]
     for file in files:
-        if lacking := [column for column in used if not file.has(column)]:
+        if lacking := [column for column in (*roles.as_numbers, *roles.as_text) if not file.has(column)]:
             raise DataError(
                 f"{storage.display(file.location)} lacks the columns {listing(lacking)}, or has them twice; "
                 "choose those that every file has with --columns and --id."

@@ -99,7 +99,9 @@ def describe_columns(files: Sequence[ParquetFile], token: str, options: ReadOpti
     """The columns of any of the files, with the evidence for their roles."""
     names = dict.fromkeys(name for file in files for name in file.schema.names)
     implied = dict.fromkeys(name for file in files for name in file.implied if name not in names)
-    extra = [name for name in implied if all(file.has(name) for file in files) and not _only_counts(name, files)]
+    extra = [name for name in implied if all(file.has(name) for file in files)]
+    asked = options.id if isinstance(options.id, list | tuple) else str(options.id).split(",")
+    extra = [name for name in extra if name in asked or not _only_counts(name, files)]
     declared: dict[str, Literal["index", "partition"]]
     declared = {key: "partition" for file in files for key in partition_keys(file.location)}
     declared |= {name: "index" for file in files for name in file.index_names}

@@ -1,19 +1,18 @@
 """A block of a table's rows, as typed columns."""
 
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from dkmeans.readers import arrow
 from dkmeans.readers.columns.evidence import MISSING
-from dkmeans.readers.tables.layout import Layout, Row, filled
+from dkmeans.readers.tables.layout import Layout
 from dkmeans.readers.tables.numerals import (
     Cell,
     as_mask,
@@ -25,9 +24,11 @@ from dkmeans.readers.tables.numerals import (
     tidied,
     to_floats,
 )
-from dkmeans.readers.tables.text import RowError, TextBlock
+from dkmeans.readers.tables.sheets import Row, RowError, filled
+from dkmeans.readers.tables.text import TextBlock
 
-_MISSING = arrow.from_strings(list(MISSING))
+WORD, OTHER_MARK = 1, 2
+"""Why a cell that is not missing has no value: it is text, or a number with another decimal mark than its file's."""
 _PIECE_CELLS = 100_000  # Irregular rows are Python objects, so only so many cells are held as such at once.
 _WIDEST_FOR_ARROW = 4096  # Its reader takes kilobytes for each column.
 
@@ -40,19 +41,27 @@ class Batch(NamedTuple):
     """Columns by rows; NaN where a cell holds no number."""
     sums: NDArray[np.float64]
     """Of each column. NaN marks those that have gaps, so that the others need no search for any."""
-    places: Mapping[int, int]
-    """For each column that was read as text, its place in the next three."""
+    kinds: NDArray[np.uint8]
+    """Columns by rows: `WORD`, `OTHER_MARK` or 0."""
     cells: pa.Array
-    """Column after column."""
-    is_number: NDArray[np.bool_]
-    is_word: NDArray[np.bool_]
+    """The columns that were read as text, one after the other."""
+    places: Mapping[int, int]
+    """Where each of those starts."""
     numerals: pa.Array
     words: pa.Array
-    """The distinct cells of each kind."""
+    """The distinct cells of each kind, less plain whole numbers."""
+    may_be_garbled: bool = False
+    """Whether bytes that could not be decoded were replaced."""
+
+    @property
+    def rows(self) -> int:
+        return int(self.numbers.shape[1])
 
     def texts(self, column: int) -> pa.Array:
-        rows = self.is_word.shape[1]
-        return self.cells.slice(self.places[column] * rows, self.numbers.shape[1])
+        return self.cells.slice(self.places[column], self.rows)
+
+    def first(self, rows: int) -> "Batch":
+        return self._replace(numbers=self.numbers[:, :rows], kinds=self.kinds[:, :rows])
 
 
 @dataclass(frozen=True)
@@ -62,49 +71,55 @@ class Converter:
     layout: Layout
     delimiter: str | None
     decimal: str
+    more_missing: Sequence[str]
     plain: set[int]
     """The columns that are wanted only as numbers."""
     opaque: set[int]
     """Those that are wanted only as text."""
-    keys: list[str] = field(default_factory=list)
+    keys: list[str]
     """The values of the partition keys, which follow the file's own columns."""
-    plain_type: pa.DataType = field(default_factory=pa.float64)
+    plain_type: pa.DataType
 
     @cached_property
     def width(self) -> int:
         return len(self.layout.names)
 
-    def __call__(self, block: Iterable[Row]) -> Batch:
-        if isinstance(block, TextBlock) and self.layout.cells <= _WIDEST_FOR_ARROW:
-            for plain in self.plain, set():  # Formatted numbers are read as text first.
-                types = [self.plain_type if at in plain else pa.string() for at in range(self.layout.cells)]
-                if (columns := block.columns(types, self.decimal)) is not None:
-                    if batch := self._from_columns(columns, plain, block.is_spaced):
-                        return batch
-                    break
-        return self._from_rows(block)
+    @cached_property
+    def missing(self) -> list[str]:
+        return [*MISSING, *self.more_missing]
 
-    def _from_columns(self, columns: list[pa.ChunkedArray], plain: set[int], is_spaced: bool) -> Batch | None:
-        """None if some row has no number, and so may be no row of data."""
-        rows = len(columns[0])
-        numbers = np.empty((self.width + len(self.keys), rows))
+    def __call__(self, block: Iterable[Row]) -> Batch:
+        is_for_arrow = isinstance(block, TextBlock) and self.layout.cells <= _WIDEST_FOR_ARROW
+        return (is_for_arrow and self._from_columns(block)) or self._from_rows(block)  # type: ignore[arg-type]
+
+    def _from_columns(self, block: TextBlock) -> Batch | None:
+        """By Arrow's parser. None if some row is irregular, or has no number and so may be no row of data."""
+        for plain in self.plain, set():  # Formatted numbers are read as text first.
+            types = [self.plain_type if at in plain else pa.string() for at in range(self.layout.cells)]
+            if columns := block.columns(types, self.decimal, self.missing):
+                break
+        else:
+            return None
+        numbers = np.empty((self.width + len(self.keys), len(columns[0])))
+        texts = {at: columns[at].combine_chunks() for at in range(self.width) if at not in plain}
+        texts = {at: pc.ascii_ltrim(column, " ") for at, column in texts.items()} if block.is_spaced else texts
         for at in plain:
-            numbers[at] = arrow.to_numbers(columns[at].combine_chunks())
-        textual = [at for at in range(self.width) if at not in plain]
-        texts = [chunk for at in textual for chunk in columns[at].chunks]
-        texts = [pc.ascii_ltrim(chunk, " ") for chunk in texts] if is_spaced else texts
-        batch = self._typed(b"d" * rows, numbers, textual, texts, None)
+            np.concatenate(list(map(arrow.to_numbers, columns[at].chunks)), out=numbers[at])
+        for at, column in texts.items():  # A counter that is kept as text needs no closer look.
+            is_whole = at not in self.opaque and not self.more_missing and not pc.ascii_is_decimal(column).false_count
+            numbers[at] = arrow.to_numbers(column) if is_whole else np.nan
+        batch = self._typed(b"d" * len(columns[0]), numbers, list(texts), list(texts.values()))
         has_gaps = np.isnan(batch.sums[: self.width]).all()
         return None if has_gaps and np.isnan(numbers[: self.width]).all(axis=0).any() else batch
 
     def _from_rows(self, block: Iterable[Row]) -> Batch:
-        width, lines, pieces = self.width, bytearray(), []
-        known: list[ArrayLike] = []
+        width, lines, pieces, known = self.width, bytearray(), [], []
         cells: list[Cell] = []
 
         def convert_cells() -> None:
+            if not self.delimiter:  # A workbook's numbers are not read from their text, which has no decimal comma.
+                known.append(np.array([np.nan if isinstance(cell, str) else cell for cell in cells]))
             pieces.append(arrow.from_strings(cells if self.delimiter else list(map(as_typed, cells))))  # type: ignore[arg-type]
-            known.append([] if self.delimiter else np.array([np.nan if isinstance(c, str) else c for c in cells]))
             cells.clear()
 
         for row in block:
@@ -117,11 +132,12 @@ class Converter:
                 convert_cells()
         convert_cells()
         rows = len(lines) - lines.count(b"b")
-        order = np.arange(rows * width).reshape(rows, width).T.ravel()
-        numbers = np.empty((width + len(self.keys), rows))
-        texts = pa.concat_arrays(pieces).take(arrow.from_numbers(order))
-        given = None if self.delimiter else np.concatenate(known)[order].reshape(width, rows)
-        return self._typed(bytes(lines), numbers, list(range(width)), [texts], given)
+        numbers = np.full((width + len(self.keys), rows), np.nan)
+        if known:
+            numbers[:width] = np.concatenate(known).reshape(rows, width).T
+        by_column = arrow.from_numbers(np.arange(rows * width).reshape(rows, width).T.ravel())
+        batch = self._typed(bytes(lines), numbers, range(width), [pa.concat_arrays(pieces).take(by_column)])
+        return batch._replace(may_be_garbled=bool(self.delimiter))
 
     def _regular(self, row: Row, line: int) -> Row:
         """A row of another length, if it is clear which cells are the table's."""
@@ -138,40 +154,34 @@ class Converter:
         return row
 
     def _typed(
-        self,
-        lines: bytes,
-        numbers: NDArray[np.float64],
-        textual: list[int],
-        texts: list[pa.Array],
-        given: NDArray[np.float64] | None,
+        self, lines: bytes, numbers: NDArray[np.float64], columns: Iterable[int], texts: list[pa.Array]
     ) -> Batch:
-        """Fill in the `numbers` of the `textual` columns, all in one go. `given` are a workbook's own numbers."""
-        rows = numbers.shape[1]
-        textual = [*textual, *range(self.width, len(numbers))]
+        """Read the `texts` of these `columns`, all in one go, wherever they have no `numbers` yet."""
+        rows, textual = numbers.shape[1], [*columns, *range(self.width, len(numbers))]
         keys = [pa.repeat(key, rows) for key in arrow.from_strings(self.keys)]
         cells = pa.concat_arrays([arrow.from_strings([]), *texts, *keys])
-        numbers[textual] = np.nan
-        is_numeral, is_stray = np.zeros((2, len(textual), rows), bool)
-        if given is not None:
-            numbers[: self.width], is_numeral[: self.width] = given, ~np.isnan(given)
-        is_examined = np.array([at not in self.opaque for at in textual], bool)[:, None] & ~is_numeral
+        numbers[self.width :] = np.nan
+        values, kinds = numbers[textual], np.zeros(numbers.shape, np.uint8)
+        is_open = np.isnan(values) & np.array([at not in self.opaque for at in textual], bool)[:, None]
         numerals = words = cells[:0]
-        if is_examined.any():
+        if is_open.any():
             # Each distinct cell is examined once, which makes a column of categories cheap.
-            encoded = cells.filter(as_mask(is_examined)).dictionary_encode()
+            encoded = (cells if is_open.all() else cells.filter(as_mask(is_open))).dictionary_encode()
             distinct, codes = tidied(encoded.dictionary), arrow.to_numbers(encoded.indices)
-            are_numbers, values = flags(numeric(distinct)), np.full(len(distinct), np.nan)
-            are_words = ~are_numbers & ~flags(pc.is_in(distinct, _MISSING))
-            numerals, words = distinct.filter(as_mask(are_numbers)), distinct.filter(as_mask(are_words))
-            is_stray[is_examined] = are_words.take(codes)
+            is_filled = ~flags(pc.is_in(distinct, arrow.from_strings(self.missing)))
+            is_numeral, found = is_filled & flags(numeric(distinct)), np.full(len(distinct), np.nan)
+            numerals, words = distinct.filter(as_mask(is_numeral)), distinct.filter(as_mask(is_filled & ~is_numeral))
             if len(numerals):
-                values[are_numbers], found = to_floats(numerals, self.decimal), numbers[textual]
-                is_numeral[is_examined], found[is_examined] = are_numbers.take(codes), values.take(codes)
-                numbers[textual] = found
+                found[is_numeral] = to_floats(numerals, self.decimal)
+                values[is_open] = found.take(codes)
+                numbers[textual] = values
+            reasons = np.zeros(values.shape, np.uint8)
+            reasons[is_open] = np.where(is_numeral, OTHER_MARK * np.isnan(found), WORD * is_filled).take(codes)
+            kinds[textual] = reasons
         with np.errstate(all="ignore"):
             sums = numbers.sum(axis=1)
-        places = {column: place for place, column in enumerate(textual)}
-        return Batch(lines, numbers, sums, places, cells, is_numeral, is_stray, numerals, words)
+        places = {column: place * rows for place, column in enumerate(textual)}
+        return Batch(lines, numbers, sums, kinds, cells, places, numerals, words)
 
 
 def _letter(row: Row, width: int) -> bytes:
@@ -183,22 +193,3 @@ def _letter(row: Row, width: int) -> bytes:
     if len(used) != 1 or width == 1 or not is_word(row[used[0]]):
         return b"d" if used else b"e"
     return b"r" if len(row) == 1 else b"w"
-
-
-def to_vectors(texts: pa.Array, width: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Lists of numbers that are written as text, and which of the cells are neither such a list nor missing."""
-    is_present = pc.invert(pc.is_in(pc.ascii_trim_whitespace(texts), _MISSING))
-    lists = pc.ascii_split_whitespace(pc.ascii_trim(pc.replace_substring(texts, ",", " "), "[]{}() \r\n"))
-    elements = lists.flatten()
-    is_numeral, owners = numeric(elements), arrow.to_numbers(pc.list_parent_indices(lists))
-    values = np.full(len(elements), np.nan)
-    values[flags(is_numeral)] = to_floats(elements.filter(is_numeral), ".")
-    is_whole = np.bincount(owners, minlength=len(texts)) == width
-    is_whole[owners[~flags(is_numeral) & ~flags(pc.match_substring_regex(elements, "^(?i:nan|null)$"))]] = False
-    vectors = np.full((len(texts), width), np.nan)
-    vectors[is_whole] = values[is_whole[owners]].reshape(-1, width)
-    return vectors, flags(is_present) & ~is_whole
-
-
-def vector_width(text: str) -> int:
-    return len(re.findall(r"[^\s,\[\]{}]+", text))

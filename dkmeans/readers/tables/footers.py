@@ -26,7 +26,8 @@ _SHORT_ROWS = 50  # In a short table, one large row may equal the sum of the oth
 class Footer:
     """Follows all the rows of one file."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
+        self._width = width
         self.rows = self._labelled = self._first_labelled = 0
         self._statistics: list[tuple[int, str]] = []
         """The first rows that are labelled as a statistic, with their labels."""
@@ -35,8 +36,8 @@ class Footer:
         self._labelled_sums: Any = 0.0
         self._last: tuple[NDArray[np.float64], list[str]] | None = None
 
-    def add(self, batch: Batch, width: int) -> None:
-        letters = batch.lines.replace(b"b", b"")
+    def add(self, batch: Batch) -> None:
+        letters, width = batch.lines.replace(b"b", b""), self._width
         if (last := letters.rfind(b"d")) >= 0:
             self._tail.clear()
             texts = [at for at in batch.places if at < width and np.isnan(batch.numbers[at, last])]
@@ -44,8 +45,7 @@ class Footer:
         self._tail += batch.lines[batch.lines.rfind(b"d") + 1 :]
         with np.errstate(all="ignore"):
             sums = batch.sums[:width].copy()
-            gaps = batch.numbers[:width][np.isnan(sums)]
-            sums[np.isnan(sums)] = np.where(gaps == gaps, gaps, 0).sum(axis=1)
+            sums[np.isnan(sums)] = np.nansum(batch.numbers[:width][np.isnan(sums)], axis=1)
             self._sums += sums
             if pc.match_substring_regex(batch.words, f"{_LABEL}|{_STATISTIC}").true_count:
                 self._add_labelled(batch, width, len(letters))

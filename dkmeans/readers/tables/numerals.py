@@ -85,6 +85,25 @@ def to_floats(numerals: pa.Array, mark: str) -> NDArray[np.float64]:
     return values
 
 
+def vector_width(text: str) -> int:
+    """How many numbers a list has; 0 for any other text."""
+    return len(re.findall(r"[^\s,\[\]{}]+", text)) if VECTOR.fullmatch(text.strip()) else 0
+
+
+def to_vectors(texts: pa.Array, width: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The values of lists that are written as text, and which cells are lists of `width` numbers. Others give NaN."""
+    lists = pc.ascii_split_whitespace(pc.ascii_trim(pc.replace_substring(texts, ",", " "), "[]{}() \r\n"))
+    elements = lists.flatten()
+    is_numeral, owners = numeric(elements), arrow.to_numbers(pc.list_parent_indices(lists))
+    values = np.full(len(elements), np.nan)
+    values[flags(is_numeral)] = to_floats(elements.filter(is_numeral), ".")
+    is_list = np.bincount(owners, minlength=len(texts)) == width
+    is_list[owners[~flags(is_numeral) & ~flags(pc.match_substring_regex(elements, "^(?i:nan|null)$"))]] = False
+    vectors = np.full((len(texts), width), np.nan)
+    vectors[is_list] = values[is_list[owners]].reshape(-1, width)
+    return vectors, is_list
+
+
 class DecimalMark:
     """What a file's numerals show of its decimal mark."""
 

@@ -12,15 +12,16 @@ from itertools import chain
 import pyarrow as pa
 
 from dkmeans import storage
-from dkmeans.errors import DataError
+from dkmeans.errors import NoRowsError
 from dkmeans.options.reading import CUBE_OPTIONS, ReadOptions
 from dkmeans.readers.names import check_width, listing
 from dkmeans.readers.partitions import partition_keys
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.spill import IdBuffer, RowBuffer
+from dkmeans.readers.tables.extraction import Runs
 from dkmeans.readers.tables.files import locate
-from dkmeans.readers.tables.layout import Sheet, filled
-from dkmeans.readers.tables.survey import Plan, Runs, Survey
+from dkmeans.readers.tables.sheets import Sheet, filled, more_missing
+from dkmeans.readers.tables.survey import Plan, Survey
 from dkmeans.storage.scratch import ScratchFolder
 
 OpenSheet = Callable[[str, str, ReadOptions], Sheet]
@@ -38,12 +39,12 @@ class TableParser:
         self._open_sheet, self._locations, self._name, self._options = open_sheet, locations, name, options
         self._first = next(self._sheets(0), None)
         if self._first is None:
-            raise DataError(f"{name} has no rows of data.")
+            raise NoRowsError(f"{name} has no rows of data.")
         self._survey = Survey(Plan(), name, options)
         index, sheet = self._first
         for _ in self._survey.read(index, sheet._replace(blocks=lambda: iter(())), self._keys(index)):
             pass
-        self._plan = replace(self._survey.conclude(), ends={})
+        self._plan = self._survey.conclude()._replace(ends={})
 
     @property
     def ids(self) -> list[str]:
@@ -60,27 +61,29 @@ class TableParser:
                 yield index, sheet
 
     def batches(self) -> Iterator[Runs]:
-        """Runs of rows: their "data", any "weights" and "truth", and their id columns. May end in `ReadAgain`."""
+        """The rows, in runs. May end in `ReadAgain`."""
         assert self._first
         self._survey = survey = Survey(self._plan, self._name, self._options)
         for index, sheet in chain([self._first], self._sheets(self._first[0] + 1)):
             yield from survey.read(index, sheet, self._keys(index))
         planned, self._plan = self._plan, survey.conclude()
-        if not planned.reads_as(self._plan, survey.files):
+        if planned != self._plan:
             raise ReadAgain
         self._first = None
-        if not any(file.rows for file in survey.files):
-            raise DataError(f"{self._name} has no rows of data.")
-        if survey.faults:
-            raise survey.faults[0]
+        if not any(file.lines.rows for file in survey.files.values()):
+            raise NoRowsError(f"{self._name} has no rows of data.")
+        if fault := next(iter(survey.faults), survey.extractor and survey.extractor.fault):
+            raise fault
 
     def describe(self, records: Records, data: Rows, weights: Rows | None = None, truth: Rows | None = None) -> Source:
         """The input, once its batches have been taken."""
-        survey, roles = self._survey, self._plan.roles
-        assert roles
-        counts = {file.index: file.rows for file in survey.files}
-        file_rows = tuple(counts.get(index, 0) for index in range(len(self._locations)))
+        survey, roles, extractor = self._survey, self._plan.roles, self._survey.extractor
+        assert roles and extractor
+        lines = {index: file.lines for index, file in survey.files.items()}
+        file_rows = tuple(lines[index].rows if index in lines else 0 for index in range(len(self._locations)))
         notes = [*survey.notes, *roles.notes]
+        if extractor.empty_rows:
+            notes.append(f"Empty rows, which keep their places among the labels: {extractor.empty_rows:,}.")
         if empty := [storage.display(at) for at, rows in zip(self._locations, file_rows, strict=True) if not rows]:
             notes.append(f"Files with no rows: {listing(empty)}.")
         origins, names = [], []
@@ -93,14 +96,14 @@ class TableParser:
             data,
             weights,
             truth,
-            truth_names=survey.classes.names if roles.truth else None,
+            truth_names=extractor.classes.names if roles.truth else None,
             feature_names=tuple(names),
             name=self._name,
-            has_nodata=survey.misses_only_empty_rows,
-            reading=roles.reading | survey.reading,
+            has_nodata=bool(extractor.empty_rows) and not extractor.has_gaps,
+            reading=roles.reading | survey.reading | ({"na": na} if (na := more_missing(self._options)) else {}),
             notes=tuple(dict.fromkeys(notes)),
             warnings=(*roles.warnings, *survey.warnings),
-            locate=partial(locate, [file.lines for file in survey.files], origins, self._name),
+            locate=partial(locate, list(lines.values()), origins, self._name),
             records=replace(records, ids=tuple(roles.ids), file_rows=file_rows),
         )
 

@@ -2,75 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers import arrow
-from dkmeans.readers.columns.classes import Classes
-from dkmeans.readers.columns.evidence import Column
+from dkmeans.readers.columns.evidence import Column, add_numbers
 from dkmeans.readers.columns.roles import Roles, choose_roles, unsettled
 from dkmeans.readers.names import listing
-from dkmeans.readers.tables.batches import Batch, Converter, to_vectors, vector_width
-from dkmeans.readers.tables.files import File, Lines
-from dkmeans.readers.tables.layout import Layout, Sheet, find_layout
-from dkmeans.readers.tables.numerals import VECTOR, DecimalMark, as_mask, flags, tidied
-from dkmeans.readers.tables.text import RowError
+from dkmeans.readers.tables.batches import OTHER_MARK, WORD, Batch, Converter
+from dkmeans.readers.tables.extraction import Extractor, Runs
+from dkmeans.readers.tables.files import File
+from dkmeans.readers.tables.layout import Layout, find_layout
+from dkmeans.readers.tables.numerals import as_mask, vector_width
+from dkmeans.readers.tables.sheets import Sheet, more_missing
 from dkmeans.threads import in_order
 
-Runs: TypeAlias = tuple[dict[str, NDArray[Any]], list[pa.Array]]
-
 _FEW_WORDS = 2  # So few distinct words among numbers stand for missing values, however often they come.
-_TRUTH_VALUES = arrow.from_strings(["false", "true", "no", "yes"])
 
 
-@dataclass(frozen=True)
-class Plan:
-    """All that must be known before a row can be converted."""
+class Plan(NamedTuple):
+    """All that must be known before a row can be converted. The first pass starts with none of it."""
 
     roles: Roles | None = None
-    numeric: frozenset[str] | None = None
-    vectors: Mapping[str, int] = field(default_factory=dict)
+    numeric: Collection[str] | None = None
+    vectors: Mapping[str, int] = {}
     """The length of the lists in each feature column that holds lists."""
-    decimals: Mapping[int, str] = field(default_factory=dict)
-    ends: Mapping[int, int] = field(default_factory=dict)
-    """By file: the decimal marks that its first rows do not give, and the rows above its footer if it has one."""
-
-    def reads_as(self, other: Plan, files: Sequence[File]) -> bool:
-        def key(plan: Plan) -> Any:
-            return plan.roles and (plan.roles.features, plan.roles.ids, plan.roles.weights, plan.roles.truth)
-
-        is_same = (key(self), self.numeric, self.vectors, self.ends) == (
-            key(other),
-            other.numeric,
-            other.vectors,
-            other.ends,
-        )
-        return is_same and all(other.decimals.get(file.index, file.decimal) == file.decimal for file in files)
+    decimals: Mapping[int, str] = {}
+    ends: Mapping[int, int] = {}
+    """By file: a decimal mark that its first rows do not give, and the rows above its footer if it has one."""
 
 
-class _Field:
-    """A column of cells, which holds numbers if most of them are."""
+class _CellColumn(Column):
+    """A column of untyped cells, which holds numbers if most of them are."""
 
-    def __init__(self, column: Column) -> None:
-        self.column, self.numbers, self.words = column, 0, 0
-        self.first_words: tuple[str, ...] = ()
+    numbers = words = 0
+    first_words: tuple[str, ...] = ()
 
-    def count(self, batch: Batch, at: int) -> None:
-        is_number, is_word = (
-            kind[batch.places[at], : batch.numbers.shape[1]] for kind in (batch.is_number, batch.is_word)
-        )
-        self.numbers += int(np.count_nonzero(is_number))
+    def count_words(self, batch: Batch, at: int) -> None:
+        is_word = batch.kinds[at] == WORD
         self.words += int(np.count_nonzero(is_word))
-        if len(self.first_words) <= _FEW_WORDS and is_word.any():
+        if len(self.first_words) <= _FEW_WORDS:
             fresh = batch.texts(at).filter(as_mask(is_word)).unique()[: _FEW_WORDS + 1].to_pylist()
             self.first_words = tuple(dict.fromkeys([*self.first_words, *fresh]))
 
@@ -82,218 +59,133 @@ class _Field:
 class Survey:
     def __init__(self, plan: Plan, name: str, options: ReadOptions) -> None:
         self._plan, self._name, self._options = plan, name, options
-        self._fields: dict[str, _Field] = {}
-        self._numeric = plan.numeric
-        self._has_header = True
-        self._empty_rows, self._has_gaps = 0, False
-        self._strays: list[DataError] = []
-        self.files: list[File] = []
-        self.classes = Classes()
+        self._columns: dict[str, _CellColumn] = {}
+        self._numeric, self._has_header = plan.numeric, True
+        self.extractor = plan.roles and Extractor(plan.roles, plan.numeric or (), plan.vectors, options)
+        self.files: dict[int, File] = {}
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.faults: list[DataError] = []
         """They count only once the plan stands, since a wrong plan may be their cause."""
         self.reading: dict[str, Any] = {}
 
-    @property
-    def misses_only_empty_rows(self) -> bool:
-        return bool(self._empty_rows) and not self._has_gaps
-
     def read(self, index: int, sheet: Sheet, keys: Mapping[str, str | None]) -> Iterator[Runs]:
+        """Read the file with this `index`. Its partition `keys` are columns too, which follow its own."""
         roles, options = self._plan.roles, self._options
-        known = (roles and roles.has_header and roles.features) or options.learned("columns") or ()
+        known = roles.features if roles and roles.has_header else options.learned("columns") or ()
         layout = find_layout(sheet, options, known)
-        self._has_header = self._has_header if self.files else layout.has_header
-        names = [*layout.names, *(key for key in keys if key not in layout.names)]
-        at = {name: at for at, name in enumerate(names)}
-        fields = self._add_fields(names, layout, keys)
-        wanted, texts = [], []
-        if roles:
-            wanted, texts = (
-                [*roles.features, *filter(None, [roles.weights])],
-                [*roles.ids, *filter(None, [roles.truth])],
-            )
-        asked = set(wanted)
-        opaque = {at for at, each in enumerate(fields) if _is_declared(each.column) and names[at] not in asked}
+        added = {key: value or "" for key, value in keys.items() if key not in layout.names}
+        names = [*layout.names, *added]
+        columns = self._columns_named(names, layout, keys)
+        opaque = self._opaque(columns)
+        if not self.files:
+            self._has_header = layout.has_header
         if self._numeric is None:
-            self._numeric = frozenset(names[at] for at in layout.numeric - opaque)
-        plain = {at[name] for name in self._numeric.intersection(layout.names).difference(texts)} - opaque
-        head = sheet.head[layout.start :]
-        shown = DecimalMark()
-        voters = sorted(layout.numeric - opaque)[:200]
-        cells = [row[at] for row in head[:200] for at in voters if at < len(row)]
-        shown.add(tidied(arrow.from_strings([cell for cell in cells if isinstance(cell, str)])))
-        decimal = options.decimal or self._plan.decimals.get(index) or shown.proven or "."
-        is_open = not (options.decimal or shown.proven)
-        # Until the mark is known, a point in a file with semicolons must not be read unseen.
-        plain_type = pa.int64() if is_open and sheet.delimiter == ";" else pa.float64()
-        values = [keys[name] or "" for name in names[len(layout.names) :]]
-        convert = Converter(layout, sheet.delimiter, decimal, plain, opaque, values, plain_type)
-        self.files.append(
-            file := File(index, sheet.delimiter, Lines(sheet.name, sheet.first_line + layout.start), shown, decimal)
-        )
-        try:
-            for batch in in_order(convert, chain([head], sheet.blocks()), options.parallelism):
-                file.footer.add(batch, len(layout.names))
-                file.lines.letters.append(batch.lines if b"b" in batch.lines else len(batch.lines))
-                if is_open:
-                    shown.add(batch.numerals)
-                rows = min(batch.numbers.shape[1], self._plan.ends.get(index, file.footer.rows) - file.rows)
-                if rows > 0:
-                    batch = batch._replace(numbers=batch.numbers[:, :rows])
-                    self._examine(batch, fields)
-                    if lacking := [name for name in wanted + texts if name not in at]:
-                        lack = f"lacks the columns {listing(lacking)}" if layout.has_header else "lacks a header"
-                        raise DataError(f"{sheet.name} {lack}, which other files have.")
-                    if roles:
-                        yield self._by_role(batch, roles, at, wanted)
-                    file.lines.rows += rows
-        except RowError as error:
-            place = file.lines.place(file.footer.rows + error.args[0])
-            raise DataError(f"R{place[1:]} {error.args[1]}.") from None
+            self._numeric = {names[at] for at in layout.numeric - opaque}
+        file = self.files[index] = File(sheet, layout, layout.numeric - opaque)
+        convert = self._converter(index, layout, opaque, list(added.values()))
+        batches = in_order(convert, chain([sheet.head[layout.start :]], sheet.blocks()), options.parallelism)
+        for batch in file.follow(batches, self._plan.ends.get(index)):
+            self._examine(batch, columns)
+            if self.extractor:
+                if not file.lines.rows:
+                    self.extractor.begin_file(names, layout.has_header, file.lines)
+                yield self.extractor(batch)
         self.notes += sheet.notes
 
-    def _add_fields(self, names: list[str], layout: Layout, keys: Mapping[str, Any]) -> list[_Field]:
+    def _columns_named(self, names: list[str], layout: Layout, keys: Collection[str]) -> list[_CellColumn]:
         for at, name in enumerate(names):
-            if name not in self._fields:
+            if name not in self._columns:
                 declared: Any = "partition" if name in keys else "index" if at < layout.index_columns else None
-                self._fields[name] = _Field(Column(name, declared, name not in layout.unnamed))
-        return [self._fields[name] for name in names]
+                self._columns[name] = _CellColumn(name, declared, name not in layout.unnamed)
+        return [self._columns[name] for name in names]
 
-    def _examine(self, batch: Batch, fields: list[_Field]) -> None:
-        rows, in_doubt = batch.numbers.shape[1], set(unsettled([each.column for each in fields]))
-        for at, (each, has_gaps) in enumerate(zip(fields, np.isnan(batch.sums).tolist(), strict=True)):
-            if not has_gaps:
-                each.numbers += rows
-            elif at in batch.places:
-                each.count(batch, at)
+    def _opaque(self, columns: Sequence[Column]) -> set[int]:
+        """The declared ids and keys, whose cells need no look unless they are asked for as numbers."""
+        asked = set(self._plan.roles.as_numbers if self._plan.roles else ())
+        return {at for at, column in enumerate(columns) if column.is_declared and column.name not in asked}
+
+    def _converter(self, index: int, layout: Layout, opaque: set[int], keys: list[str]) -> Converter:
+        file, roles = self.files[index], self._plan.roles
+        numeric, as_text = self._numeric or (), roles.as_text if roles else ()
+        plain = {at for at, name in enumerate(layout.names) if name in numeric and name not in as_text} - opaque
+        shown = self._options.decimal or file.mark_in_head
+        # Until the mark is known, a point in a file with semicolons must not be read unseen.
+        plain_type = pa.int64() if file.delimiter == ";" and not shown else pa.float64()
+        decimal, missing = self._plan.decimals.get(index, shown or "."), more_missing(self._options)
+        return Converter(layout, file.delimiter, decimal, missing, plain, opaque, keys, plain_type)
+
+    def _examine(self, batch: Batch, columns: list[_CellColumn]) -> None:
+        counts, gaps = np.full(len(columns), batch.rows), np.flatnonzero(np.isnan(batch.sums))
+        kinds = batch.kinds[gaps]
+        counts[gaps] = np.count_nonzero(~np.isnan(batch.numbers[gaps]) | (kinds == OTHER_MARK), axis=1)
+        for column, count in zip(columns, counts.tolist(), strict=True):
+            column.numbers += count
+        for at in gaps[(kinds == WORD).any(axis=1)].tolist():
+            columns[at].count_words(batch, at)
+        in_doubt, numeric = set(unsettled(columns)), []
+        for at in (at for at, column in enumerate(columns) if column in in_doubt):
+            if columns[at].name in (self._numeric or ()):
+                numeric.append(at)
             else:
-                each.numbers += rows - int(np.count_nonzero(np.isnan(batch.numbers[at])))
-            if each.column in in_doubt and each.column.name in (self._numeric or ()):
-                each.column.add_numbers(batch.numbers[at])
-            elif each.column in in_doubt:
-                each.column.add(batch.texts(at))
+                columns[at].add(batch.texts(at))
+        if numeric:
+            add_numbers([columns[at] for at in numeric], batch.numbers[numeric])
 
-    def _by_role(self, batch: Batch, roles: Roles, at: Mapping[str, int], wanted: list[str]) -> Runs:
-        rows, parts = batch.numbers.shape[1], []
-        columns = [at[name] for name in wanted]
-        is_run = columns == list(range(columns[0], columns[-1] + 1))  # Then a slice spares a copy.
-        numbers = batch.numbers[slice(columns[0], columns[-1] + 1) if is_run else columns]
-        has_gaps = np.isnan(batch.sums[columns])
-        for place in np.flatnonzero(has_gaps).tolist():
-            name, column = wanted[place], columns[place]
-            if column not in batch.places:
-                continue
-            texts, values = batch.texts(column), numbers[place]
-            if name in self._plan.vectors:
-                vectors, is_stray = to_vectors(texts, self._plan.vectors[name])
-                self._note_strays(texts, is_stray, name, f"is no list of {vectors.shape[1]} numbers", "--columns")
-                parts.append((place, vectors))
-                continue
-            if name not in (self._numeric or ()):
-                truth = pc.index_in(pc.ascii_lower(pc.ascii_trim_whitespace(texts)), _TRUTH_VALUES)
-                values[:] = np.where(np.isnan(values), arrow.to_numbers(truth) % 2, values)
-            for kind, problem, option in (
-                (batch.is_word, "is not a number", "--columns" if self.files[-1].rows else "--columns and --header"),
-                (batch.is_number, "has another decimal mark than the rest", "--decimal"),
-            ):
-                self._note_strays(texts, kind[batch.places[column], :rows] & np.isnan(values), name, problem, option)
-        data = numbers[: len(roles.features)].T
-        for place, vectors in reversed(parts):
-            data = np.hstack([data[:, :place], vectors, data[:, place + 1 :]])
-        runs: dict[str, NDArray[Any]] = {"data": np.ascontiguousarray(data)}
-        is_empty = np.frombuffer(batch.lines.replace(b"b", b""), "S1")[:rows] == b"e"
-        self._empty_rows += int(is_empty.sum())
-        self._has_gaps = self._has_gaps or bool(has_gaps.any() and np.isnan(data[~is_empty]).any())
-        if roles.weights:
-            runs["weights"] = np.where(is_empty, 0, numbers[-1])
-        if roles.truth:
-            runs["truth"] = self.classes.encode(batch.texts(at[roles.truth]))
-        # Copies, which do not keep the batch's other cells alive.
-        ids = [batch.texts(at[name]) for name in roles.ids]
-        ids = [pa.concat_arrays([texts]) for texts in ids] if len(batch.places) > len(ids) else ids
-        for name, texts in zip(roles.ids, ids, strict=True):
-            # Arrow refuses bad bytes, so only rows that were read one by one, all as text, can hold them.
-            if not self._options.encoding and len(batch.places) == len(at) and self.files[-1].delimiter:
-                is_garbled = flags(pc.match_substring(texts, "\N{REPLACEMENT CHARACTER}"))
-                self._note_strays(texts, is_garbled, name, "is not in the encoding of the rest", "--encoding")
-        return runs, ids
-
-    def _note_strays(self, texts: pa.Array, is_stray: NDArray[np.bool_], name: str, problem: str, option: str) -> None:
-        if not self._strays and is_stray.any():
-            file, row = self.files[-1], int(is_stray.argmax())
-            place, cell = file.lines.place(file.rows + row, name), texts[row].as_py()[:40]
-            fault = f"holds {cell!r}, which {problem}; correct it, or see {option}"
-            if cell.strip().removeprefix("\ufeff") == name:
-                fault = "repeats the header, as where files were joined; delete that row, or give the files themselves"
-            self._strays.append(DataError(f"R{place[1:]} {fault}."))
+    @contextmanager
+    def _deferring_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as fault:
+            self.faults.append(fault)
 
     def conclude(self) -> Plan:
         """The plan that the rows which were read call for."""
-        fields, decimals = self._fields, self._decimal_marks()
-        numeric = frozenset(name for name, each in fields.items() if each.is_numeric)
+        columns, decimals, roles = self._columns, self._decimal_marks(), None
+        numeric = {name for name, column in columns.items() if column.is_numeric}
         vectors = {}
-        for name, each in fields.items():
-            if name not in numeric and each.words and VECTOR.fullmatch(each.first_words[0].strip()):
-                each.column.kind, vectors[name] = "vector", vector_width(each.first_words[0])
-        try:
-            roles = choose_roles([each.column for each in fields.values()], self._options, self._name, self._has_header)
-        except DataError as fault:
-            self.faults.append(fault)
-            return Plan(None, numeric, {}, decimals, self._ends(keeps_empty=False))
-        used = {*roles.features, *roles.ids, roles.weights, roles.truth}
-        if self._options.columns is None and self._options.like is None:
-            mixed = (name for name, each in fields.items() if each.numbers and each.words and name not in used)
-            self.warnings += (
-                f"The column {name!r} holds some numbers but was left out; see --columns." for name in mixed
-            )
-            displaced = [name for name in fields if name in numeric and name not in used]
-            if 0 < vectors.get(first := roles.features[0], 0) <= len(displaced):
-                self.warnings.append(
-                    f"The features are the lists in {first!r}, not {listing(displaced)}; see --columns."
-                )
-        ends = self._ends(keeps_empty=len(roles.features) == len(fields))
-        self.faults += self._strays
-        if self._empty_rows:
-            self.notes.append(f"Empty rows, which keep their places among the labels: {self._empty_rows:,}.")
-        return Plan(roles, numeric, {name: vectors[name] for name in roles.features if name in vectors}, decimals, ends)
+        for name, column in columns.items():
+            if name not in numeric and column.words and (width := vector_width(column.first_words[0])):
+                column.kind, vectors[name] = "vector", width
+        with self._deferring_faults():
+            roles = choose_roles(list(columns.values()), self._options, self._name, self._has_header)
+        features = roles.features if roles else []
+        vectors = {name: vectors[name] for name in features if name in vectors}
+        if roles and self._options.columns is None and self._options.like is None:
+            self._warn_of_numbers_left_out(roles, vectors)
+        # Empty rows at the end are missing values in a table of nothing but features, and else are left-overs.
+        ends = self._ends(keeps_empty=len(features) == len(columns))
+        return Plan(roles, numeric, vectors, decimals, ends)
+
+    def _warn_of_numbers_left_out(self, roles: Roles, vectors: Mapping[str, int]) -> None:
+        used = {*roles.as_numbers, *roles.as_text}
+        left = [column for name, column in self._columns.items() if name not in used]
+        for column in left:
+            if column.numbers and column.words:
+                self.warnings.append(f"The column {column.name!r} holds some numbers but was left out; see --columns.")
+        displaced = [column.name for column in left if column.is_numeric]
+        if 0 < vectors.get(first := roles.features[0], 0) <= len(displaced):
+            self.warnings.append(f"The features are the lists in {first!r}, not {listing(displaced)}; see --columns.")
 
     def _decimal_marks(self) -> dict[int, str]:
-        marks, learned = {}, self._options.learned
+        given, learned = self._options.decimal, self._options.learned
         known = {learned("delimiter"): learned("decimal")} if learned("decimal") else {}
-        known |= {file.delimiter: file.shown.proven for file in self.files if file.shown.proven}
-        for file in self.files:
-            try:
-                mark = self._options.decimal or file.decimal_mark(known, self.warnings)
-            except DataError as fault:
-                self.faults.append(fault)
-                continue
-            if mark:
-                marks[file.index] = mark
-                self.reading = self.reading or {"decimal": mark, "delimiter": file.delimiter}
+        known |= {file.delimiter: file.marks.proven for file in self.files.values() if file.marks.proven}
+        marks = {}
+        for index, file in self.files.items():
+            with self._deferring_faults():
+                if mark := given or file.decimal_mark(known, self.warnings):
+                    marks[index] = mark
+                    self.reading = self.reading or {"decimal": mark, "delimiter": file.delimiter}
         if "," in marks.values():
             self.notes.append("Commas in numbers are read as decimal marks.")
-        return marks
+        return {at: mark for at, mark in marks.items() if mark != (given or self.files[at].mark_in_head or ".")}
 
     def _ends(self, keeps_empty: bool) -> dict[int, int]:
-        """Empty rows at the end are missing values in a table of nothing but features, and else are left-overs."""
-        ends: dict[int, int] = {}
-        for file in self.files:
-            footer, choice = file.footer, self._options.totals
-            end, place = footer.data_rows(keeps_empty and bool(file.delimiter)), file.lines.place(footer.last_full_row)
-            try:
-                has_totals = choice == "drop" if choice else footer.ends_in_totals(file.lines.place, self.warnings)
-            except DataError as fault:
-                self.faults.append(fault)
-                has_totals = False
-            if end < footer.rows:
-                self.notes.append(f"What stands from {file.lines.place(end)} on is not data.")
-            if has_totals:
-                end = max(0, footer.last_full_row)
-                self.warnings.append(f"The totals in {place} were left out; see --totals.")
-            ends |= {file.index: end} if end < footer.rows else {}
+        ends = {}
+        for index, file in self.files.items():
+            with self._deferring_faults():
+                end = file.data_rows(self._options.totals, keeps_empty, self.notes, self.warnings)
+                if end < file.footer.rows:
+                    ends[index] = end
         return ends
-
-
-def _is_declared(column: Column) -> bool:
-    return column.marked_as in ("id", "index", "partition")

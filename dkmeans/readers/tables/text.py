@@ -17,10 +17,9 @@ from dkmeans import storage
 from dkmeans.errors import DataError, OptionError
 from dkmeans.limits import MAX_LINE_BYTES
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers.columns.evidence import MISSING
 from dkmeans.readers.folders.packed import open_unpacked
-from dkmeans.readers.tables.layout import Row, Sheet
 from dkmeans.readers.tables.numerals import is_number
+from dkmeans.readers.tables.sheets import Row, RowError, Sheet
 
 HEAD_BYTES = 64 << 10  # What the layout is judged by. It is parsed in Python, so it is kept short.
 BATCH_BYTES = 4 << 20  # One thread's work: long against the cost of a call to Arrow. It is halved under a memory cap.
@@ -47,19 +46,13 @@ _DECORATION = re.compile(r"\s+|```.*|\+?-+(\+-+)+\+?\s*")
 _TOKEN = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|([^ \t\r\n]+)')
 
 
-class RowError(Exception):
-    """A fault in a block's row, counted from the start of that block."""
-
-
 def open_text(location: str, name: str, options: ReadOptions) -> Sheet:
     options.refuse(["sheet"], "a text file")
     notes: list[str] = []
     blocks = partial(_blocks, location, name, options)
-    head, blank_blocks, blank_lines = b"", 0, 0
-    for block in blocks(notes):
-        if (head := bytes(block)).strip():
-            break
-        blank_blocks, blank_lines = blank_blocks + 1, blank_lines + _lines(head)
+    head = bytes(next(blocks(notes), b""))
+    if not head.strip() and any(bytes(block).strip() for block in blocks(notes)):
+        raise DataError(f"{name} begins with {_lines(head):,} or more blank lines; remove them.")
     if b"\0\0" in head[:4096] and b"\0" in head.splitlines()[0]:
         raise DataError(f"{name} is not a table that dkmeans can read; if it is text, give its --encoding.")
     text = head.decode(errors="replace")
@@ -73,13 +66,12 @@ def open_text(location: str, name: str, options: ReadOptions) -> Sheet:
     try:
         rows.extend(TextBlock(memoryview(head), delimiter, is_spaced))
     except RowError as error:
-        raise DataError(f"Row {blank_lines + len(rows) + 1} of {name} {error.args[1]}.") from None
+        raise DataError(f"Row {len(rows) + 1} of {name} {error.args[1]}.") from None
 
     def rest() -> Iterator[TextBlock]:
-        for block in islice(blocks(notes), blank_blocks + 1, None):
-            yield TextBlock(block, delimiter, is_spaced)
+        return (TextBlock(block, delimiter, is_spaced) for block in islice(blocks(notes), 1, None))
 
-    return Sheet(name, _uncommented(rows, delimiter), rest, notes, delimiter, blank_lines)
+    return Sheet(name, _uncommented(rows, delimiter), rest, notes, delimiter)
 
 
 def _first_lines(text: str) -> list[str]:
@@ -220,22 +212,24 @@ class TextBlock:
         except csv.Error as error:
             raise RowError(count, f"has a quote out of place ({error})") from None
 
-    def columns(self, types: Sequence[pa.DataType], decimal: str) -> list[pa.ChunkedArray] | None:
+    def columns(self, types: Sequence[pa.DataType], decimal: str, missing: list[str]) -> list[pa.ChunkedArray] | None:
         """Its columns, parsed by Arrow, if every line is a full row of these types."""
         has_quotes = b'"' in self.content.obj  # type: ignore[operator]
         if has_quotes and self.is_spaced:
             return None
         names = list(map(str, range(len(types))))
+        # Arrow parses "-nan" anyway, and would begin to match it in each negative number.
+        nulls = [text for text in missing if text.lower() != "-nan"]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(self.content)),
                 # Small enough to stay in the cache from parsing to converting, yet many rows long.
-                pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=max(64, len(names)) << 12),
+                pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=max(256, len(names)) << 12),
                 pyarrow.csv.ParseOptions(
                     delimiter=self.delimiter, quote_char='"' if has_quotes else False, newlines_in_values=has_quotes
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict(zip(names, types, strict=True)), null_values=list(MISSING), decimal_point=decimal
+                    column_types=dict(zip(names, types, strict=True)), null_values=nulls, decimal_point=decimal
                 ),
             )
         except pa.ArrowInvalid:

@@ -1,7 +1,6 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
 import io
-import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -17,48 +16,35 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.limits import MAX_WORKBOOK_BYTES
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.names import listing, pick
-from dkmeans.readers.tables.layout import Row, Sheet, filled, numeric_columns
 from dkmeans.readers.tables.numerals import Cell
+from dkmeans.readers.tables.sheet_extents import Extent, ods_extents, xls_extents, xlsb_extents, xlsx_extent
+from dkmeans.readers.tables.sheets import Row, Sheet, body_of, check_memory, filled
 
 _HEAD_ROWS = 400  # What the layout is judged by.
 _BLOCK_CELLS = 100_000  # Cells are Python objects, so only so many are held at once.
 _CELL_BYTES = 32  # What calamine takes for each cell of the rectangle around a sheet's values, filled or not.
-_RUNTIME_BYTES = 350 << 20  # What a fit takes beside the sheet.
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
-_HIDDEN_ROW = re.compile(rb'<(?:\w+:)?row [^>]*hidden="(?:1|true)"')
-_UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
 def open_workbook(location: str, name: str, options: ReadOptions) -> Sheet:
     """The sheet that was asked for, or the only visible one with a table of numbers."""
     options.refuse(["delimiter", "encoding"], "a workbook")
-    content, size = storage.parse_file(location, partial(_load, name=name, options=options))
+    content, size = storage.parse_file(location, partial(_load, name=name))
     with _blaming(name):
+        archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file := io.BytesIO(content)) else None
+        members = archive.namelist() if archive else []
+        # calamine loads all the sheets of these two formats as it opens them.
+        if archive is None or "content.xml" in members:
+            _check_size(list(ods_extents(archive) if archive else xls_extents(content)), size, name, options)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    if options.sheet is not None:
-        titles = [pick(options.sheet, book.sheet_names, "sheet", name)]
-    else:
-        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        titles = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    if not titles:
-        raise DataError(f"{name} has no visible sheet.")
-
-    def load(title: str) -> Any:
-        with _blaming(name):
-            return book.get_sheet_by_name(title, load_merged_cells=False)
-
+    titles = _candidates(book, name, options)
+    extents = {}
     with _blaming(name):
-        scans = {title: _scan(content, title) for title in titles}
-    corner, cells = max(((corner, cells) for corner, cells, *_ in scans.values()), key=lambda pair: pair[1])
-    _check_size(3 * size + _CELL_BYTES * cells, f"{name}, whose cells reach to {corner},", options)
-    if len(titles) > 1:
-        counts = {title: _numbers_in(list(islice(_rows(load(title)), _HEAD_ROWS))) for title in titles}
-        most = max(counts.values())
-        titles = [title for title in titles if counts[title] == most or counts[title] > max(10, most / 100)]
-        if len(titles) > 1 and most:  # Notes have a few numbers too, and are not counted here.
-            raise OptionError(f"{name} has numbers on the sheets {listing(titles)}; choose with --sheet {titles[0]!r}.")
-    title, notes = titles[0], []
-    *_, hidden, uncomputed = scans[title]
+        if archive and "xl/workbook.xml" in members:
+            extents = {title: xlsx_extent(archive, title) for title in titles}
+        if archive and (loaded := [*extents.values(), *xlsb_extents(archive)]):
+            _check_size([max(loaded, key=_cells)], size, name, options)  # One sheet is loaded at a time.
+    title, notes = _with_numbers(book, titles, name) if len(titles) > 1 else titles[0], []
+    *_, hidden, uncomputed = extents.get(title, Extent(0, 0))
     if len(book.sheet_names) > 1:
         name, notes = f"{name} (sheet {title!r})", [f"Sheet: {title!r}."]
     if uncomputed and options.columns is None:
@@ -68,7 +54,7 @@ def open_workbook(location: str, name: str, options: ReadOptions) -> Sheet:
         )
     notes += [f"Formulas with no stored value, first in {uncomputed}, are missing values."] if uncomputed else []
     notes += [f"Hidden rows, which are read like the others: {hidden:,}."] if hidden else []
-    sheet = load(title)
+    sheet = _loaded(book, title, name)
 
     def blocks() -> Iterator[list[Row]]:
         rows = islice(_rows(sheet), _HEAD_ROWS, None)
@@ -77,12 +63,38 @@ def open_workbook(location: str, name: str, options: ReadOptions) -> Sheet:
     return Sheet(name, list(islice(_rows(sheet), _HEAD_ROWS)), blocks, notes)
 
 
+def _candidates(book: CalamineWorkbook, name: str, options: ReadOptions) -> list[str]:
+    if options.sheet is not None:
+        return [pick(options.sheet, book.sheet_names, "sheet", name)]
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if not (titles := [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]):
+        raise DataError(f"{name} has no visible sheet.")
+    return titles
+
+
+def _with_numbers(book: CalamineWorkbook, titles: list[str], name: str) -> str:
+    heads = (list(islice(_rows(_loaded(book, title, name)), _HEAD_ROWS)) for title in titles)
+    counts = [len(body_of(head).numeric) * sum(bool(filled(row)) for row in head) for head in heads]
+    most = max(counts)
+    titles = [
+        title for title, count in zip(titles, counts, strict=True) if count == most or count > max(10, most / 100)
+    ]
+    if len(titles) > 1 and most:  # Notes have a few numbers too, and are not counted here.
+        raise OptionError(f"{name} has numbers on the sheets {listing(titles)}; choose with --sheet {titles[0]!r}.")
+    return titles[0]
+
+
+def _loaded(book: CalamineWorkbook, title: str, name: str) -> Any:
+    with _blaming(name):
+        return book.get_sheet_by_name(title, load_merged_cells=False)
+
+
 def _blaming(name: str) -> AbstractContextManager[None]:
     errors: tuple[Any, ...] = (CalamineError, ElementTree.ParseError, KeyError, *storage.BAD_BYTES)
     return storage.blaming(f"{name} cannot be read as a workbook", errors)
 
 
-def _load(file: IO[bytes], name: str, options: ReadOptions) -> tuple[bytes, int]:
+def _load(file: IO[bytes], name: str) -> tuple[bytes, int]:
     """The file, and its size when unpacked."""
     if zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as archive:
@@ -96,44 +108,22 @@ def _load(file: IO[bytes], name: str, options: ReadOptions) -> tuple[bytes, int]
     return file.read(), size
 
 
-def _check_size(needed: int, what: str, options: ReadOptions) -> None:
-    """A sheet is held whole, at up to three times the size of its XML, with all the empty cells between its values."""
+def _cells(extent: Extent) -> int:
+    return extent.rows * extent.columns
+
+
+def _check_size(sheets: list[Extent], size: int, name: str, options: ReadOptions) -> None:
+    """Sheets are held whole, at up to three times their unpacked `size`, with the empty cells between their values."""
+    needed, largest = 3 * size + _CELL_BYTES * sum(map(_cells, sheets)), max(sheets, key=_cells, default=Extent(0, 0))
+    what = f"{name}, whose cells reach to {_letters(largest.columns)}{largest.rows},"
     advice = "delete any stray cells far from the table, or save it as CSV"
     if needed > 4 * MAX_WORKBOOK_BYTES:
         raise DataError(f"{what} takes {needed >> 20:,} MiB to read, which is past the limit; {advice}.")
-    if options.memory and needed > max(options.memory - _RUNTIME_BYTES, options.memory // 8):
-        enough = (needed + _RUNTIME_BYTES) // 10**6 + 1
-        raise OptionError(f"{what} is too large for --memory; {enough}MB would do. Or {advice}.")
+    check_memory(needed, what, advice, options)
 
 
-def _scan(content: bytes, title: str) -> tuple[str, int, int, str | None]:
-    """What calamine does not tell of an .xlsx sheet: its far corner, the cells up to there, its hidden rows, and the
-    first formula that has no value."""
-    if not zipfile.is_zipfile(file := io.BytesIO(content)) or "xl/workbook.xml" not in zipfile.ZipFile(file).namelist():
-        return "its last row", 0, 0, None
-    archive = zipfile.ZipFile(file)
-    sheets, links = (
-        ElementTree.fromstring(archive.read(f"xl/{at}")) for at in ("workbook.xml", "_rels/workbook.xml.rels")
-    )
-    entry = {each.get("name"): each for each in sheets.iterfind(".//{*}sheet")}[title]
-    link = next((value for key, value in entry.items() if key.endswith("}id")), None)
-    target = {each.get("Id"): each.get("Target", "") for each in links}[link]
-    letters, last_row, hidden, uncomputed = b"A", 1, 0, None
-    with archive.open(target[1:] if target.startswith("/") else f"xl/{target}") as xml:
-        pending = b""
-        while fresh := xml.read(1 << 20):
-            rows, _, pending = (pending + fresh).rpartition(b"row>")
-            if cells := _FILLED_CELL.findall(rows):
-                letters = max({letters, *(column for column, _ in cells)}, key=lambda column: (len(column), column))
-                last_row = max(last_row, int(cells[-1][1]))
-            hidden += len(_HIDDEN_ROW.findall(rows)) if b"hidden=" in rows else 0
-            uncomputed = uncomputed or (_UNCOMPUTED.search(rows) if b"<f" in rows else None)
-    width = sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters)))
-    return f"{letters.decode()}{last_row}", width * last_row, hidden, uncomputed[1].decode() if uncomputed else None
-
-
-def _numbers_in(rows: list[Row]) -> int:
-    return len(numeric_columns(rows)) * sum(bool(filled(row)) for row in rows)
+def _letters(column: int) -> str:
+    return _letters((column - 1) // 26) + chr(ord("A") + (column - 1) % 26) if column else ""
 
 
 def _rows(sheet: Any) -> Iterator[Row]:

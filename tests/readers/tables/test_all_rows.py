@@ -192,3 +192,10 @@ def test_what_a_sheet_hides_is_told(tmp_path):
     book.save(path)
     with pytest.raises(DataError, match="reach to XFD1048576"):
         dkmeans.open(path)
+
+
+@pytest.mark.parametrize("word", ["-", "unknown"])
+def test_more_missing_values_count_in_any_row(tmp_path, word):
+    values = np.where(COUNT[:, None] % 3 == 1, COUNT[:, None] % [7, 11] + 0.5, np.nan)
+    path = write(tmp_path, "t.csv", pd.DataFrame(values, columns=["a", "x"]).to_csv(index=False, na_rep=word))
+    np.testing.assert_array_equal(whole(dkmeans.open(path, na=f"x,{word}").data), values)

@@ -103,3 +103,38 @@ def test_a_part_with_no_header_is_refused_for_that(tmp_path):
     FRAME[20:].to_csv(tmp_path / "2.csv", header=False)
     with pytest.raises(DataError, match=r"2\.csv lacks a header"):
         dkmeans.open(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize(("name", "rows"), [("X", 40), ("X", 6), ("X.1", 40), ("...1", 40)])
+def test_shuffled_row_names_of_r_are_refused(tmp_path, kind, name, rows):
+    numbers = np.random.default_rng(1).permutation(rows) + 1
+    frame = FRAME[:rows].assign(**{name: numbers, "Y": numbers % 2 * 0.5, "income": numbers % 7 * 9000})
+    getattr(frame, f"to_{kind}")(path := tmp_path / f"t.{kind}", index=False)
+    with pytest.raises(DataError, match=f"saved row name.* id='{name}'"):
+        dkmeans.open(path)
+    assert dkmeans.open(path, id=name).feature_names == ("a", "b", "c", "Y", "income")
+
+
+def test_shuffled_row_names_with_no_title_are_the_id(tmp_path):
+    FRAME.set_index(np.random.default_rng(1).permutation(40)).to_csv(tmp_path / "t.csv", quoting=2)
+    np.testing.assert_array_equal(dkmeans.open(tmp_path / "t.csv").data, VALUES)
+
+
+def test_x_beside_y_is_a_coordinate(tmp_path):
+    points = np.random.default_rng(0).permutation(80).reshape(40, 2)
+    pd.DataFrame(points, columns=["X", "Y"]).to_csv(tmp_path / "t.csv", index=False)
+    np.testing.assert_array_equal(dkmeans.open(tmp_path / "t.csv").data, points)
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+@pytest.mark.parametrize("marker", ["#DIV/0!", "-", "na"])
+def test_the_advice_for_text_in_a_feature_works(tmp_path, kind, marker):
+    frame, path = FRAME.astype(object), tmp_path / f"t.{kind}"
+    frame.iloc[5, 1] = marker
+    frame.to_csv(path) if kind == "csv" else frame.to_excel(path)
+    with pytest.raises(DataError, match=f"Row 7, column 'b' .* holds '{marker}'.* na='{marker}' and missing=\"skip\""):
+        dkmeans.open(path)
+    model = dkmeans.KMeans(2, missing="skip", random_state=0).fit(dkmeans.open(path, na=marker))
+    assert np.flatnonzero(np.asarray(model.labels_) < 0).tolist() == [5]
+    np.testing.assert_array_equal(model.predict(path), model.labels_)

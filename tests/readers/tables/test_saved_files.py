@@ -132,6 +132,8 @@ def test_a_missing_value_is_placed_as_a_spreadsheet_shows_it(save):
     [
         ("", "no rows"),
         ("a,b\n", "no rows"),
+        ("\n" * 70_000, "no rows"),
+        ("\n" * 70_000 + "a,b\n1,2\n", "begins with .* blank lines"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
         ("a;b\n1,234;5\n2,345;6\n", "decimal="),
         ("a,b\n1,2\n3,4\n5,1,234\n7,8\n", "Row 4 .* has 3 cells"),
