@@ -1,6 +1,8 @@
 """Sizes past which input is refused at once."""
 
 MAX_FEATURES = 1_000_000
+MAX_SPARSE_FEATURES = 2**24
+"""A centre then takes 134 MB."""
 MAX_CLUSTERS = 1_000_000
 MAX_CLASSES = 100_000
 """Distinct known classes in a column of a table."""

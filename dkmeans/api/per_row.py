@@ -22,7 +22,7 @@ from dkmeans.fit.checks import BadValue
 from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.needs import needs_of
 from dkmeans.options.spelling import for_python
-from dkmeans.readers.rows import read_rows
+from dkmeans.readers.rows import as_values, read_rows
 from dkmeans.readers.source import Source
 from dkmeans.threads import default_threads, map_directly
 
@@ -74,7 +74,7 @@ class PerRow(NamedTuple):
         if check:
             check()
         outs = self._empty(source.rows)
-        length = max(1024, int(_SLAB_COST / row_cost(source.features, self.k)))
+        length = max(1024, int(_SLAB_COST / row_cost(source.width, self.k)))
         threads = default_threads() if source.rows > length else 1
         length = min(length, self._most_rows(_SLAB_BYTES, context, threads))
 
@@ -104,7 +104,6 @@ class PerRow(NamedTuple):
             *inputs,
             meta=metas[0],
             name=f"{rows.name}-{uuid.uuid4().hex}",
-            concatenate=True,
             align_arrays=False,
             adjust_chunks={"i": rows.chunks[0]},
             new_axes={"k": self.shape[0]} if self.shape else None,
@@ -128,7 +127,9 @@ class PerRow(NamedTuple):
     def _empty(self, rows: int) -> list[NDArray[Any]]:
         return [np.empty((rows, *self.shape), dtype) for dtype in self.dtypes]
 
-    def _chunk(self, source: Source, rows: NDArray[Any], start: NDArray[Any], *_: Any) -> list[NDArray[Any]]:
+    def _chunk(self, source: Source, across: list[Any], start: NDArray[Any], *_: Any) -> list[NDArray[Any]]:
+        """`across` lists the chunks of some rows, which are only one."""
+        rows = as_values(across[0])
         try:
             self._fill(source, rows, int(start.item()), outs := self._empty(len(rows)))
         except DataError as error:  # The public call that made the graph has returned.
@@ -137,7 +138,7 @@ class PerRow(NamedTuple):
             self.record.check(source.name, int(start.item()), outs[0])
         return outs
 
-    def _fill(self, source: Source, rows: NDArray[Any], start: int, outs: Sequence[NDArray[Any]]) -> None:
+    def _fill(self, source: Source, rows: Any, start: int, outs: Sequence[NDArray[Any]]) -> None:
         try:
             self.fill(as_block(rows, start=start), *outs)
         except BadValue as bad:

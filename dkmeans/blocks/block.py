@@ -1,6 +1,6 @@
 """What the algorithms may ask of rows in memory: survey them, assign them, measure them, and take some of them.
 
-Nothing above this package knows how a block stores its rows; `dense` is the implementation for a NumPy array.
+Nothing above this package knows how a block stores its rows; `dense` and `sparse` are the implementations.
 A *point* is a stored row as the model's `Space` sees it: in float64, filled in and, under cosine, normalised.
 A row is *usable* if its point is finite. Any other is skipped, and has the label -1.
 """
@@ -13,12 +13,11 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.centres import Centres
-from dkmeans.blocks.exact import Exact, Extent, Moments
+from dkmeans.blocks.centres import Centres, CentreValues
+from dkmeans.blocks.exact import ONE, AnySums, Exact, Extent, Moments
 from dkmeans.kernels.dense.nearest import SHARD, Nearest
-from dkmeans.kernels.space import pad_rows
-from dkmeans.kernels.sums.limbs import Sums
-from dkmeans.limits import LARGEST_VALUE
+from dkmeans.kernels.space import DOUBLES
+from dkmeans.kernels.sums.limbs import Sums, limb_units, zero_sums
 from dkmeans.model import Floats, Labels, Space
 
 ASSIGNMENT_ROW_BYTES = 8
@@ -26,7 +25,7 @@ ASSIGNMENT_ROW_BYTES = 8
 ASSIGNMENT_FIXED_BYTES = 2**16
 """The most that it holds beside those and its sums. Three quarters are a workspace, which it gives up if shrunk."""
 MOST_UNSHARDED = 2 * SHARD
-"""Up to this many centres, labelling screens them all at once."""
+"""Up to this many centres, labelling of dense rows screens them all at once."""
 
 
 class ColumnSummary(NamedTuple):
@@ -56,13 +55,14 @@ class Assignment(Protocol):
     It remembers how safe each label is, so that an update after a small move looks at few rows.
     """
 
-    sums: Sums
+    @property
+    def sums(self) -> AnySums: ...
 
     @property
     def labels(self) -> Labels: ...
 
-    def update(self, centres: Centres) -> Sums:
-        """Give each row the label of its nearest centre. The labels and sums change in place."""
+    def update(self, centres: Centres) -> AnySums:
+        """Give each row the label of its nearest centre. The labels change in place, and so may the sums."""
 
     def met_bad_values(self) -> bool:
         """Whether the last update may have met a value that is NaN, infinite or huge."""
@@ -96,6 +96,11 @@ class Block(ABC):
         return int(self.values.shape[1])
 
     @property
+    def width(self) -> int:
+        """The features of a dense row that takes as long to assign as one of these."""
+        return self.features
+
+    @property
     def index(self) -> NDArray[np.int64]:
         """Each row's position in the input."""
         return np.arange(self.start, self.start + self.size) if self.sampled is None else self.sampled
@@ -113,13 +118,33 @@ class Block(ABC):
     @abstractmethod
     def survey(self, space: Space) -> ColumnSummary: ...
 
-    @abstractmethod
     def moments(self, space: Space, summary: ColumnSummary) -> Moments:
         """The weighted moments of the usable rows, of which `summary` is the survey."""
+        is_weighted = self.weights is not None
+        products = summary.extent.including(ONE).times(ONE if self.weights is None else Extent.of(self.weights))
+        terms = 4 * self.size  # A weighted square is added in four parts, none of them rounded.
+        plain = zero_sums(1, self.features, limb_units(*products, terms), is_weighted)
+        squares = zero_sums(1, self.features, limb_units(*products.times(summary.extent), terms), False)
+        self._add_moments(space, plain, squares)
+        exponent, totals = Exact.of(plain)
+        weight = totals[-DOUBLES] if is_weighted else summary.rows << -exponent
+        return Moments(Exact(exponent, [*totals[: self.features], weight]), Exact.of(squares))
 
-    @abstractmethod
     def present_totals(self) -> tuple[Exact, Exact]:
         """For each column, over the values that are not NaN: their weighted sum, and their weight."""
+        nan_as_zero = Space(np.ones(self.features), np.zeros(self.features))
+        summary = self.survey(nan_as_zero)
+        return self.moments(nan_as_zero, summary).sums, self._present_weights(nan_as_zero, summary)
+
+    @abstractmethod
+    def _add_moments(self, space: Space, plain: Sums, squares: Sums) -> None: ...
+
+    @abstractmethod
+    def _present_weights(self, space: Space, summary: ColumnSummary) -> Exact: ...
+
+    @abstractmethod
+    def count_missing(self, positions: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """How many NaNs there are in each of these rows, and in each column among them."""
 
     @abstractmethod
     def usable(self, space: Space) -> NDArray[np.bool_]: ...
@@ -138,14 +163,28 @@ class Block(ABC):
         """
 
     @abstractmethod
-    def move_rows(self, sums: Sums, space: Space, new: NDArray[Any], old: NDArray[Any] | None = None) -> Sums:
-        """Add each row to `sums` under its `new` label unless that is -1, and take it from under its `old` one."""
+    def zero_sums(self, k: int, units: Floats) -> AnySums: ...
+
+    @abstractmethod
+    def move_rows(self, sums: Any, space: Space, new: NDArray[Any], old: NDArray[Any] | None = None) -> AnySums:
+        """Add each row to `sums` under its `new` label unless that is -1, and take it from under its `old` one.
+
+        Dense sums, which any block can add to, change in place. Sparse ones do not, so use the result.
+        """
+
+    @abstractmethod
+    def hold_centres(self, centres: Floats) -> CentreValues:
+        """A copy of a model's centres, in the form in which they are iterated on with this kind of block."""
 
     # Measure
 
     @abstractmethod
-    def distances(self, space: Space, centres: Floats, labels: NDArray[Any]) -> Distances:
-        """From each row to the padded centre that its label names, whether or not that is the nearest."""
+    def distances(self, space: Space, centres: CentreValues | Centres, labels: NDArray[Any]) -> Distances:
+        """From each row to the centre that its label names, whether or not that is the nearest."""
+
+    def remeasure(self, space: Space, centres: Centres, labels: Labels, squared: Floats, least: float) -> Floats:
+        """`distances` for ranking rows: from about `least` up, their last bits are those of any kind of block."""
+        return squared
 
     @abstractmethod
     def distance_table(self, space: Space, centres: Centres, out: NDArray[Any]) -> bool:
@@ -157,15 +196,12 @@ class Block(ABC):
 
     def nearest(self, space: Space, centres: Floats) -> tuple[Labels, Floats]:
         """Each row's label and squared distance."""
-        padded = pad_rows(centres)
-        labels = self.labels(space, Centres(padded))[0]
-        return labels, self.distances(space, padded, labels).squared
+        held = Centres(self.hold_centres(centres))
+        labels = self.labels(space, held)[0]
+        return labels, self.distances(space, held, labels).squared
 
     def labels(self, space: Space, centres: Centres) -> tuple[Labels, Callable[[], bool]]:
         """With nothing remembered: each row's label, and a test of whether that may have met a bad value."""
-        if len(centres.values) > MOST_UNSHARDED:
-            labels, squared = self.nearest_few(space, centres, 1)
-            return labels[:, 0], lambda: not squared.max(initial=0) < LARGEST_VALUE
         assignment = self.assignment(space, len(centres.values))
         assignment.update(centres)
         return assignment.labels, assignment.met_bad_values
@@ -177,7 +213,27 @@ class Block(ABC):
         """The points of these rows, as a dense array. They are not scaled."""
 
     @abstractmethod
-    def take(self, positions: NDArray[Any] | slice) -> Self: ...
+    def held_points(self, space: Space, positions: NDArray[Any] | slice = slice(None)) -> CentreValues:
+        """The same in the form of `hold_centres`, which for sparse rows is sparse."""
+
+    @abstractmethod
+    def medians(self, space: Space) -> Floats:
+        """Of each column of the points."""
+
+    @abstractmethod
+    def scaled_points(self, space: Space, origin: Floats) -> Any:
+        """`(points - origin) * factors`: a dense array or, for sparse rows and a sparse origin, a SciPy CSR array."""
+
+    def take(self, positions: NDArray[Any] | slice) -> Self:
+        weights, truth = (None if column is None else column[positions] for column in (self.weights, self.truth))
+        if self.sampled is None and isinstance(positions, np.ndarray):
+            index = positions + self.start  # Without listing every row first.
+        else:
+            index = self.index[positions]
+        return type(self)(self._rows_at(positions), weights, truth, sampled=index)
+
+    @abstractmethod
+    def _rows_at(self, positions: NDArray[Any] | slice) -> Any: ...
 
     @classmethod
     @abstractmethod

@@ -1,17 +1,19 @@
 """A block whose rows are a NumPy array, of any type that kernels read as it is stored."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.block import Assignment, Block, ColumnSummary, Distances
-from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.block import MOST_UNSHARDED, Assignment, Block, ColumnSummary, Distances
+from dkmeans.blocks.centres import Centres, CentreValues
 from dkmeans.blocks.dense_assignment import DenseAssignment, kernel_weights
-from dkmeans.blocks.exact import ONE, Exact, Extent, Moments
+from dkmeans.blocks.exact import ONE, Exact, Extent
+from dkmeans.blocks.sparse import SparseBlock
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.dense import scans
 from dkmeans.kernels.dense.assign import workspace_for
 from dkmeans.kernels.dense.distance_table import distance_table
@@ -19,10 +21,10 @@ from dkmeans.kernels.dense.moves import add_rows
 from dkmeans.kernels.dense.nearest import SHARD, Nearest, find_nearest
 from dkmeans.kernels.dense.rows import RowView, as_stored, points_buffer, view_rows
 from dkmeans.kernels.jit import aligned
-from dkmeans.kernels.space import DOUBLES
-from dkmeans.kernels.sums.limbs import Sums, limb_units, zero_sums
+from dkmeans.kernels.space import pad_rows
+from dkmeans.kernels.sums.limbs import Sums, zero_sums
 from dkmeans.limits import LARGEST_VALUE, SMALLEST_SPREAD
-from dkmeans.model import Floats, Space
+from dkmeans.model import Floats, Labels, Space
 
 _SLAB_VALUES = 2**18
 """NumPy works on so many values at a time, so that its temporary arrays stay at a few megabytes."""
@@ -31,6 +33,8 @@ _SLAB_VALUES = 2**18
 def as_block(values: Any, weights: Any = None, truth: Any = None, start: int = 0) -> Block:
     """The block for rows as a reader gives them."""
     weights = None if weights is None else np.require(weights, np.float64, ["C", "W"])
+    if isinstance(values, SparseRows):
+        return SparseBlock(values, weights, truth, start)
     return DenseBlock(as_stored(values), weights, truth, start)
 
 
@@ -51,32 +55,30 @@ class DenseBlock(Block):
             squares = np.maximum(squares - offset * total, 0)
         return ColumnSummary(usable, pivot + offset, squares, minimum, maximum, extent)
 
-    def moments(self, space: Space, summary: ColumnSummary) -> Moments:
-        rows, is_weighted = view_rows(self.values, space), self.weights is not None
-        products = summary.extent.including(ONE).times(ONE if self.weights is None else Extent.of(self.weights))
-        terms = 4 * rows.size  # A weighted square is added in four parts, none of them rounded.
-        plain = zero_sums(1, rows.width, limb_units(*products, terms), is_weighted)
-        squares = zero_sums(1, rows.width, limb_units(*products.times(summary.extent), terms), False)
+    def _add_moments(self, space: Space, plain: Sums, squares: Sums) -> None:
+        rows = view_rows(self.values, space)
         scans.add_moments(rows, kernel_weights(self.weights), plain, squares, *_buffers(rows))
-        exponent, totals = Exact.of(plain)
-        weight = totals[-DOUBLES] if is_weighted else summary.rows << -exponent
-        return Moments(Exact(exponent, [*totals[: rows.width], weight]), Exact.of(squares))
 
-    def present_totals(self) -> tuple[Exact, Exact]:
-        nan_as_zero = Space(np.ones(self.features), np.zeros(self.features))
-        summary, is_present = self.survey(nan_as_zero), replace(self, values=self.values == self.values)
-        weights = is_present.moments(nan_as_zero, summary._replace(extent=ONE))
-        return self.moments(nan_as_zero, summary).sums, weights.sums
+    def _present_weights(self, space: Space, summary: ColumnSummary) -> Exact:
+        return replace(self, values=self.values == self.values).moments(space, summary._replace(extent=ONE)).sums
+
+    def count_missing(self, positions: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        by_row, by_column = np.empty(len(positions), np.int64), np.zeros(self.features, np.int64)
+        for slab in self._slabs(len(positions)):
+            is_missing = np.isnan(self._rows_at(positions[slab]))
+            by_row[slab] = is_missing.sum(axis=1)
+            by_column += is_missing.sum(axis=0)
+        return by_row, by_column
 
     def usable(self, space: Space) -> NDArray[np.bool_]:
-        flags = (np.isfinite(self.points(space, slab)).all(axis=1) for slab in self._slabs())
+        flags = (np.isfinite(self.points(space, slab)).all(axis=1) for slab in self._slabs(self.size))
         return np.concatenate([np.empty(0, bool), *flags])
 
     def first_bad_value(self, allows_nan: bool, cosine: bool) -> tuple[int, int, float] | None:
         if self.values.dtype.kind != "f":
             return None
         largest = min(LARGEST_VALUE, float(np.finfo(self.values.dtype).max))
-        for slab in self._slabs():
+        for slab in self._slabs(self.size):
             magnitudes = np.abs(self.values[slab])
             is_bad = magnitudes > largest if allows_nan else ~(magnitudes <= largest)
             if cosine and self.values.dtype == np.float64:
@@ -89,13 +91,26 @@ class DenseBlock(Block):
     def assignment(self, space: Space, k: int, units: Floats | None = None, spare_bytes: float = 0) -> Assignment:
         return DenseAssignment(self.values, self.weights, space, k, units, spare_bytes)
 
+    def labels(self, space: Space, centres: Centres) -> tuple[Labels, Callable[[], bool]]:
+        if len(centres.values) <= MOST_UNSHARDED:
+            return super().labels(space, centres)
+        labels, squared = self.nearest_few(space, centres, 1)
+        return labels[:, 0], lambda: not squared.max(initial=0) < LARGEST_VALUE
+
+    def zero_sums(self, k: int, units: Floats) -> Sums:
+        return zero_sums(k, self.features, units, self.weights is not None)
+
     def move_rows(self, sums: Sums, space: Space, new: NDArray[Any], old: NDArray[Any] | None = None) -> Sums:
         rows, which = view_rows(self.values, space), np.flatnonzero(new >= 0).astype(np.int32)
         old = np.full(len(which), -1, np.int32) if old is None else old[which].astype(np.int32)
         add_rows(rows, kernel_weights(self.weights), which, new[which].astype(np.int32), old, sums, points_buffer(rows))
         return sums
 
-    def distances(self, space: Space, centres: Floats, labels: NDArray[Any]) -> Distances:
+    def hold_centres(self, centres: Floats) -> Floats:
+        return pad_rows(centres)
+
+    def distances(self, space: Space, centres: CentreValues | Centres, labels: NDArray[Any]) -> Distances:
+        centres = centres.values if isinstance(centres, Centres) else centres
         rows, labels = view_rows(self.values, space), np.require(labels, np.int32, ["C", "W"])
         squared, errors = np.empty(rows.size), np.zeros(len(centres))
         total = scans.measure(rows, kernel_weights(self.weights), labels, centres, squared, errors, *_buffers(rows))
@@ -120,13 +135,17 @@ class DenseBlock(Block):
         scans.copy_points(rows, np.arange(rows.size, dtype=np.int32), points)
         return points[:, : rows.width]
 
-    def take(self, positions: NDArray[Any] | slice) -> Self:
-        weights, truth = (None if column is None else column[positions] for column in (self.weights, self.truth))
-        if self.sampled is None and isinstance(positions, np.ndarray):
-            index = positions + self.start  # Without listing every row first.
-        else:
-            index = self.index[positions]
-        return type(self)(self._rows_at(positions), weights, truth, sampled=index)
+    def held_points(self, space: Space, positions: NDArray[Any] | slice = slice(None)) -> Floats:
+        return pad_rows(self.points(space, positions))
+
+    def medians(self, space: Space) -> Floats:
+        return np.asarray(np.median(self.points(space), axis=0))
+
+    def scaled_points(self, space: Space, origin: Floats) -> Floats:
+        out = np.empty((self.size, self.features))
+        for slab in self._slabs(self.size):
+            out[slab] = (self.points(space, slab) - origin) * space.factors
+        return out
 
     @classmethod
     def _stack(cls, values: Sequence[Any]) -> Any:
@@ -137,6 +156,6 @@ class DenseBlock(Block):
             return np.ascontiguousarray(self.values[positions])
         return self.values.take(positions, axis=0)  # Several times as fast as indexing, for narrow rows.
 
-    def _slabs(self) -> list[slice]:
+    def _slabs(self, rows: int) -> list[slice]:
         length = max(1, _SLAB_VALUES // (self.features + 16))
-        return [slice(first, first + length) for first in range(0, self.size, length)]
+        return [slice(first, first + length) for first in range(0, rows, length)]

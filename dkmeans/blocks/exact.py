@@ -3,14 +3,21 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.space import space_table
-from dkmeans.kernels.sums.limbs import Sums, limb_units
+from dkmeans.kernels.sparse.means import sparse_means
+from dkmeans.kernels.sparse.rows import Points
+from dkmeans.kernels.sparse.sums import SparseSums, add_sparse_sums
+from dkmeans.kernels.sums.limbs import Sums, add_dense_sums, limb_units
 from dkmeans.kernels.sums.means import move_centres
 from dkmeans.model import Floats, Space
+
+AnySums: TypeAlias = Sums | SparseSums
+"""Each cluster's exact sums, as the kind of block that they come from keeps them."""
 
 
 class Extent(NamedTuple):
@@ -48,8 +55,20 @@ def units_for(points: Extent, weights: Extent | None, rows: int) -> Floats:
     return limb_units(*(points if weights is None else points.including(ONE).times(weights)), rows)
 
 
-def means_of(sums: Sums, space: Space) -> tuple[Floats, Floats]:
+def add_sums(parts: Sequence[Any]) -> AnySums:
+    """Of parts that are all of one kind."""
+    if not isinstance(parts[0], SparseSums):
+        return add_dense_sums(parts)
+    half = len(parts) // 2
+    return add_sparse_sums(add_sums(parts[:half]), add_sums(parts[half:])) if half else parts[0]  # type: ignore[arg-type]
+
+
+def means_of(sums: AnySums, space: Space) -> tuple[Floats, Floats]:
     """Each cluster's mean, not normalised and zero if it is empty, and its weight."""
+    if isinstance(sums, SparseSums):
+        zeros = Points(np.empty(0), np.empty(0, np.int32), np.zeros(len(sums.counts) + 1, np.int64))
+        points, weights = sparse_means(sums, len(space.factors), False, zeros)
+        return SparseRows(*points, len(space.factors)).to_dense(), weights
     table, k = space_table(space), len(sums.counts)
     means, masses = np.zeros((k, table.shape[1])), np.empty(k + table.shape[1])
     writable = sums.copy()._replace(units=sums.units.copy())  # Kernels would compile again for read-only arrays.
@@ -94,6 +113,10 @@ class Moments(NamedTuple):
     """Of w x^2."""
 
     def variances(self) -> Floats:
-        *sums, weight = self.sums.fractions()
-        pairs = zip(sums, self.squares.fractions(), strict=False)
-        return np.array([max(0.0, float(square / weight - (total / weight) ** 2)) for total, square in pairs])
+        """Each is rounded once. The sums' exponent cancels, but for its difference from that of the squares."""
+        (*sums, weight), rise = self.sums.multiples, self.squares.exponent - self.sums.exponent
+        up, down = max(rise, 0), max(-rise, 0)
+        pairs, divisor = zip(sums, self.squares.multiples, strict=False), weight * weight << down
+        return np.array(
+            [max(0, (square * weight << up) - (total * total << down)) / divisor for total, square in pairs]
+        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkmeans.blocks.block import ASSIGNMENT_FIXED_BYTES, ASSIGNMENT_ROW_BYTES
 from dkmeans.engine.context import Context
@@ -52,6 +53,14 @@ class Needs(NamedTuple):
     """The modules of the large kernels, which take memory to compile."""
     leaner: Any = None
     """Other needs to go by, unless these can be met in full."""
+    sums_a_row: int | None = None
+    """For sparse rows, whose sums grow with the values that are added to them."""
+
+    def kept_by(self, blocks: int, rows: int) -> int:
+        """The sums and the last centres that cached assignments hold. Sparse ones share their centres."""
+        if self.sums_a_row is None:
+            return blocks * (self.sums + self.centres // 4)
+        return min(blocks * self.sums, rows * self.sums_a_row) + min(blocks, 8) * self.centres // 4
 
 
 @dataclass(frozen=True)
@@ -96,11 +105,11 @@ class Budget:
     def __init__(self, source: Source, context: Context, client: Any, needs: Needs) -> None:
         self._source, self._client, self._is_given = source, client, context.memory is not None
         extras = (source.weights is not None) + (source.truth is not None)
-        self._row_bytes = source.features * source.data.dtype.itemsize + 8 * extras
+        self._row_bytes = source.row_bytes + 8 * extras
         self._resident = client is None and is_resident(source.data)
         self._set_aside = context.set_aside if client is None else 0
         self._natural = natural_edges(source.data)
-        self._longest_piece = 1 if self._natural is None else int(np.diff(self._natural).max())
+        self._longest_piece = 1 if self._natural is None else self._longest(self._natural)
         self._least_rows = max(self._longest_piece, min(source.rows, _LEAST_ROWS, -(-_LEAST_BYTES // self._row_bytes)))
         job_bytes = (
             source.rows * (self._row_bytes + ASSIGNMENT_ROW_BYTES * needs.models + int(needs.tile_bounds))
@@ -124,7 +133,7 @@ class Budget:
             processes = f" in {resources.shares + 1} processes" if resources.taken and self._client else ""
             given = f"{(resources.budget or 0) / MB:,.0f}MB"
             raise OptionError(f"A memory budget of {given} is too small for {job}{processes}; {enough}MB would do.")
-        if earlier and self._working(needs, earlier.threads, earlier.block_rows) <= resources.per_worker:
+        if earlier and self._working(needs, earlier.threads, self._longest(earlier.edges)) <= resources.per_worker:
             return self._with_caches(earlier, needs)
         return self._with_caches(self._blocks(needs), needs)
 
@@ -136,7 +145,7 @@ class Budget:
 
     def _blocks(self, needs: Needs) -> Plan:
         """Blocks as large as are useful, on as many threads as fit."""
-        resources, rows = self._resources, self._source.rows
+        resources = self._resources
         threads, least = resources.threads, self._least_rows
         while threads > 1 and self._client is None and self._working(needs, threads, least) > resources.per_worker:
             threads -= 1
@@ -147,19 +156,46 @@ class Budget:
             target = max(least, target // 2)
         # A Dask array of too few chunks is split for the threads; a stored chunk would be decoded again for each part.
         is_too_coarse = self._natural is not None and len(self._natural) <= threads * resources.workers
-        edges = cut(rows, None if is_too_coarse and not is_reader(self._source.data) else self._natural, target)
+        edges = self._cut(None if is_too_coarse and not is_reader(self._source.data) else self._natural, target)
         return Plan(edges, threads, resources.workers, resources.budget, 8 if needs.sums < MB else 2, self._resident)
+
+    def _bytes_before(self, edges: Any) -> NDArray[np.int64]:
+        """About what the sparse rows before each edge take in flight."""
+        assert self._source.sparsity
+        stored = np.interp(edges, *self._source.sparsity).astype(np.int64)
+        return np.asarray(stored * (self._source.data.dtype.itemsize + 4) + np.multiply(edges, _PER_ROW))
+
+    def _longest(self, edges: Any) -> int:
+        """The most rows between two edges. Sparse rows differ in length, so they are counted as average ones."""
+        if not self._source.sparsity:
+            return int(np.diff(edges).max())
+        before = self._bytes_before(edges)
+        return math.ceil(float(np.diff(before).max() / before[-1]) * self._source.rows)
+
+    def _cut(self, natural: NDArray[np.int64] | None, target: int) -> list[int]:
+        """Edges of blocks of up to `target` rows, which are counted as by `_longest`."""
+        rows, sparsity = self._source.rows, self._source.sparsity
+        if not sparsity:
+            return cut(rows, natural, target)
+        before = self._bytes_before(known := sparsity.edges if natural is None else natural)
+        if natural is None:
+            ends = np.linspace(0, before[-1], 1 - -rows // target)
+        else:
+            ends = np.array(cut(before[-1], before, math.ceil(before[-1] / rows * target)))
+        return np.unique(np.interp(ends, before, known).round().astype(int)).tolist()  # type: ignore[no-any-return]
 
     def _with_caches(self, plan: Plan, needs: Needs) -> Plan:
         """The same blocks, and what can be kept beside them for these needs."""
         resources, rows = self._resources, self._source.rows
         plan = replace(plan, keeps_rows=False, assignment_bytes=0, cache_bytes=0, shares_sums=needs.shares_sums)
-        working = self._working(needs, plan.threads, plan.block_rows)
+        working = self._working(needs, plan.threads, self._longest(plan.edges))
         spare = max(0, resources.per_worker - working)
         for_rows = 0 if self._resident else rows * self._row_bytes
         if needs.coded:
             # Codes are gone before there are any sums. They may turn out to need float32, at four times the size.
-            free = 0.95 * (resources.per_worker - self._working(needs._replace(sums=0), plan.threads, plan.block_rows))
+            free = 0.95 * (
+                resources.per_worker - self._working(needs._replace(sums=0), plan.threads, self._longest(plan.edges))
+            )
             coded = max(0, min(free, max(needs.coded, min(4 * needs.coded, free - 1.1 * for_rows - 16 * rows))))
             plan, spare = replace(plan, coded_bytes=coded), min(spare, free - coded)
         if needs.passes_once:
@@ -173,7 +209,7 @@ class Budget:
             return replace(
                 plan, keeps_rows=bool(for_rows), assignment_bytes=labels / rows, cache_bytes=for_rows + labels
             )
-        fixed = plan.blocks * (needs.sums + needs.centres // 4 + ASSIGNMENT_FIXED_BYTES * needs.models)
+        fixed = needs.kept_by(plan.blocks, rows) + plan.blocks * ASSIGNMENT_FIXED_BYTES * needs.models
         whole = int(rows * (ASSIGNMENT_ROW_BYTES * needs.models + needs.tile_bounds))
         if spare >= for_rows + whole + fixed:
             return replace(
@@ -184,7 +220,7 @@ class Budget:
                 plan, keeps_rows=True, assignment_bytes=max(0, spare - for_rows - fixed) / rows, cache_bytes=int(spare)
             )
         # Assignments come after the sample's parts are joined.
-        later = self._working(needs, plan.threads, plan.block_rows, has_sampled=not self._resident)
+        later = self._working(needs, plan.threads, self._longest(plan.edges), has_sampled=not self._resident)
         spare += (working - later) * resources.workers * 0.9
         fixed -= 0 if self._resident else plan.blocks * needs.models * ASSIGNMENT_FIXED_BYTES * 3 // 4
         per_row = (spare - fixed) / rows
@@ -193,8 +229,8 @@ class Budget:
         return replace(plan, assignment_bytes=per_row * is_useful, cache_bytes=int(spare) * is_useful)
 
     def _useful_rows(self, needs: Needs, threads: int) -> int:
-        rows, features = self._source.rows, self._source.features
-        work = rows * row_cost(features, needs.largest_k) / WORK_FOR_A_THREAD
+        rows, width = self._source.rows, self._source.width
+        work = rows * row_cost(width, needs.largest_k) / WORK_FOR_A_THREAD
         if needs.shares_sums:  # Then many blocks cost nothing, and they even out the load.
             return min(_BLOCK_BYTES // self._row_bytes + 1, _BLOCK_ROWS // 8, -(-rows // (4 * threads)))
         # Several blocks for each thread even out their loads, unless the blocks' sums would cost more than that gains.
@@ -214,7 +250,7 @@ class Budget:
         # Each thread has a block's sums, its running total and their sum; the merge tree holds one at each level.
         sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
         if needs.shares_sums and self._client is None:
-            sums = needs.sums
+            sums = needs.sums * (1 if needs.sums_a_row is None else 3)  # Sparse sums are not added to in place.
         elif needs.shares_sums:
             sums = needs.sums * (2 * threads + 2)  # Those of two tasks for each thread, and two in a merge.
         # The sample is copied as its parts are joined, before there are any sums, and before what is set aside is used.

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dkmeans.readers.rows import is_reader
+from dkmeans.blocks.sparse_rows import SparseRows
+from dkmeans.readers.rows import as_values, is_reader
 from dkmeans.readers.source import Rows
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ Loader = Callable[[], Any] | None
 
 def is_resident(data: Rows) -> bool:
     """Whether kernels can read the rows where they are."""
+    if isinstance(data, SparseRows):
+        return True
     return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative and data.itemsize <= 8
 
 
@@ -47,7 +50,7 @@ def _loader(data: Any, start: int, stop: int) -> Callable[[], Any]:
 
 
 def constant(value: Any) -> Callable[[], Any]:
-    return partial(np.asarray, value)
+    return partial(as_values, value)
 
 
 class BlockLoaders:
@@ -57,7 +60,7 @@ class BlockLoaders:
         self.graph: dict[Any, Any] = {}
         self.keys: list[Any] = []
         self.loaders: list[Loader] = [None] * (len(edges) - 1)
-        if data is not None and (isinstance(data, np.ndarray) or is_reader(data)):
+        if data is not None and (isinstance(data, np.ndarray | SparseRows) or is_reader(data)):
             self.loaders = [_loader(data, *span) for span in pairwise(edges)]
         elif data is not None:
             self._from_dask(as_dask(data, edges))
@@ -79,7 +82,7 @@ class BlockLoaders:
 def _compute_alone(own_graph: dict[Any, Any], key: Any) -> Any:
     from dask.core import get
 
-    return get(own_graph, [key])[0]
+    return as_values(get(own_graph, [key])[0])
 
 
 def _separate(graph: dict[Any, Any], keys: Sequence[Any]) -> list[dict[Any, Any]] | None:

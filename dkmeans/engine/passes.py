@@ -14,6 +14,7 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dkmeans.blocks.block import Block
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine import cluster
 from dkmeans.engine.budget import Plan
 from dkmeans.engine.cache import BlockCache
@@ -73,7 +74,7 @@ class Passes:
         source, client, self._name = self._source, self.client, uuid.uuid4().hex
         self._arrays = [BlockLoaders(data, plan.edges) for data in (source.data, source.weights, source.truth)]
         self._in_graph = any(array.keys for array in self._arrays)
-        self._is_direct = client is None and not self._in_graph and isinstance(source.data, np.ndarray)
+        self._is_direct = client is None and not self._in_graph and isinstance(source.data, np.ndarray | SparseRows)
         self._reads_freely = plan.resident and not self._in_graph
         # Several blocks make one task, so that the scheduler's load follows the threads and not the rows.
         threads = plan.threads * plan.workers

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkmeans.blocks.centres import Centres
-from dkmeans.blocks.exact import means_of
+from dkmeans.blocks.centres import Centres, unpadded
+from dkmeans.blocks.exact import AnySums, add_sums, means_of
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine.budget import Plan
 from dkmeans.engine.context import Progress
 from dkmeans.engine.tasks import BlockHandle
@@ -18,8 +19,7 @@ from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sampling import EFFORTS
 from dkmeans.fit.starts.search import Start
-from dkmeans.kernels.space import as_padded, pad_rows
-from dkmeans.kernels.sums.limbs import Sums, add_sums, zero_sums
+from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Labels, Space
 
 _LARGEST_TRAIL = 20_000
@@ -60,8 +60,10 @@ class _Iteration:
             centres, shifts, trail = saved or (start.centres, [], first_trail)
             if start.is_grown:  # Its array is this run's own, and may be large.
                 start.centres[:] = centres
-            padded = as_padded(start.centres) if start.is_grown else pad_rows(centres)
-            state = LloydState(padded, _tolerance(problem, start), problem.settings.max_iter, start.is_grown)
+                centres = as_padded(start.centres)
+            elif not isinstance(centres, SparseRows):
+                centres = problem.survey.sample.hold_centres(centres)
+            state = LloydState(centres, _tolerance(problem, start), problem.settings.max_iter, start.is_grown)
             state.is_rough = start.is_grown and start.labels is None
             if start.labels is not None and not saved:
                 labelled[state] = start.labels
@@ -76,11 +78,11 @@ class _Iteration:
         models = {keys[state]: _GivenLabels(len(state.centres), labels) for state, labels in labelled.items()}
         sums = _share_sums(problem, models, Progress("measure"))
         for state in labelled:
-            UpdateStep(problem.space).in_place(state, sums[keys[state]])
+            UpdateStep(problem.space).in_place(state, sums[keys[state]])  # type: ignore[arg-type]
             if trail := self._trails[state]:
                 trail[0][:] = state.centres[:, : problem.source.features]
 
-    def assign(self, running: list[LloydState]) -> list[tuple[LloydState, Sums]]:
+    def assign(self, running: list[LloydState]) -> list[tuple[LloydState, AnySums]]:
         # The means of a finished model take one more assignment, which costs no read while its last one is cached.
         finished = self._lacking_means()
         states = {self.keys[state]: state for state in self.keys if state in running or state in finished}
@@ -98,10 +100,11 @@ class _Iteration:
         return measured.find(FarRows)
 
     def record(self, state: LloydState) -> None:
-        centres, trail = state.centres[:, : self._problem.source.features], self._trails[state]
+        features, trail = self._problem.source.features, self._trails[state]
         if trail:
-            trail.append(centres.copy())
+            trail.append(unpadded(state.centres, features).copy())
         if journal := self._problem.context.journal:
+            centres = state.centres if isinstance(state.centres, SparseRows) else state.centres[:, :features]
             save = journal.offer if state.stops_on_gain else journal.record
             save(f"{self._name}-{self.keys[state]}", (centres, np.array(state.shifts), np.array(trail)))
 
@@ -110,7 +113,7 @@ class _Iteration:
             self.assign([])
         solutions = []
         for state, trail in self._trails.items():
-            centres = np.ascontiguousarray(state.centres[:, : self._problem.source.features])
+            centres = np.ascontiguousarray(unpadded(state.centres, self._problem.source.features))
             history = np.array(state.shifts), np.reshape(trail, (-1, *centres.shape))
             solutions.append(Solution(centres, state.converged, *history, state.tolerance, self._means.get(state)))
         return solutions
@@ -132,7 +135,7 @@ def _tolerance(problem: Problem, start: Start) -> float:
     return max(tolerance, noise(problem.space) * len(start.centres))
 
 
-def sum_clusters(problem: Problem, models: Mapping[ModelKey, Centres], progress: Progress) -> dict[ModelKey, Sums]:
+def sum_clusters(problem: Problem, models: Mapping[ModelKey, Centres], progress: Progress) -> dict[ModelKey, AnySums]:
     """The assignment step: each cluster's sums over all rows, for at least one of the models.
 
     The input is read only when no model can go on from its cached assignments, so that models share their reads.
@@ -154,7 +157,7 @@ class _AssignPass(NamedTuple):
     policy: CachePolicy
     is_remote: bool
 
-    def visit(self, handle: BlockHandle) -> dict[ModelKey, Sums]:
+    def visit(self, handle: BlockHandle) -> dict[ModelKey, AnySums]:
         """The block's sums for each model whose cached assignment will do, and for all if the block can be read."""
         cached = handle.cached.assignments
         usable = {key for key, centres in self.models.items() if key in cached and cached[key].can_update(centres)}
@@ -178,7 +181,7 @@ class _AssignPass(NamedTuple):
         return {key: part.copy() for key, part in sums.items()} if self.is_remote else sums
 
     @staticmethod
-    def merge(parts: Sequence[dict[ModelKey, Sums]]) -> dict[ModelKey, Sums]:
+    def merge(parts: Sequence[dict[ModelKey, AnySums]]) -> dict[ModelKey, AnySums]:
         return {key: add_sums([part[key] for part in parts]) for key in parts[0] if all(key in part for part in parts)}
 
 
@@ -190,7 +193,7 @@ class _GivenLabels(NamedTuple):
 
 def _share_sums(
     problem: Problem, models: Mapping[ModelKey, Centres | _GivenLabels], progress: Progress
-) -> dict[ModelKey, Sums]:
+) -> dict[ModelKey, AnySums]:
     plan, passes = problem.plan, problem.passes
     step = _SharedSumsPass(models, problem.space, problem.units, plan, None if passes.client else {})
     return passes.run(step.visit, step.merge, range(plan.blocks), problem.counter(progress)).value  # type: ignore[no-any-return]
@@ -206,9 +209,9 @@ class _SharedSumsPass(NamedTuple):
     space: Space
     units: Floats
     plan: Plan
-    totals: dict[ModelKey, Sums] | None
+    totals: dict[ModelKey, AnySums] | None
 
-    def visit(self, handle: BlockHandle) -> dict[ModelKey, Sums]:
+    def visit(self, handle: BlockHandle) -> dict[ModelKey, AnySums]:
         block, totals = handle.load(), handle.of_task if self.totals is None else self.totals
         assert block
         for key, model in self.models.items():
@@ -219,12 +222,10 @@ class _SharedSumsPass(NamedTuple):
                 if self.plan.assignment_bytes:
                     handle.cached.labels[key] = model.digest, labels
             with _adding:
-                if key not in totals:
-                    totals[key] = zero_sums(k, block.features, self.units, block.weights is not None)
-                block.move_rows(totals[key], self.space, labels)
+                totals[key] = block.move_rows(totals.get(key) or block.zero_sums(k, self.units), self.space, labels)
         return totals
 
-    def merge(self, parts: Sequence[dict[ModelKey, Sums]]) -> dict[ModelKey, Sums]:
+    def merge(self, parts: Sequence[dict[ModelKey, AnySums]]) -> dict[ModelKey, AnySums]:
         # Blocks that share their sums return the same dict, and so must a merge of them, to be known again.
         distinct = list({id(part): part for part in parts}.values())
         return distinct[0] if len(distinct) == 1 else _AssignPass.merge(distinct)
@@ -236,8 +237,9 @@ class _FarthestRows(NamedTuple):
     def collect(self, labelled: Labelled) -> FarRows:
         block, labels, squared = labelled.block, labelled.labels, labelled.squared
         counts = labels >= 0 if block.weights is None else (labels >= 0) & (block.weights > 0)
-        keys = np.where(counts, squared, -1)
-        cut = np.partition(keys, -self.wanted)[-self.wanted] if self.wanted < len(keys) else -1
+        least = self._cut(np.where(counts, squared, -1))
+        squared = block.remeasure(labelled.labeller.space, labelled.labeller.centres, labels, squared, least)
+        cut = self._cut(keys := np.where(counts, squared, -1))
         chosen = np.union1d(np.flatnonzero(keys > cut), np.flatnonzero(counts & (keys == cut))[: self.wanted])
         return self.merge([FarRows(block.take(chosen), labels[chosen], squared[chosen])])
 
@@ -245,3 +247,6 @@ class _FarthestRows(NamedTuple):
         rows, labels, squared = FarRows.join(parts)
         order = np.argsort(-squared, kind="stable")[: self.wanted]
         return FarRows(rows.take(order), labels[order], squared[order])
+
+    def _cut(self, keys: Floats) -> float:
+        return float(np.partition(keys, -self.wanted)[-self.wanted]) if self.wanted < len(keys) else -1

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dkmeans.blocks.block import Block, join
+from dkmeans.blocks.centres import stack_centres
+from dkmeans.blocks.exact import AnySums
+from dkmeans.blocks.sparse_centres import as_points
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.space import space_table
+from dkmeans.kernels.sparse.centres import squared_moves
+from dkmeans.kernels.sparse.means import sparse_means
+from dkmeans.kernels.sparse.sums import SparseSums
 from dkmeans.kernels.sums.limbs import Sums
 from dkmeans.kernels.sums.means import move_centres
 from dkmeans.model import Floats, Labels, Space
@@ -17,7 +25,7 @@ from dkmeans.model import Floats, Labels, Space
 
 def lloyd(
     states: Sequence[LloydState],
-    assign: Callable[[list[LloydState]], Iterable[tuple[LloydState, Sums]]],
+    assign: Callable[[list[LloydState]], Iterable[tuple[LloydState, AnySums]]],
     space: Space,
     find_farthest: Callable[[LloydState, int], FarRows] | None = None,
     after_step: Callable[[LloydState], None] = lambda state: None,
@@ -37,13 +45,14 @@ def lloyd(
 
 @dataclass(eq=False)
 class LloydState:
-    centres: Floats
-    """Padded, as kernels take them."""
+    centres: Any
+    """As `Block.hold_centres` gives them."""
     tolerance: float
     max_iter: int
     stops_on_gain: bool = False
     """For many centres, where an assignment is dear and a copy is large. Each centre's movement counts by its mass, so
-    that the shift measures what a step gains. A step within the tolerance is not taken, and any other is in place."""
+    that the shift measures what a step gains. A step within the tolerance is not taken, and any other is in place
+    unless the centres are sparse."""
     is_rough: bool = False
     """The centres start as no rows' exact means, so the first step is taken, and does not end the iterations."""
     shifts: list[float] = field(default_factory=list)
@@ -73,6 +82,10 @@ class FarRows(NamedTuple):
         rows, labels, errors = zip(*parts, strict=True)
         return cls(join(rows), np.concatenate(labels), np.concatenate(errors))
 
+    def takers(self, empty: Any, space: Space) -> Any:
+        """The empty cluster that takes each row; -1 for a row that lies on its centre."""
+        return np.where(self.errors > noise(space), empty[: self.rows.size], -1)
+
 
 def noise(space: Space) -> float:
     """The squared distance that normalising a unit vector again can put between it and itself."""
@@ -83,10 +96,16 @@ class UpdateStep:
     """Each centre moves to the mean of its rows."""
 
     def __init__(self, space: Space, find_farthest: Callable[[LloydState, int], FarRows] | None = None) -> None:
-        self._space, self._table, self._find_farthest = space, space_table(space), find_farthest
+        self._space, self._find_farthest = space, find_farthest
 
-    def __call__(self, state: LloydState, sums: Sums) -> tuple[Floats, Floats, float]:
+    @cached_property
+    def _table(self) -> Floats:
+        return space_table(self._space)
+
+    def __call__(self, state: LloydState, sums: AnySums) -> tuple[Any, Floats, float]:
         """The next centres, the clusters' masses, and the shift."""
+        if isinstance(sums, SparseSums):
+            return self._step_sparsely(state, sums)
         means = None if state.stops_on_gain else np.zeros(state.centres.shape)
         masses, shift, empty = self._move(state, sums, means)
         if empty and self._find_farthest:
@@ -96,7 +115,7 @@ class UpdateStep:
             means = self.in_place(state, sums) if is_taken else state.centres
         return means, masses, shift
 
-    def in_place(self, state: LloydState, sums: Sums) -> Floats:
+    def in_place(self, state: LloydState, sums: Sums) -> Any:
         """Returns a new view of the centres, since a new object is what tells that they have moved."""
         self._move(state, sums, state.centres)
         return state.centres.view()
@@ -104,13 +123,31 @@ class UpdateStep:
     def _restart_empty(self, state: LloydState, sums: Sums, empty: Any, far: FarRows) -> tuple[Floats, Floats, float]:
         """Each empty cluster takes one of the farthest rows. With none left that is off its centre, it repeats one."""
         space, means = self._space, state.centres.view() if state.stops_on_gain else np.zeros(state.centres.shape)
-        takers = np.where(far.errors > noise(space), empty[: far.rows.size], -1)
+        takers = far.takers(empty, space)
         # The sums may be a cached assignment's own, and too large to copy, so the rows are moved back afterwards.
         sums = sums if sums.limbs.flags.writeable and sums.counts.flags.writeable else sums.copy()
-        masses, shift, _ = self._move(state, far.rows.move_rows(sums, space, takers, far.labels), means)
+        far.rows.move_rows(sums, space, takers, far.labels)
+        masses, shift, _ = self._move(state, sums, means)
         far.rows.move_rows(sums, space, np.where(takers >= 0, far.labels, -1), takers)
         means[np.setdiff1d(empty, takers), : far.rows.features] = far.rows.points(space, slice(1))
         return means, masses, shift
+
+    def _step_sparsely(self, state: LloydState, sums: Any) -> tuple[SparseRows, Floats, float]:
+        """The same step for sparse centres, which never change in place."""
+        space, before, features = self._space, as_points(state.centres), state.centres.features
+        points, masses = sparse_means(sums, features, space.cosine, before)
+        far, empty = None, np.flatnonzero(masses <= 0)
+        if len(empty) and self._find_farthest:
+            takers = (far := self._find_farthest(state, len(empty))).takers(empty, space)
+            sums = far.rows.move_rows(sums, space, takers, far.labels)
+            points, masses = sparse_means(sums, features, space.cosine, before)
+        means, squares = SparseRows(*points, features), squared_moves(points, before, space.factors)
+        shift = float(np.cumsum(squares * masses / masses.mean() if state.stops_on_gain else squares)[-1])
+        if far:
+            order = np.arange(len(means))
+            order[np.setdiff1d(empty, takers)] = len(means)
+            return stack_centres([means, far.rows.held_points(space, slice(1))])[order], masses, shift
+        return state.centres if state.stops_on_gain and shift <= state.tolerance else means, masses, shift
 
     def _move(self, state: LloydState, sums: Sums, means: Floats | None) -> tuple[Floats, float, int]:
         """With no `means` to write to, it only measures the step."""

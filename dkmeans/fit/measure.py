@@ -56,7 +56,7 @@ def measure(
     """
     models = dict(zip(keys or keys_for([labeller.k for labeller in labellers]), labellers, strict=True))
     step = _MeasurePass(models, collectors, CachePolicy.of(runner.plan, units, len(models)))
-    inputs = [labeller.centres.values for labeller in labellers]
+    inputs = [array for labeller in labellers for array in labeller.centres.arrays]
     return runner.read("label" if is_last else "measure", name, step.visit, step.merge, inputs)
 
 
@@ -79,7 +79,7 @@ class _MeasurePass(NamedTuple):
             known, labels = handle.cached.labels.get(key, (None, None))
             if labels is None or known != labeller.centres.digest:
                 labels = labeller.assign(block, assignment)
-            squared, _, total = block.distances(labeller.space, labeller.centres.values, labels)
+            squared, _, total = block.distances(labeller.space, labeller.centres, labels)
             if labeller.checks:
                 check_weights(block)
                 if not total[0] < LARGEST_VALUE:  # Far from a lone centre, a huge value still has a margin.

@@ -9,15 +9,12 @@ from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Block
 from dkmeans.blocks.dense import as_block
-from dkmeans.model import Space
 from dkmeans.readers.rows import cut, natural_edges, read_rows
 from dkmeans.readers.source import Source
 
 if TYPE_CHECKING:
     from dkmeans.fit.labelling import Labelled
 
-_SLAB_VALUES = 2**18
-"""Rows are looked at in slabs of so many values, 2 MB as float64."""
 _READ_VALUES, _READS_FOR_AN_ERROR = 2**21, 8
 """An error counts in only so many reads of about so many values, so that it stays quick on any input."""
 _NOTABLE_SHARE = 0.1
@@ -34,15 +31,9 @@ class MissingCounts(NamedTuple):
     @classmethod
     def of(cls, block: Block, suspects: NDArray[np.intp]) -> "MissingCounts":
         """`suspects` are the positions of the rows that may lack a value."""
-        by_column, rows, complete = np.zeros(block.features, np.int64), block.size, block.size
-        length = max(1, _SLAB_VALUES // (block.features + 16))
-        for first in range(0, len(suspects), length):
-            is_missing = np.isnan(block.points(Space.plain(block.features), suspects[first : first + length]))
-            lacking = is_missing.sum(axis=1)
-            empty = int((lacking == block.features).sum())
-            by_column += is_missing.sum(axis=0) - empty
-            rows, complete = rows - empty, complete - int(np.count_nonzero(lacking))
-        return cls(rows, complete, by_column)
+        lacking, by_column = block.count_missing(suspects)
+        empty = int((lacking == block.features).sum())
+        return cls(block.size - empty, block.size - int(np.count_nonzero(lacking)), by_column - empty)
 
     @classmethod
     def add(cls, parts: Sequence["MissingCounts"]) -> "MissingCounts":
@@ -79,7 +70,7 @@ def emptiest_column(source: Source) -> str:
     """A sentence to add to an error, after a space, if one column lacks many values. It reads the first rows again."""
     if not source.rows:
         return ""
-    length = max(1, _READ_VALUES // (source.features + 1))
+    length = max(1, _READ_VALUES // (source.width + 1))
     edges = cut(source.rows, natural_edges(source.data), length)[: _READS_FOR_AN_ERROR + 1]
     blocks = (as_block(read_rows(source.data, *span)) for span in pairwise(edges))
     counts = MissingCounts.add([MissingCounts.of(block, np.arange(block.size)) for block in blocks])

@@ -14,6 +14,7 @@ from dkmeans.kernels.coded.codes import SCALARS, suits_bytes, words_for
 from dkmeans.kernels.dense.screen import TILE
 from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
 from dkmeans.kernels.space import stride_of
+from dkmeans.kernels.sparse.centres import RUN_SHARE
 from dkmeans.kernels.sums.limbs import limb_units, sums_shape
 from dkmeans.readers.source import Source
 
@@ -23,6 +24,12 @@ _PER_CENTRE = 120
 """Bytes of counts, masses and errors, in a few results at once."""
 _PER_SAMPLED_ROW, _PER_SEARCHED_ROW = 24, 160
 """Bytes beside a row's values: its index, weight and class; and the labels, distances and draws of a search."""
+_PER_SPARSE_ENTRY = 32
+"""Bytes for a stored value of a centre: with its column, before and after a step, and in a packed list."""
+_PER_SEEDED_VALUE = 48
+"""Bytes for a stored value of the rows among which k-means++ draws: as a point, and packed in float64."""
+_PER_SURVEYED_FEATURE = 256
+"""Bytes of the survey's table for a block of sparse rows, of its result, and of a merge of those."""
 _LARGE_SUMS = 2**25
 """From this many bytes on, blocks share one set of sums unless there is room for all to keep their own."""
 _MOST_WITH_MARGINS = 2**16
@@ -45,9 +52,7 @@ def expected_limbs(source: Source, cosine: bool, fills_means: bool) -> int:
     Among n values that are spread about zero the least is near 1/n of the largest, and it has a full mantissa.
     """
     dtype, rows = source.data.dtype, source.rows
-    bits = (
-        8 * dtype.itemsize if dtype.kind != "f" else np.finfo(dtype).nmant + 7 + (rows * source.features).bit_length()
-    )
+    bits = 8 * dtype.itemsize if dtype.kind != "f" else np.finfo(dtype).nmant + 7 + source.stored.bit_length()
     bits = 63 if cosine else max(min(bits, 40) if dtype == np.float16 else bits, 70 * fills_means)
     bits += 0 if source.weights is None else 60 + rows.bit_length()
     return len(limb_units(1.0, 2.0 ** (1 - bits), rows))
@@ -55,8 +60,10 @@ def expected_limbs(source: Source, cosine: bool, fills_means: bool) -> int:
 
 def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSizes = SampleSizes()) -> Needs:  # noqa: B008
     """What it takes to run a model for each of `ks` together. With no `limbs` for sums, they only label, once."""
+    if source.sparsity:
+        return _sparse_needs(source, ks, limbs, sizes)
     features, largest, stride = source.features, max(ks), stride_of(source.features)
-    row_bytes = features * source.data.dtype.itemsize + _PER_SAMPLED_ROW
+    row_bytes = source.row_bytes + _PER_SAMPLED_ROW
     sums = 8 * math.prod(sums_shape(sum(ks), features, limbs, source.weights is not None)) + 32 * sum(ks)
     labels = 4 * len(ks) * sizes.coded * (sizes.coded == source.rows <= sampling.MOST_LABELLED)
     coded_row = 4 * (words_for(features, suits_bytes(features)) + SCALARS + 1) + sampling.SEARCHED_ROW_BYTES
@@ -87,6 +94,43 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSiz
     )
     is_brief = not limbs or sizes.coded_k == largest  # There are too few iterations for margins to pay.
     return lean if is_brief or largest > _MOST_WITH_MARGINS else needs._replace(leaner=lean)
+
+
+def _sparse_needs(source: Source, ks: Sequence[int], limbs: int, sizes: SampleSizes) -> Needs:
+    """A cluster's sums and its centre have an entry for each column that its rows store, which is all at the most."""
+    features, row_values, row_bytes = (
+        source.features,
+        source.stored / source.rows + 1,
+        source.row_bytes + _PER_SAMPLED_ROW,
+    )
+    entry = (4 + 8 * limbs) * bool(limbs)
+
+    def entries(k: int, rows: int) -> int:
+        return min(k * (features + 1), int(rows * row_values))
+
+    def held(k: int, count: int) -> int:
+        """Centres with so many entries: before and after a step, and packed."""
+        return count * _PER_SPARSE_ENTRY + min(4 * stride_of(k) * features, 4 * RUN_SHARE * count) + 8 * features
+
+    # Given centres may be dense. A model has dense ones, of which there are a few copies as a fit begins and ends.
+    counts = [entries(k, source.rows) if sizes.searched else k * features for k in ks]
+    centres = sum(map(held, ks, counts)) + (_PER_CENTRE + 8 * features * (3 if limbs else 2)) * sum(ks)
+    searched = entries(sizes.searched_k, sizes.searched)
+    search = sizes.searched * (row_bytes + _PER_SEARCHED_ROW + int(_PER_SEEDED_VALUE * row_values))
+    needs = Needs(
+        models=len(ks),
+        largest_k=max(ks),
+        centres=centres,
+        sums=sum(entries(k, source.rows) * entry + 32 * k for k in ks),
+        workspace=_PER_SURVEYED_FEATURE * features + 2**21,
+        sample=sizes.sampled * row_bytes,
+        search=(search + 4 * searched * entry + 2 * held(sizes.searched_k, searched)) * bool(sizes.searched),
+        tile_bounds=0,
+        passes_once=not limbs,
+        kernels=("assignment",),
+        sums_a_row=math.ceil(len(ks) * row_values * entry),
+    )
+    return needs._replace(leaner=needs._replace(shares_sums=True)) if needs.sums >= _LARGE_SUMS // 8 else needs
 
 
 def _workspace(stride: int, k: int) -> int:

@@ -79,6 +79,7 @@ class Problem(Runner):
         return (
             isinstance(self.settings.init, str)
             and self.settings.init == "auto"
+            and not self.source.sparsity
             and suits_growth(self.source.rows, self.source.features, k)
             and k not in self._ungrown
         )
@@ -98,7 +99,7 @@ class Problem(Runner):
     def _needs(self, ks: Sequence[int], limbs: int) -> Needs:
         source, grown = self.source, max((k for k in ks if self.grows_to(k)), default=0)
         sampled = source.rows // self._first_period()
-        searched = min(sampled, 2 * search_rows(source.rows, source.features, self._sampled_k(ks)))
+        searched = min(sampled, 2 * search_rows(source.rows, source.width, self._sampled_k(ks)))
         sizes = SampleSizes(
             sampled,
             0 if self.settings.starts_as_given else searched,
@@ -109,7 +110,7 @@ class Problem(Runner):
         return needs_of(source, list(ks) * self.settings.restarts, limbs, sizes)
 
     def _first_period(self) -> int:
-        wanted = sample_rows(self.source.rows, self.source.features, self._sampled_k(self.ks))
+        wanted = sample_rows(self.source.rows, self.source.width, self._sampled_k(self.ks))
         return max(1, self.source.rows // max(wanted if self._wants_sample else 1, 1))
 
     @cached_property
@@ -129,7 +130,7 @@ class Problem(Runner):
             survey.check(source.name, cosine)
             # Where most rows are skipped or weigh nothing, the sample is too thin to search: draw it again.
             k = self._sampled_k(self.ks)
-            drawn, enough = survey.sample.size, search_rows(survey.weighted_rows, source.features, k) // 4
+            drawn, enough = survey.sample.size, search_rows(survey.weighted_rows, source.width, k) // 4
             if period == 1 or drawn >= max(enough, k) or not self._wants_sample:
                 return survey, replace(space, factors=survey.scale_factors()) if settings.scale else space
             period = max(1, min(period // 2, period * max(drawn, 1) // (4 * enough + 1)))

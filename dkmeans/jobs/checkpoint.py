@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Block
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.storage.folders import Folder
 
 _SHARE = 0.02  # Of the run's time, spent on flushing.
@@ -137,8 +138,8 @@ def _encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": f"arr_{len(arrays) - 1}"}
-    if isinstance(value, Block) or hasattr(value, "_fields"):
-        fields = list(vars(value).values() if isinstance(value, Block) else value)
+    if isinstance(value, Block | SparseRows) or hasattr(value, "_fields"):
+        fields = list(vars(value).values() if isinstance(value, Block | SparseRows) else value)
         return {"type": f"{type(value).__module__}:{type(value).__name__}", "fields": _encode(fields, arrays)}
     if isinstance(value, list | tuple):
         return [_encode(item, arrays) for item in value]
@@ -153,6 +154,6 @@ def _decode(encoded: Any, archive: Any) -> Any:
     if "array" in encoded:
         return archive[encoded["array"]]
     kind = pkgutil.resolve_name(encoded["type"]) if encoded["type"].startswith("dkmeans.") else object
-    if not (hasattr(kind, "_fields") or issubclass(kind, Block)):
+    if not (hasattr(kind, "_fields") or issubclass(kind, Block | SparseRows)):
         raise ValueError(f"{encoded['type']} is not a record.")
     return kind(*_decode(encoded["fields"], archive))

@@ -42,6 +42,12 @@ def space_table(space: Space) -> NDArray[np.float64]:
 
 
 @helper
+def normaliser(square: float) -> Any:
+    """What makes a row of this squared length a unit vector; NaN if it is zero, or too long or short to square."""
+    return 1 / np.sqrt(square) if 2.0**-900 < square < 2.0**900 else np.nan
+
+
+@helper
 def add_square(squares: Any, difference: Any) -> Any:
     return multiply_add(difference, difference, squares)
 

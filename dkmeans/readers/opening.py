@@ -15,7 +15,7 @@ from dkmeans.readers import finding
 from dkmeans.readers.arrays import inputs
 from dkmeans.readers.matching import match_features
 from dkmeans.readers.names import check_width
-from dkmeans.readers.rows import as_column, chosen_nodata, is_instance, with_nodata
+from dkmeans.readers.rows import as_column, chosen_nodata, is_instance, is_sparse, with_nodata
 from dkmeans.readers.source import Rows, Source
 
 
@@ -23,7 +23,8 @@ def open_with(source: Any, options: ReadOptions) -> Source:
     if isinstance(source, Source):
         source.watch()()
     opened = _open(source, options)
-    check_width(opened.features, opened.name)
+    if not opened.sparsity:  # That has a limit of its own.
+        check_width(opened.features, opened.name)
     opened = _attach(opened, options, is_read_here=not isinstance(source, Source))
     if opened.fingerprint:
         opened = replace(opened, opened_as=opened.fingerprint())
@@ -33,6 +34,11 @@ def open_with(source: Any, options: ReadOptions) -> Source:
 def _open(source: Any, options: ReadOptions) -> Source:
     if paths := finding.as_paths(source):
         return _open_files(finding.find(paths), options)
+    if is_sparse(source) or _has_sparse_blocks(source):
+        from dkmeans.readers.sparse.matrices import open_lazy, open_matrix
+
+        options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "a sparse matrix")
+        return with_nodata(open_matrix(source) if is_sparse(source) else open_lazy(source), chosen_nodata(options))
     if is_instance(source, "zarr", "Array", "Group"):
         from dkmeans.readers.zarr.groups import open_node
 
@@ -53,6 +59,10 @@ def _open(source: Any, options: ReadOptions) -> Source:
         return column
     options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "an array" if not isinstance(source, Source) else "an opened input")
     return with_nodata(source if isinstance(source, Source) else inputs.open_array(source), chosen_nodata(options))
+
+
+def _has_sparse_blocks(source: Any) -> bool:
+    return is_instance(source, "dask.array", "Array") and is_sparse(source._meta)
 
 
 def _is_arrow(source: Any) -> bool:

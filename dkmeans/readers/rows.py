@@ -2,13 +2,15 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.errors import DataError
 from dkmeans.machine import has_cluster
 from dkmeans.options.reading import ReadOptions
@@ -40,17 +42,31 @@ def is_reader(rows: Rows) -> bool:
     return hasattr(rows, "edges")
 
 
-def read_rows(rows: Rows, start: int, stop: int) -> NDArray[Any]:
+def read_rows(rows: Rows, start: int, stop: int) -> Any:
+    """As an array, unless they are sparse."""
     some: Any = rows
-    return np.asarray(some.read(start, stop) if is_reader(rows) else some[start:stop])
+    read = some.read(start, stop) if is_reader(rows) else some[start:stop]
+    return as_values(read.compute() if is_instance(read, "dask.array", "Array") else read)
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether it is a matrix of SciPy's, or of the `sparse` package."""
+    return is_instance(value, "scipy.sparse", "sparray", "spmatrix") or is_instance(value, "sparse", "SparseArray")
+
+
+def as_values(block: Any) -> Any:
+    """A block of rows, as a task or a reader has made it, as an array or as `SparseRows`."""
+    if isinstance(block, SparseRows):
+        return block
+    return SparseRows.of_scipy(block) if is_sparse(block) else np.asarray(block)
 
 
 def is_in_memory(rows: Rows) -> bool:
     """Whether the rows are the caller's own, as they lie or converted block by block."""
-    return isinstance(rows, np.ndarray) or getattr(rows, "in_memory", False)
+    return isinstance(rows, np.ndarray | SparseRows) or getattr(rows, "in_memory", False)
 
 
-def held(reader: Reader) -> Rows:
+def held(reader: Reader) -> Any:
     """A reader of rows in memory, or all its rows if they are few. On a cluster, too, they are converted at once:
     each task would otherwise carry the whole input."""
     if math.prod(reader.shape) * reader.dtype.itemsize <= _SMALL_BYTES or has_cluster():
@@ -132,6 +148,39 @@ class ReaderView:
         return rows if self.nodata is None else mask_nodata(rows, self.nodata)
 
 
+class SparseView:
+    """Another reader's sparse rows, as `change` makes them."""
+
+    def __init__(self, inner: Reader, change: Callable[[SparseRows], SparseRows], features: int) -> None:
+        self.inner, self.change, self.shape, self.dtype = inner, change, (inner.shape[0], features), inner.dtype
+        self.edges, self.overhead, self.reserve = inner.edges, inner.overhead + 2, inner.reserve
+
+    def read(self, start: int, stop: int) -> SparseRows:
+        return self.change(self.inner.read(start, stop))
+
+
+def _map_sparse(rows: Any, change: Callable[[SparseRows], SparseRows], features: int) -> Any:
+    if isinstance(rows, SparseRows):
+        return change(rows)
+    if is_reader(rows):
+        return SparseView(rows, change, features)
+    meta, chunks = (
+        change(SparseRows.of_dense(np.empty((0, 0)), rows.shape[1])).to_scipy(),
+        (rows.chunks[0], (features,)),
+    )
+    return rows.map_blocks(
+        lambda block: change(as_values(block)).to_scipy(), meta=meta.astype(rows.dtype), chunks=chunks
+    )
+
+
+def _mask_stored(nodata: float, rows: SparseRows) -> SparseRows:
+    return rows.with_values(mask_nodata(rows.values, nodata))
+
+
+def _take_stored(columns: NDArray[np.intp], rows: SparseRows) -> SparseRows:
+    return SparseRows.of_scipy(rows.to_scipy()[:, columns])
+
+
 def chosen_nodata(options: ReadOptions) -> float | None:
     return options.learned("nodata") if options.nodata is None else options.nodata
 
@@ -141,7 +190,11 @@ def with_nodata(source: Source, nodata: float | None) -> Source:
     if nodata is None or source.reading.get("nodata") == nodata:
         return source
     rows: Any = source.data
-    if is_reader(rows):
+    if source.sparsity:
+        if nodata == 0:
+            raise DataError(f"{source.name} is sparse, so its zeros are values and cannot be --nodata.")
+        rows = _map_sparse(rows, partial(_mask_stored, nodata), source.features)
+    elif is_reader(rows):
         rows = ReaderView(rows, rows.shape, nodata)
     elif isinstance(rows, np.ndarray):
         rows = held(ReaderView(ArrayReader(rows, rows.dtype), rows.shape, nodata))
@@ -169,7 +222,9 @@ def take_features(source: Source, positions: Sequence[int]) -> Source:
     """Just these features, in this order. Their names are left to the caller."""
     columns, shape = tuple(positions), (source.rows, len(positions))
     rows: Any = source.data
-    if isinstance(rows, np.ndarray):
+    if source.sparsity:
+        data = _map_sparse(rows, partial(_take_stored, np.array(columns)), len(columns))
+    elif isinstance(rows, np.ndarray):
         data = held(ReaderView(ArrayReader(rows, rows.dtype), shape, columns=columns))
     else:
         data = ReaderView(rows, shape, columns=columns) if is_reader(rows) else rows[:, list(columns)]
@@ -182,7 +237,7 @@ def take_features(source: Source, positions: Sequence[int]) -> Source:
 
 def natural_edges(data: Any) -> NDArray[np.int64] | None:
     """Where the rows can be cut for free; None if anywhere."""
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray | SparseRows):
         return None
     return np.unique(data.edges if is_reader(data) else np.cumsum((0, *data.chunks[0])))
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.blocks.sparse_rows import SparseRows, dense_width
 from dkmeans.errors import DataError
 
 if TYPE_CHECKING:
@@ -40,12 +41,21 @@ class Reader(Protocol):
     def reserve(self) -> int:
         """Bytes that a read of any length takes on top of that: the chunks or pages being decoded."""
 
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        """Rows `start` to `stop`, which need not be edges."""
+    def read(self, start: int, stop: int) -> Any:
+        """Rows `start` to `stop`, which need not be edges: an array, or `SparseRows`."""
 
 
 # A Dask array has known chunk sizes here, and is otherwise chunked in any way.
-Rows: TypeAlias = "NDArray[Any] | da.Array | Reader"
+Rows: TypeAlias = "NDArray[Any] | SparseRows | da.Array | Reader"
+
+
+class Sparsity(NamedTuple):
+    """How the stored values of sparse rows are spread over them."""
+
+    edges: NDArray[np.int64]
+    """Some row offsets, from 0 to the row count, among them all at which the rows can be cut for free."""
+    stored: NDArray[np.int64]
+    """How many values come before each."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +130,8 @@ class Source:
     """Words for the place of (row, feature) in the input's own terms, where indices would not do."""
     grid: Grid | None = None
     records: Records | None = None
+    sparsity: Sparsity | None = None
+    """Only for sparse rows."""
 
     @property
     def rows(self) -> int:
@@ -128,6 +140,22 @@ class Source:
     @property
     def features(self) -> int:
         return int(self.data.shape[1])
+
+    @property
+    def stored(self) -> int:
+        """How many values the rows hold."""
+        return int(self.sparsity.stored[-1]) if self.sparsity else self.rows * self.features
+
+    @property
+    def width(self) -> int:
+        """The features of a dense row that takes as long to assign as one of these."""
+        return dense_width(self.stored, self.rows) if self.sparsity else self.features
+
+    @property
+    def row_bytes(self) -> int:
+        """In memory, on average. A sparse row has a column for each value, and its own start."""
+        size: int = self.data.dtype.itemsize
+        return 8 - -self.stored * (size + 4) // max(self.rows, 1) if self.sparsity else self.features * size
 
     def watch(self) -> Callable[[], None]:
         """A check, for any process, that raises if the stored input is no longer as it was when it was opened."""

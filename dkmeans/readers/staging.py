@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkmeans import storage
 from dkmeans.readers import npy
@@ -54,7 +53,7 @@ class ScratchCopy:
     def edges(self) -> Sequence[int]:
         return npy.even_edges(self.shape, self.dtype)
 
-    def read(self, start: int, stop: int) -> NDArray[Any]:
+    def read(self, start: int, stop: int) -> Any:
         if not Path(self.scratch.folder).is_dir():  # A worker on another machine does without.
             return self.inner.read(start, stop)
         out = np.empty((stop - start, self.shape[1]), self.dtype)

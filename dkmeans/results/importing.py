@@ -51,6 +51,8 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
             source = _import_text(found, options, draft)
         else:
             source = opening.open_with(inputs, options)
+            if source.sparsity:
+                raise OptionError(f"{source.name} is sparse, and a store of ours would be dense; cluster it as it is.")
             check_unchanged = source.watch()
             _import_source(source, options, draft)
             check_unchanged()

@@ -7,7 +7,7 @@ rounds, and widens the error bar.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import MOST_UNSHARDED
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
-from dkmeans.kernels.dense.pairs import distance_moments, distances
+from dkmeans.blocks.pairs import pairs_of
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Space
 from dkmeans.scoring.silhouette import Silhouette, coefficients
@@ -70,12 +70,13 @@ class _Misses(NamedTuple):
 
 
 class _Estimator:
-    def __init__(self, points: Floats, draw: WeightedSample, moments: ClusterMoments, seed: int, threads: int) -> None:
+    def __init__(self, points: Any, draw: WeightedSample, moments: ClusterMoments, seed: int, threads: int) -> None:
         order = np.argsort(draw.labels.astype(np.min_scalar_type(len(moments.masses))), kind="stable")
         self.which, self.labels = draw.which[order], draw.labels[order]
         self.weights, self.chances = draw.weights[order], draw.chances[order]
         self.points, self.moments, self.random = points, moments, np.random.default_rng(seed)
-        self.threads = threads
+        self.pairs, self.threads = pairs_of(points), threads
+        self._to_means = self.pairs.distances_to(moments.means, moments.radii**2)
         self.shares = moments.masses / moments.masses.sum()
         self.parts = self._within_clusters(self.weights / self.chances)
         self.guesses, to_own = self._guess()
@@ -90,7 +91,7 @@ class _Estimator:
         """Piece by piece, `use` gets each row's guess for its own cluster, and a table of those for the others."""
 
         def visit(piece: Indices) -> T:
-            table = distances(self.points, self.which[piece], self.moments.means, self.moments.radii**2)
+            table = self._to_means(self.which[piece])
             homes = self.labels[piece], np.arange(len(piece))
             own, table[homes] = table[homes], np.inf
             return use(own, table)
@@ -103,7 +104,7 @@ class _Estimator:
 
     def _guess(self) -> tuple[Floats, Floats]:
         rows = np.arange(len(self.labels))
-        if len(self.shares) > MOST_UNSHARDED:
+        if len(self.shares) > MOST_UNSHARDED and isinstance(self.points, np.ndarray):
             own, nearest = self._screened_guesses(rows)
         else:
             own, nearest = np.hstack(self._from_guesses(rows, lambda own, others: (own, others.min(axis=0))))
@@ -157,7 +158,7 @@ class _Estimator:
         sums = np.empty((3, clusters.size))
         which = np.repeat(self.which[rows], clusters.shape[1])
         spans = (ends - counts[clusters]).ravel(), ends.ravel()
-        distance_moments(self.points, which, *spans, self.which[partners], weights, sums)
+        self.pairs.distance_moments(which, *spans, self.which[partners], weights, sums)
         mass, first, second = sums.reshape(3, *clusters.shape)
         mass[:, 0] += self.weights[rows.ravel()] / self.moments.masses[clusters[:, 0]]
         # The mean squared distance is known exactly. Where the partners overstate it, they overstate the mean
@@ -192,7 +193,7 @@ class _Estimator:
         return _Misses(rounds.mean(), rounds.var(ddof=1) / _ROUNDS, bias, reuse, by_cluster)
 
     def run(self) -> Silhouette:
-        width = self.points.shape[1]
+        width = self.pairs.width
         size = int(np.clip(4096 / np.sqrt(width), 32, 128))  # The work goes as size^2 * width.
         for effort in _EFFORTS:
             count, partners = size * min(effort, 6), effort * np.maximum(16, size * self.shares).astype(np.intp)
@@ -214,7 +215,7 @@ class _Estimator:
 
 
 def estimate_silhouette(
-    points: Floats, draw: WeightedSample, moments: ClusterMoments, seed: int, threads: int
+    points: Any, draw: WeightedSample, moments: ClusterMoments, seed: int, threads: int
 ) -> Silhouette:
     """Two clusters or more have weight, and so has every drawn row."""
     used = np.flatnonzero(moments.masses > 0).astype(np.int32)

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans import limits
-from dkmeans.blocks.exact import means_of
+from dkmeans.blocks.exact import AnySums, add_sums, means_of
 from dkmeans.errors import DataError
 from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
-from dkmeans.kernels.sums.limbs import Sums, add_sums
 from dkmeans.model import Floats, Labels
 from dkmeans.readers.source import Source
 from dkmeans.scoring.agreement import distinct_classes, is_known
@@ -40,7 +39,7 @@ class _SumsCollector(NamedTuple):
     units: Floats
     refuses_missing: bool
 
-    def collect(self, labelled: Labelled) -> Sums:
+    def collect(self, labelled: Labelled) -> AnySums:
         block = labelled.block
         skipped = block.take(np.flatnonzero((labelled.labels < 0) & is_known(np.asarray(block.truth))))
         if self.refuses_missing and (hole := skipped.first_bad_value(allows_nan=False, cosine=False)):
@@ -49,7 +48,7 @@ class _SumsCollector(NamedTuple):
         labels = _positions(self.values, labelled)
         return sums_by_label(block, labels, len(self.values), labelled.labeller.space, self.units)
 
-    def merge(self, parts: Sequence[Sums]) -> Sums:
+    def merge(self, parts: Sequence[AnySums]) -> AnySums:
         return add_sums(parts)
 
 
@@ -62,7 +61,7 @@ class _GivenLabels(NamedTuple):
 
     def collect(self, labelled: Labelled) -> PartialStatistics:
         labels = _positions(self.values, labelled)
-        squared = labelled.block.distances(self.means.space, self.means.centres.values, labels).squared
+        squared = labelled.block.distances(self.means.space, self.means.centres, labels).squared
         return self.inner.collect(labelled._replace(labels=labels, squared=squared, labeller=self.means))
 
     def merge(self, parts: Sequence[PartialStatistics]) -> PartialStatistics:
@@ -74,7 +73,7 @@ def labelled_silhouette(problem: Problem, values: NDArray[Any], refuses_missing:
     even, space = even_sample(problem), problem.space
     anywhere = [Labeller.of(middle_of(even, space)[None], space)]  # Any one centre tells which rows are usable.
     [measured] = measure(problem, anywhere, [_SumsCollector(values, problem.units, refuses_missing)])
-    means, masses = means_of(measured.find(Sums), space)
+    means, masses = means_of(measured.collected[0], space)
     if np.count_nonzero(masses) < 2:
         raise DataError("A silhouette needs at least 2 clusters that have usable rows with weight.")
     collector = StatisticsCollector.plan(problem, even, {len(values): means}, is_known(np.asarray(even.truth)))

@@ -27,18 +27,21 @@ _RESULTS_AT_ONCE = 12
 
 def silhouette_bytes(source: Source, ks: Sequence[int]) -> int:
     """For scoring a clustering for each of `ks`: what is kept throughout, and the larger of two steps."""
-    features, rows = source.features, source.rows
-    row_bytes = features * source.data.dtype.itemsize + _PER_PICKED_ROW
-    even = min(rows, even_size(features))
-    top_up = min(rows, top_up_size(features)) if source.weights is not None or source.truth is not None else 0
-    strata = [2 * k * (1 + stratum_size(features, k)) for k in ks]
+    width, rows = source.width, source.rows
+    row_bytes = source.row_bytes + _PER_PICKED_ROW
+    even = min(rows, even_size(width))
+    top_up = min(rows, top_up_size(width)) if source.weights is not None or source.truth is not None else 0
+    strata = [2 * k * (1 + stratum_size(width, k)) for k in ks]
     picked = sum(min(rows, size + top_up) for size in strata)
     kept = (even + picked) * row_bytes + len(ks) * even * _PER_KEPT_LABEL
     # A row is picked at most twice for each K, however many blocks there are.
     collecting = sum(min(2 * rows, size * _RESULTS_AT_ONCE) + top_up for size in strata) * row_bytes
     collecting += sum(ks) * _PER_CLUSTER * _RESULTS_AT_ONCE
     estimates = min(THREADS_UNDER_A_CAP, len(ks)) * min(rows, even + max(strata) + top_up) * _PER_SCORED_ROW
-    scoring = min(rows, even + picked) * 8 * features + estimates
+    # Points are made from the joined rows. Sparse ones take several copies to make, which their width allows for.
+    scoring = min(rows, even + picked) * 8 * width + max(estimates, min(rows, even + picked) * row_bytes)
+    if source.sparsity:  # The clusters' means are dense, and may well outweigh the rows.
+        kept += 8 * source.features * (2 * sum(ks) + 3 * THREADS_UNDER_A_CAP * max(ks))
     return kept + max(collecting, scoring) + THREADS_UNDER_A_CAP * _TABLES
 
 

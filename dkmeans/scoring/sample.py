@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dkmeans.blocks.block import Block, join
+from dkmeans.blocks.pairs import pairs_of
 from dkmeans.fit.problem import Problem
-from dkmeans.kernels.space import pad_rows
 from dkmeans.model import Floats
 from dkmeans.scoring.estimate import ClusterMoments, WeightedSample, estimate_silhouette
 from dkmeans.scoring.memory import THREADS_UNDER_A_CAP
@@ -23,7 +23,7 @@ EXACT_ROWS = 10_000
 class SilhouetteSample:
     """`points` holds the even sample, then the `extra` rows that only some clustering's strata have.
 
-    They are in the fitted space, about `origin`.
+    They are in the fitted space, about `origin`: a dense array, or a SciPy CSR array for sparse rows.
     """
 
     def __init__(self, problem: Problem, even: Block, clusterings: Sequence[ClusterStatistics]) -> None:
@@ -35,11 +35,7 @@ class SilhouetteSample:
         firsts = np.unique(strata.index, return_index=True)[1]
         self.extra = strata.take(firsts[~np.isin(strata.index[firsts], even.index)])
         self.origin = middle_of(even, problem.space)
-        self.points = np.empty((even.size + self.extra.size, even.features))
-        step = 1 + 2**18 // (even.features + 16)
-        for rows, out in (even, self.points[: even.size]), (self.extra, self.points[even.size :]):
-            for first in range(0, rows.size, step):
-                out[first : first + step] = self.place(rows.points(problem.space, slice(first, first + step)))
+        self.points = (join([even, self.extra]) if self.extra.size else even).scaled_points(problem.space, self.origin)
 
     def draw(self, statistics: ClusterStatistics) -> WeightedSample:
         """The even sample and the clustering's own strata, less the rows that have no label or no weight."""
@@ -48,7 +44,7 @@ class SilhouetteSample:
         samples = even, statistics.strata.take(unseen)
         labels = statistics.even_labels, statistics.strata_labels[unseen]
         which = np.arange(even.size), even.size + np.searchsorted(self.extra.index, samples[1].index)
-        pivots = pad_rows(statistics.pivots)
+        pivots = even.hold_centres(statistics.pivots)
         squared = [rows.distances(space, pivots, own).squared for rows, own in zip(samples, labels, strict=True)]
         pairs: Any = which, labels, [rows.weights_or_ones for rows in samples], squared
         columns = [np.concatenate(pair) for pair in pairs]
@@ -84,8 +80,10 @@ class SilhouetteSample:
         counted = (clusterings[0].even_labels >= 0) & (self.even.weights_or_ones > 0)
         points, weights = self.points if counted.all() else self.points[counted], self.even.weights_or_ones[counted]
         labellings = np.array([statistics.even_labels[counted] for statistics in clusterings])
-        pieces = np.array_split(np.arange(len(points)), 1 + len(points) // 1024)
-        values = np.hstack(map_directly(partial(row_silhouettes, points, weights, labellings), pieces, self.threads))
+        pieces = np.array_split(np.arange(len(weights)), 1 + len(weights) // 1024)
+        values = np.hstack(
+            map_directly(partial(row_silhouettes, pairs_of(points), weights, labellings), pieces, self.threads)
+        )
         return [
             Silhouette(float(np.average(row, weights=weights)), 0.0, row, labels, weights)
             for row, labels in zip(values, labellings, strict=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.pairs import distance_sums
+from dkmeans.blocks.pairs import Pairs
 from dkmeans.model import Floats
 from dkmeans.threads import raise_if_cancelled
 
@@ -54,15 +54,14 @@ def _batches(sizes: Sequence[int]) -> Iterator[slice]:
 
 
 def row_silhouettes(
-    points: Floats, weights: Floats, labellings: NDArray[np.int32], which: NDArray[np.intp], floor: float = 0.0
+    pairs: Pairs, weights: Floats, labellings: NDArray[np.int32], which: NDArray[np.intp], floor: float = 0.0
 ) -> Floats:
-    """The silhouettes of `points[which]` under each labelling, of two clusters or more. Weights are positive.
+    """The silhouettes of the points `which` under each labelling, of two clusters or more. Weights are positive.
 
     `floor` is added to the squared distance between any two rows.
     """
     values = np.empty((len(labellings), len(which)))
     masses: list[Floats] = [np.bincount(labels, weights).astype(float) for labels in labellings]
-    floors = np.full(len(points), floor)
     for batch in _batches([len(mass) for mass in masses]):
         edges = np.cumsum([0, *map(len, masses[batch])], dtype=np.int32)
         slots = np.ascontiguousarray(labellings[batch].T + edges[:-1])
@@ -70,7 +69,7 @@ def row_silhouettes(
         for first in range(0, len(which), _QUERIES):
             raise_if_cancelled()
             rows = which[first : first + _QUERIES]
-            means = distance_sums(points, rows, points, floors, weights, slots, len(mass))
+            means = pairs.distance_sums(rows, floor, weights, slots, len(mass))
             homes = slots[rows].T, np.arange(len(rows))
             means[homes] -= weights[rows] * np.sqrt(floor)
             means /= np.where(mass > 0, mass, 1)[:, None]

@@ -14,14 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Block, join
+from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense_assignment import kernel_weights
-from dkmeans.blocks.exact import means_of
+from dkmeans.blocks.exact import AnySums, add_sums, means_of
 from dkmeans.fit.labelling import Labelled
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.jit import aligned
 from dkmeans.kernels.space import DOUBLES, as_padded
-from dkmeans.kernels.sums.limbs import Sums, add_sums, limb_units, zero_sums
+from dkmeans.kernels.sums.limbs import limb_units
 from dkmeans.kernels.sums.spreads import add_spreads
 from dkmeans.model import Floats, Labels, Space
 
@@ -35,21 +36,21 @@ _STREAM = 2**33
 """Added to the seed, for draws that are independent of the fit's."""
 
 
-def even_size(features: int) -> int:
-    return max(256, min(_EVEN_ROWS, _EVEN_VALUES // features))
+def even_size(width: int) -> int:
+    return max(256, min(_EVEN_ROWS, _EVEN_VALUES // width))
 
 
-def top_up_size(features: int) -> int:
-    return min(even_size(features) // 2, _TOP_UP_VALUES // features)
+def top_up_size(width: int) -> int:
+    return min(even_size(width) // 2, _TOP_UP_VALUES // width)
 
 
-def stratum_size(features: int, k: int) -> int:
+def stratum_size(width: int, k: int) -> int:
     """Every block's result holds this many rows for each heap of each K, so wide data gets few."""
-    return max(2, min(8, 64 // features), min(_STRATIFIED_ROWS, _STRATIFIED_VALUES // features) // k)
+    return max(2, min(8, 64 // width), min(_STRATIFIED_ROWS, _STRATIFIED_VALUES // width) // k)
 
 
 def even_sample(problem: Problem) -> Block:
-    sample, size = problem.survey.sample, even_size(problem.source.features)
+    sample, size = problem.survey.sample, even_size(problem.source.width)
     if sample.size <= size:
         return sample
     return sample.take(np.sort(np.random.default_rng(problem.settings.seed).choice(sample.size, size, replace=False)))
@@ -63,20 +64,20 @@ def effective_rows(weights: Floats) -> float:
     return float(relative.sum() ** 2 / (relative**2).sum())
 
 
-def _some_points(sample: Block, space: Space) -> Floats:
-    return sample.points(space, slice(None, None, 1 + sample.size * sample.features // 2**16))
+def _some_rows(sample: Block) -> Block:
+    return sample.take(slice(None, None, 1 + sample.size * sample.width // 2**16))
 
 
 def middle_of(sample: Block, space: Space) -> Floats:
     """An origin for the points that, unlike their mean, no far row can drag away."""
-    return np.asarray(np.median(_some_points(sample, space), axis=0))
+    return _some_rows(sample).medians(space)
 
 
-def sums_by_label(block: Block, labels: Labels, k: int, space: Space, units: Floats) -> Sums:
-    sums = zero_sums(k, block.features, units, block.weights is not None)
+def sums_by_label(block: Block, labels: Labels, k: int, space: Space, units: Floats) -> AnySums:
+    sums = block.zero_sums(k, units)
     for first in range(0, block.size, _SLAB_ROWS):
         slab = slice(first, first + _SLAB_ROWS)
-        block.take(slab).move_rows(sums, space, labels[slab])
+        sums = block.take(slab).move_rows(sums, space, labels[slab])
     return sums
 
 
@@ -122,7 +123,7 @@ class PartialStatistics(NamedTuple):
     spreads: NDArray[np.int64]
     """Cluster by limb by 3: exact sums of weights, distances and squared distances."""
     counts: NDArray[np.int64]
-    sums: Sums | None
+    sums: AnySums | None
     even_labels: NDArray[Any]
     """Plus one, in the smallest type that holds them."""
     picked: Block
@@ -140,38 +141,41 @@ class StatisticsCollector(NamedTuple):
     scales: Floats
     """Powers of two that bring weights and squared distances to at most one."""
     units: Floats
-    means: Mapping[int, Floats]
-    """The labels' own means, padded, by K. For any other K the rows are summed, in `sum_units`."""
+    means: Mapping[int, Centres]
+    """The labels' own means, by K. For any other K the rows are summed, in `sum_units`."""
     sum_units: Floats
     space: Space
+    width: int
 
     @classmethod
     def plan(cls, problem: Problem, even: Block, means: Mapping[int, Floats], counted: Any = True) -> Self:
         """`counted` marks the rows of `even` that will have a label."""
         survey, space = problem.survey, problem.space
         farthest = 4.0 if space.cosine else float(((survey.spans * space.factors) ** 2).sum()) or 1.0
-        offsets = (_some_points(even, space) - middle_of(even, space)) * space.factors
+        offsets = _some_rows(even).scaled_points(space, middle_of(even, space))
         usual = float(np.median((offsets**2).sum(axis=1))) or farthest
         heaviest, finest = survey.weights_extent or (1.0, 1.0)
         scales = np.ldexp(1.0, -np.frexp([heaviest, farthest])[1] - 1)
         # Rounding to this grid is far below what tight clusters, or a far row among them, can notice.
         units = limb_units(1.0, 2.0**-70 * (usual * scales[1]) * (finest * scales[0]), problem.source.rows)
         # Where weights are uneven, or most rows have no label, the even sample tells little and needs topping up.
-        wanted, weights = top_up_size(even.features), even.weights_or_ones
+        wanted, weights = top_up_size(problem.source.width), even.weights_or_ones
         is_partial, level = even.size < survey.weighted_rows, math.inf
         if is_partial and effective_rows(weights * counted) < 0.75 * wanted:
             share = max(1, int(np.broadcast_to(counted, even.size).sum())) / even.size
             level = float(f"{survey.weight * share / wanted:.1e}")  # The total weight's last bits depend on the blocks.
         seed = problem.settings.seed + _STREAM
-        padded = {k: as_padded(values) for k, values in means.items()}
-        return cls(seed, even.index, is_partial, level, scales, units, padded, problem.units, space)
+        padded = {k: Centres(as_padded(values)) for k, values in means.items()}
+        return cls(
+            seed, even.index, is_partial, level, scales, units, padded, problem.units, space, problem.source.width
+        )
 
     def _heap_size(self, k: int) -> int:
-        return 1 + stratum_size(len(self.space.factors), k) * self.wants_strata
+        return 1 + stratum_size(self.width, k) * self.wants_strata
 
     def collect(self, labelled: Labelled) -> PartialStatistics:
         block, labels, squared, k = labelled.block, labelled.labels, labelled.squared, labelled.labeller.k
-        if k in self.means and not np.array_equal(labelled.labeller.centres.values, self.means[k]):
+        if k in self.means and not np.array_equal(labelled.labeller.centres.values, self.means[k].values):
             squared = block.distances(self.space, self.means[k], labels).squared
         limbs, counts = aligned((k, len(self.units), DOUBLES), np.int64), np.zeros(k, np.int64)
         keys = np.zeros((2 * k, self._heap_size(k)))
@@ -209,7 +213,7 @@ class StatisticsCollector(NamedTuple):
         refused[np.bincount(heaps, minlength=3 * k) < self._heap_size(k)] = refused[2 * k :] = 0
         kept = np.flatnonzero(found.priorities > refused[heaps])
         kept = kept[np.unique(found.picked.index[kept], return_index=True)[1]]
-        means = means_of(found.sums, self.space)[0] if found.sums else self.means[k][:, : centres.shape[1]]
+        means = means_of(found.sums, self.space)[0] if found.sums else self.means[k].values[:, : centres.shape[1]]
         return ClusterStatistics(
             counts=found.counts,
             masses=masses,

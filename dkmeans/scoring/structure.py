@@ -5,11 +5,12 @@ no clusters, such a box splits about the most cleanly: better than a Gaussian do
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dkmeans.blocks.dense import as_block
+from dkmeans.blocks.pairs import DensePairs
 from dkmeans.fit.starts.search import search
 from dkmeans.model import Floats, Space
 from dkmeans.scoring.estimate import WeightedSample
@@ -46,7 +47,19 @@ class _Shape(NamedTuple):
     """Under the cosine metric: the mean along each axis, and then its distance from all of them."""
 
 
-def _shape_of(points: Floats, draw: WeightedSample, origin: Floats | None, seed: int) -> _Shape:
+def _in_few_columns(rows: Any, origin: Floats | None) -> tuple[Floats, Floats | None]:
+    """Sparse points and an origin as dense ones, as far apart as they were, in no more columns than points."""
+    from scipy.sparse import csr_array, vstack
+
+    if rows.shape[1] <= rows.shape[0]:
+        return rows.toarray(), origin
+    both = vstack([rows, csr_array((1, rows.shape[1]) if origin is None else origin[None])])
+    squares, vectors = np.linalg.eigh((both @ both.T).toarray())
+    points = vectors * np.sqrt(squares.clip(0))
+    return points[:-1], None if origin is None else points[-1]
+
+
+def _shape_of(points: Any, draw: WeightedSample, origin: Floats | None, seed: int) -> _Shape:
     """`origin` is where the cosine metric has it among the points."""
     weights, most = draw.weights / draw.chances, max(256, min(8192, _SHAPE_VALUES // points.shape[1]))
     # Thin the sample by weight, but keep a quarter of the rows that it favoured: those of small clusters, and far ones.
@@ -56,6 +69,8 @@ def _shape_of(points: Floats, draw: WeightedSample, origin: Floats | None, seed:
     chosen = np.random.default_rng(seed).random(len(weights)) < chances + (len(weights) <= most)
     weights = (weights if len(weights) <= most else weights / chances)[chosen]
     rows = points[draw.which[chosen]]
+    if not isinstance(rows, np.ndarray):
+        rows, origin = _in_few_columns(rows, origin)
     rows -= (mean := np.average(rows, axis=0, weights=weights))
     rows *= np.sqrt(weights / weights.sum())[:, None]
     unit = 1 if origin is not None else np.abs(rows).max() or 1
@@ -86,7 +101,8 @@ def _trial(shape: _Shape, rows: int, k: int, seed: list[int]) -> tuple[float, fl
         lengths = (points**2).sum(axis=1, keepdims=True)
         points *= np.sqrt(lengths.mean() / lengths)
     layout = search(as_block(points), Space.plain(points.shape[1]), k, _EFFORT, random)
-    values = row_silhouettes(points, np.ones(rows), layout.labels[None], np.arange(min(rows, _ROWS)), shape.rest)
+    scored = np.arange(min(rows, _ROWS))
+    values = row_silhouettes(DensePairs(points), np.ones(rows), layout.labels[None], scored, shape.rest)
     variance = points.var(axis=0).sum() + (shape.spreads**2 - spreads**2).sum()
     return float(values.mean()), float((variance - layout.error / rows) / (variance + shape.rest))
 
@@ -94,7 +110,7 @@ def _trial(shape: _Shape, rows: int, k: int, seed: list[int]) -> tuple[float, fl
 class Noise:
     """Noise that is matched to a weighted sample. On few rows chance alone makes clusters, so it has no more rows."""
 
-    def __init__(self, points: Floats, draw: WeightedSample, origin: Floats | None, seed: int, threads: int) -> None:
+    def __init__(self, points: Any, draw: WeightedSample, origin: Floats | None, seed: int, threads: int) -> None:
         self._shape, self._seed, self._threads = _shape_of(points, draw, origin, seed), seed, threads
         self._most_rows = effective_rows(draw.weights / draw.chances)
 

@@ -83,7 +83,7 @@ def test_nodata_and_masks_become_nan(wrap):
 @pytest.mark.parametrize(
     ("value", "options", "error", "message"),
     [
-        (scipy.sparse.csr_array(X), {}, TypeError, "sparse"),
+        (X, {"weights": scipy.sparse.csr_array(X[:, :1])}, TypeError, "sparse"),
         (X.astype(complex), {}, DataError, "Complex"),
         (X[:, 0], {}, DataError, "Reshape your data"),
         ([[1, 2], [3]], {}, DataError, "rectangle"),

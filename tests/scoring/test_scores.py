@@ -8,6 +8,7 @@ from sklearn import metrics, preprocessing
 
 import dkmeans
 from dkmeans.blocks.dense import DenseBlock
+from dkmeans.blocks.pairs import DensePairs
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError
 from dkmeans.fit.labelling import Labelled
@@ -33,7 +34,7 @@ def groups(rows=600, features=2, apart=10):
 
 def all_pairs(points, labels, weights=None):
     weights = np.ones(len(points)) if weights is None else weights
-    values = row_silhouettes(points, weights, np.int32(labels)[None], np.arange(len(points)))
+    values = row_silhouettes(DensePairs(points), weights, np.int32(labels)[None], np.arange(len(points)))
     return np.average(values[0], weights=weights)
 
 
@@ -133,7 +134,7 @@ def test_the_scores_of_thousands_of_clusters():
     points = np.random.default_rng(0).normal(size=(30_000, 6)) ** 3
     found = dkmeans.sweep(points, [4200], effort="quick", random_state=0)
     [(score, error)], labels = found.table[["silhouette", "silhouette_error"]].to_numpy(), found.models[4200].labels_
-    exact = row_silhouettes(points, np.ones(30_000), labels[None], np.arange(30_000)).mean()
+    exact = row_silhouettes(DensePairs(points), np.ones(30_000), labels[None], np.arange(30_000)).mean()
     assert abs(score - exact) <= error < 0.01
     assert found.table["davies_bouldin"][4200] == pytest.approx(metrics.davies_bouldin_score(points, labels))
 

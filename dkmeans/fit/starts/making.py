@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkmeans.blocks.block import Block, join
+from dkmeans.blocks.centres import unpadded
 from dkmeans.blocks.dense import as_block
 from dkmeans.engine.context import Progress
 from dkmeans.errors import OptionError
@@ -20,7 +21,6 @@ from dkmeans.fit.starts.many import grown_starts
 from dkmeans.fit.starts.search import FAR_ERROR, SampleLloyd, Start, merge_costs, search
 from dkmeans.fit.starts.seeding import plus_plus, random_rows
 from dkmeans.kernels.draws import uniform_at
-from dkmeans.kernels.space import pad_rows
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Model, Space
 from dkmeans.readers.rows import is_in_memory, read_rows
@@ -52,7 +52,7 @@ def _makers(problem: Problem, ks: Sequence[int], restarts: int) -> list["_StartM
     settings, plan, rows = problem.settings, problem.plan, problem.survey.weighted_rows
     threads = max(1, plan.threads // math.ceil(len(ks) * restarts / plan.workers))
     common = str(settings.init), problem.space, rows, settings.seed, threads, EFFORTS[settings.effort].time
-    return [_StartMaker(k, restart, *common) for k in ks for restart in range(restarts)]
+    return [_StartMaker(k, restart, problem.source.width, *common) for k in ks for restart in range(restarts)]
 
 
 def _starts_on_sample(problem: Problem, ks: Sequence[int]) -> list[Start]:
@@ -112,6 +112,7 @@ class _StartMaker(NamedTuple):
 
     k: int
     restart: int
+    width: int
     init: str
     space: Space
     rows: int
@@ -121,7 +122,7 @@ class _StartMaker(NamedTuple):
 
     @property
     def size(self) -> int:
-        return search_rows(self.rows, len(self.space.factors), self.k)
+        return search_rows(self.rows, self.width, self.k)
 
     def searched_part(self, sample: Block) -> Block:
         return thinned(sample, self.size, self.seed + 2 + self.restart)
@@ -151,15 +152,15 @@ class _StartMaker(NamedTuple):
 
     def _search(self, sample: Block, start: Floats | int, random: np.random.Generator) -> Start:
         # From centres that were searched before, little is left to find.
-        effort = self.time * search_effort(self.rows, sample.features, self.k) / (1 if isinstance(start, int) else 3)
+        effort = self.time * search_effort(self.rows, self.width, self.k) / (1 if isinstance(start, int) else 3)
         found = search(sample, self.space, start, effort, random, self.threads)
         cheapest, weight = merge_costs(found.centres, found.masses, self.space)[0].min(), found.masses.sum()
-        return Start(found.centres[:, : sample.features], found.error / weight, cheapest / weight)
+        return Start(unpadded(found.centres, sample.features), found.error / weight, cheapest / weight)
 
     def _polish(self, sample: Block, start: Start) -> Start:
         runs = SampleLloyd(sample, self.space, self.k, self.threads)
-        found = runs.run(pad_rows(start.centres), _POLISH_GAIN * self.k * start.spread, 100)
-        return start._replace(centres=found.centres[:, : sample.features], spread=found.error / runs.weight)
+        found = runs.run(sample.hold_centres(start.centres), _POLISH_GAIN * self.k * start.spread, 100)
+        return start._replace(centres=unpadded(found.centres, sample.features), spread=found.error / runs.weight)
 
 
 class _FarRowsCollector(NamedTuple):

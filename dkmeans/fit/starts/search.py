@@ -5,22 +5,24 @@ iterates again. It is kept if the error has fallen.
 """
 
 import math
+from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Block
-from dkmeans.blocks.centres import Centres
-from dkmeans.blocks.exact import UNIT_VECTORS, Extent, units_for
+from dkmeans.blocks.centres import Centres, part_way, stack_centres
+from dkmeans.blocks.dense import as_block
+from dkmeans.blocks.exact import UNIT_VECTORS, AnySums, Extent, add_sums, units_for
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
 from dkmeans.fit.starts.seeding import plus_plus
 from dkmeans.kernels.dense.centres import empty_packed
 from dkmeans.kernels.dense.placing import cheapest_merges
-from dkmeans.kernels.space import FACTOR, pad_rows, space_table
-from dkmeans.kernels.sums.limbs import Sums, add_sums
+from dkmeans.kernels.space import FACTOR, space_table
 from dkmeans.model import Floats, Labels, Space
 from dkmeans.threads import map_directly
 
@@ -32,12 +34,14 @@ _WORTHWHILE = 1e-4
 """A swap that gains a smaller share than this has only gone on converging, and counts as a failure."""
 _FEW = 12
 """So few centres are often better seeded afresh than swapped, and take turns at each."""
+_PAIRS_AT_ONCE = 2**17
+"""Of sparse centres, whose table of costs then takes a megabyte."""
 
 
 class Partition(NamedTuple):
-    """Padded centres, and how they divide the sample."""
+    """Centres as the sample holds them, and how they divide it."""
 
-    centres: Floats
+    centres: Any
     masses: Floats
     errors: Floats
     labels: Labels
@@ -59,14 +63,14 @@ class SampleLloyd:
         extent = sample.survey(space).extent
         extent = extent._replace(finest=max(extent.finest, UNIT_VECTORS.finest * space.cosine))
         units = units_for(extent, None if sample.weights is None else Extent.of(sample.weights), sample.size)
-        parts = int(max(1, min(threads, sample.size * row_cost(sample.features, most) // WORK_FOR_A_THREAD)))
-        self._buffer = empty_packed(most, sample.features)
+        parts = int(max(1, min(threads, sample.size * row_cost(sample.width, most) // WORK_FOR_A_THREAD)))
+        self._buffer = None if isinstance(sample.values, SparseRows) else empty_packed(most, sample.features)
         self._parts = [
             sample.take(slice(*span)).assignment(space, most, units, math.inf)
             for span in pairwise(sample.size * i // parts for i in range(parts + 1))
         ]
 
-    def run(self, centres: Floats, tolerance: float, max_iter: int) -> Partition:
+    def run(self, centres: Any, tolerance: float, max_iter: int) -> Partition:
         """An empty cluster is left for the search to move."""
         state = LloydState(centres, max(tolerance, noise(self.space) * len(centres)), max_iter)
         lloyd([state], self._assign, self.space)
@@ -79,7 +83,7 @@ class SampleLloyd:
         """The shift that gains this share of the error: moving K equal clusters' centres by s each gains s^2 a row."""
         return gain * len(partition.centres) * partition.error / self.weight
 
-    def _assign(self, states: list[LloydState]) -> list[tuple[LloydState, Sums]]:
+    def _assign(self, states: list[LloydState]) -> list[tuple[LloydState, AnySums]]:
         centres = Centres(states[0].centres, self._buffer)
         return [(states[0], add_sums(map_directly(lambda part: part.update(centres), self._parts, len(self._parts))))]
 
@@ -88,8 +92,8 @@ def search(
     sample: Block, space: Space, start: Floats | int, effort: float, random: np.random.Generator, threads: int = 1
 ) -> Partition:
     """From given centres, or from k-means++ for a given K, swap until that stops helping or has cost `effort`."""
-    centres = pad_rows(start if isinstance(start, np.ndarray) else plus_plus(sample, space, start, random))
-    k, width = len(centres), sample.features
+    centres = sample.hold_centres(start if isinstance(start, np.ndarray) else plus_plus(sample, space, start, random))
+    k, width = len(centres), sample.width
     depth = min(k, max(3, k // 8))  # How many centres a swap adds and removes. It falls as swaps fail.
     runs = SampleLloyd(sample, space, k + depth, threads)
     # In few dimensions a swap disturbs only the rows near it, but bounds between all pairs of centres are kept.
@@ -102,7 +106,7 @@ def search(
     while k > 1 and best.error > 0 and failures < patience and runs.iterations < most_iterations:
         tolerance = runs.tolerance(best, _TRIAL_GAIN * min(0.3, 8 * depth / k))
         if failures % 2 and k <= _FEW:
-            centres = pad_rows(plus_plus(sample, space, k, random))
+            centres = sample.hold_centres(plus_plus(sample, space, k, random))
         else:
             # After a failure the next try differs: in how many it adds, where, for how long, and which it joins.
             count = depth - (failures // 2 if k <= _FEW else failures) % depth
@@ -117,16 +121,24 @@ def search(
     return runs.run(best.centres, runs.tolerance(best, _FINAL_GAIN), 30)
 
 
-def merge_costs(centres: Floats, masses: Floats, space: Space) -> tuple[Floats, NDArray[np.int64]]:
+def merge_costs(centres: Any, masses: Floats, space: Space) -> tuple[Floats, NDArray[np.int64]]:
     """For each cluster, the least rise in error from joining it to another, and that other."""
     costs, partners = np.full(len(centres), math.inf), np.zeros(len(centres), np.int64)
-    cheapest_merges(centres, space_table(space)[FACTOR], len(space.factors), masses, costs, partners)
+    if not isinstance(centres, SparseRows):
+        cheapest_merges(centres, space_table(space)[FACTOR], len(space.factors), masses, costs, partners)
+        return costs, partners
+    packed, step = Centres(centres), 1 + _PAIRS_AT_ONCE // len(centres)
+    for first in range(0, len(centres), step):
+        some = slice(first, first + step)
+        own, apart = masses[some, None], np.empty((len(masses[some]), len(centres)))
+        as_block(centres[some]).distance_table(replace(space, cosine=False), packed, apart)
+        rises = apart**2 * (own * masses / np.where(own + masses > 0, own + masses, 1))
+        np.fill_diagonal(rises[:, first:], math.inf)
+        costs[some], partners[some] = rises.min(axis=1), rises.argmin(axis=1)
     return costs, partners
 
 
-def _split(
-    sample: Block, space: Space, now: Partition, count: int, jitter: float, random: np.random.Generator
-) -> Floats:
+def _split(sample: Block, space: Space, now: Partition, count: int, jitter: float, random: np.random.Generator) -> Any:
     """Add a centre to each of the clusters with most error, an eighth of the way to a row drawn by its error."""
     claims = now.errors * (1 + jitter * random.random(len(now.errors)))
     is_chosen = np.zeros(len(claims), bool)
@@ -138,32 +150,32 @@ def _split(
     highest = np.zeros(len(claims))
     np.maximum.at(highest, labels, draws)
     winners = members[(draws == highest[labels]) & (draws > 0)][:count]
-    added = now.centres[now.labels[winners]]
-    added[:, : sample.features] += (sample.points(space, winners) - added[:, : sample.features]) / 8
-    if space.cosine:
-        added /= np.sqrt((added * added).sum(axis=1, keepdims=True))
-    return np.concatenate([now.centres, added])
+    own, eighths = now.centres[now.labels[winners]], np.full(len(winners), 1 / 8)
+    return stack_centres([now.centres, part_way(own, sample.held_points(space, winners), eighths, space.cosine)])
 
 
-def _merge(centres: Floats, masses: Floats, k: int, space: Space) -> Floats:
+def _merge(centres: Any, masses: Floats, k: int, space: Space) -> Any:
     """Join the cheapest pairs until `k` centres are left. The others keep their places, and so their margins."""
-    centres = centres.copy()
     while len(centres) > k:
         costs, partners = merge_costs(centres, masses, space)
         touched: set[int] = set()
+        joined: list[int] = []
         dropped: list[int] = []
         for a in np.argsort(costs, kind="stable")[: 2 * (len(centres) - k)].tolist():
             kept, gone = sorted((a, int(partners[a])))
             if len(dropped) < len(centres) - k and not touched & {kept, gone}:
                 touched |= {kept, gone}
+                joined.append(kept)
                 dropped.append(gone)
-                masses[kept] += masses[gone]
-                share = masses[gone] / (masses[kept] or 1)
-                centres[kept] = centres[gone] if share == 1 else centres[kept] + (centres[gone] - centres[kept]) * share
+        masses[joined] += masses[dropped]
+        shares = masses[dropped] / np.where(masses[joined], masses[joined], 1)
+        means = part_way(centres[np.array(joined)], centres[np.array(dropped)], shares)
+        origins = np.arange(len(centres))  # Of each centre, among the present ones and then the means.
+        origins[joined] = np.where(shares == 1, dropped, len(centres) + np.arange(len(joined)))
         left = len(centres) - len(dropped)
         holes, last = [j for j in dropped if j < left], sorted(set(range(left, len(centres))) - set(dropped))
-        centres[holes], masses[holes] = centres[last], masses[last]
-        centres, masses = centres[:left], masses[:left]
+        origins[holes], masses[holes] = origins[last], masses[last]
+        centres, masses = stack_centres([centres, means])[origins[:left]], masses[:left]
     return centres
 
 

@@ -1,12 +1,15 @@
 """Starting centres that are rows of a sample."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Block
+from dkmeans.blocks.sparse_centres import SparseCentres, ViewedRows
+from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.fit.sampling import SEEDING_VALUES
 from dkmeans.kernels.dense.placing import LANES, greedy_plus_plus
 from dkmeans.kernels.jit import aligned, padded
@@ -27,7 +30,7 @@ def random_rows(sample: Block, space: Space, k: int, random: np.random.Generator
 
 def plus_plus(sample: Block, space: Space, k: int, random: np.random.Generator) -> Floats:
     """Greedy k-means++. It costs a pass for each centre, so many centres are seeded around each of a first few."""
-    weights, values = sample.weights_or_ones, min(sample.size, _most_rows(sample, k)) * sample.features
+    weights, values = sample.weights_or_ones, min(sample.size, _most_rows(sample, k)) * sample.width
     groups = k if values * k <= _DIRECT_WORK else min(k, 2 * math.isqrt(k))
     centres = sample.points(space, _greedy(sample, weights, np.arange(sample.size), space, groups, random))
     if groups == k:
@@ -41,7 +44,7 @@ def plus_plus(sample: Block, space: Space, k: int, random: np.random.Generator) 
 
 
 def _most_rows(sample: Block, k: int) -> int:
-    return max(8 * k, SEEDING_VALUES // sample.features)
+    return max(8 * k, SEEDING_VALUES // sample.width)
 
 
 def _apportion(k: int, errors: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
@@ -60,6 +63,9 @@ def _greedy(
     width, trials = sample.features, 2 + int(math.log(k))
     if len(among) > _most_rows(sample, k):
         among = np.sort(random.choice(among, _most_rows(sample, k), replace=False))
+    if isinstance(sample.values, SparseRows):
+        points = sample.held_points(space, among)
+        return among[_greedy_sparsely(points, weights[among], space, random.random((k, trials)))]
     size = len(among)
     room = max(padded(size, LANES), trials * LANES)
     # The kernel takes the points transposed in groups of LANES rows. They are converted a slab at a time.
@@ -74,3 +80,16 @@ def _greedy(
     work[0] = 1
     greedy_plus_plus(columns, shares, random.random((k, trials)), chosen, work, np.empty(trials, np.int64))
     return among[chosen]
+
+
+def _greedy_sparsely(points: Any, weights: Floats, space: Space, fractions: Floats) -> NDArray[np.intp]:
+    """As `greedy_plus_plus`. The points are packed like centres, so that a draw costs by the columns that it has."""
+    rows, packed = ViewedRows(points, replace(space, cosine=False)), SparseCentres(points, space.factors)
+    nearest, chosen = np.full(len(points), math.inf), np.empty(len(fractions), np.intp)
+    for j, tries in enumerate(fractions):
+        running = np.cumsum(weights * nearest if j else weights)
+        drawn = np.searchsorted(running, tries[: None if j else 1] * running[-1], "right") % len(points)
+        tried = [np.minimum(nearest, packed.squared_table(rows.part(i, i + 1))[0]) for i in drawn.tolist()]
+        best = int(np.argmin([(squared * weights).sum() for squared in tried]))
+        nearest, chosen[j] = tried[best], drawn[best]
+    return chosen

@@ -18,7 +18,7 @@ from dkmeans.kernels.simd.arithmetic import convert, multiply_add, splat
 from dkmeans.kernels.simd.lanes import lane_numbers, total, where
 from dkmeans.kernels.simd.memory import call_routine, load, load_first, pointer, prefetch, store
 from dkmeans.kernels.simd.vector import half
-from dkmeans.kernels.space import DOUBLES, FILL, SINGLES, space_table, stride_of
+from dkmeans.kernels.space import DOUBLES, FILL, SINGLES, normaliser, space_table, stride_of
 from dkmeans.model import Space
 
 LOOKAHEAD = 64
@@ -98,13 +98,11 @@ def _filled(values: Any, end: int, at: int, left: int, fill: Any) -> Any:
 
 @helper
 def _normaliser(values: Any, end: int, at: int, width: int, fill: Any) -> Any:
-    """What makes the row a unit vector. A row that is zero, or too long or short to square, becomes NaN."""
     squares = splat(0.0, DOUBLES)
     for f in range(0, width, DOUBLES):
         x = _filled(values, end, at + f, width - f, load(fill, f, DOUBLES))
         squares += x * x
-    square = total(squares)
-    return 1 / np.sqrt(square) if 2.0**-900 < square < 2.0**900 else np.nan
+    return normaliser(total(squares))
 
 
 @helper

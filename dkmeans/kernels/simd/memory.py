@@ -28,6 +28,11 @@ def pointer(builder: Any, result: Any, place: Operand, index: Operand) -> Any:
     return place.at(index.integer)
 
 
+@operation(lambda address, dtype: types.CPointer(dtype.dtype))
+def pointer_at(builder: Any, result: Any, address: Operand, dtype: Operand) -> Any:
+    return builder.inttoptr(address.integer, address.context.get_value_type(result))
+
+
 @operation(lambda place, dtype: types.CPointer(dtype.dtype))
 def recast(builder: Any, result: Any, place: Operand, dtype: Operand) -> Any:
     return builder.bitcast(place.at(INT64(0)), place.context.get_value_type(result))

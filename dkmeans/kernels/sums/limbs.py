@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.simd.arithmetic import fused_multiply_add, splat, view
+from dkmeans.kernels.simd.lanes import lane
 from dkmeans.kernels.simd.memory import load, pointer, store
 from dkmeans.kernels.space import DOUBLES
 
@@ -32,7 +33,7 @@ class Sums(NamedTuple):
         return self._replace(limbs=self.limbs.copy(), counts=self.counts.copy())
 
 
-def add_sums(parts: Sequence[Sums]) -> Sums:
+def add_dense_sums(parts: Sequence[Sums]) -> Sums:
     if len(parts) == 1:
         return parts[0]
     first, second, *others = parts
@@ -75,11 +76,31 @@ def product_error(a: Any, b: Any) -> Any:
 
 
 @helper
+def scalar_product_error(a: float, b: float) -> Any:
+    return lane(product_error(splat(a, 1), b), 0)
+
+
+@helper
+def _cut(value: Any, rounder: Any) -> tuple[Any, Any]:
+    """The nearest whole number of units, and what is left. `rounder` is a vector of `_ROUNDER` units."""
+    rounded = value + rounder
+    return view(rounded, np.int64) - view(rounder, np.int64), value - (rounded - rounder)
+
+
+@helper
+def add_product(a: float, b: float, may_round: bool, sign: int, limbs: Any, step: int, units: Any, count: int) -> None:
+    """Add `sign` times one exact product to `count` limbs that lie `step` apart."""
+    for part in range(1 + may_round):  # The rounded product, then what rounding lost.
+        value = splat(scalar_product_error(a, b) if part else a * b, 1)
+        for limb in range(count):
+            whole, value = _cut(value, splat(_ROUNDER * units[limb], 1))
+            limbs[limb * step] += sign * lane(whole, 0)
+
+
+@helper
 def _transfer_limb(value: Any, limbs: Any, unit: float, to: int, away: int) -> Any:
     """Transfer the nearest whole number of units, and return what is left of `value`."""
-    rounder = splat(_ROUNDER * unit, DOUBLES)
-    rounded = value + rounder
-    whole, rest = view(rounded, np.int64) - view(rounder, np.int64), value - (rounded - rounder)
+    whole, rest = _cut(value, splat(_ROUNDER * unit, DOUBLES))
     store(limbs, to, load(limbs, to, DOUBLES) + whole)
     if away >= 0:
         store(limbs, away, load(limbs, away, DOUBLES) - whole)

@@ -25,6 +25,22 @@ def _value(sums: Sums, at: int) -> tuple[Any, Any]:
     return add_with_error(high, low)  # type: ignore[no-any-return]
 
 
+@helper
+def mass_at(sums: Sums, at: int) -> tuple[float, float]:
+    """The weight whose limbs begin at `at`, in two parts."""
+    high, low = _value(sums, at)
+    return lane(high, 0), lane(low, 0)
+
+
+@helper
+def mean_at(sums: Sums, at: int, mass: float, mass_rest: float) -> Any:
+    """Of the vector of columns whose limbs begin at `at`."""
+    high, low = _value(sums, at)
+    # Undo the rounding of the sums, so that the mean of equal rows is that row.
+    x = high / mass
+    return x + (fused_multiply_add(x, -mass, high) + (low - x * mass_rest)) / mass
+
+
 @kernel
 def move_centres(sums: Sums, space: Any, width: int, cosine: bool, centres: Any, means: Any, masses: Any) -> Any:
     """Write `means`, which is padded like `centres` and may be the same array, and each cluster's weight in `masses`.
@@ -39,14 +55,10 @@ def move_centres(sums: Sums, space: Any, width: int, cosine: bool, centres: Any,
         centre, count = pointer(centres, j * stride), sums.counts[j]
         mass, mass_rest = float(count), 0.0
         if sums.weighted:
-            parts = _value(sums, (j + 1) * pitch - depth * DOUBLES)
-            mass, mass_rest = lane(parts[0], 0), lane(parts[1], 0)
+            mass, mass_rest = mass_at(sums, (j + 1) * pitch - depth * DOUBLES)
         masses[j], squares = mass, splat(0.0, DOUBLES)
         for f in range(0, width, DOUBLES):
-            high, low = _value(sums, j * pitch + f * depth)
-            # Undo the rounding of the sums, so that the mean of equal rows is that row.
-            x = high / mass
-            x += (fused_multiply_add(x, -mass, high) + (low - x * mass_rest)) / mass
+            x = mean_at(sums, j * pitch + f * depth, mass, mass_rest)
             store(mean, f, x)
             squares += x * x
         length = np.sqrt(total(squares)) if cosine else 1.0

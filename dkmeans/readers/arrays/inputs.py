@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import sys
 from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from dkmeans.errors import DataError
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions
 from dkmeans.readers import npy
 from dkmeans.readers.arrays.backing import fingerprint_behind
-from dkmeans.readers.rows import ArrayReader, check_numeric, held, is_instance, unmask, with_nan
+from dkmeans.readers.rows import ArrayReader, check_numeric, held, is_instance, is_sparse, unmask, with_nan
 from dkmeans.readers.source import Reader, Records, Rows, Source
 from dkmeans.threads import in_order
 
@@ -32,8 +31,8 @@ def as_rows(value: Any, name: str, *, in_blocks: bool = False) -> Rows:
     if isinstance(value, np.memmap) and (reader := _from_memmap(value)):
         check_numeric(value.dtype, name)
         return reader
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
-        raise TypeError(f"{name} is sparse, and dkmeans takes only dense data; convert it with .toarray().")
+    if is_sparse(value):
+        raise TypeError(f"{name} must be dense, not sparse; convert it with .toarray().")
     if is_instance(value, "numpy.ma", "MaskedArray"):
         check_numeric(value.dtype, name)
         return _converted(value, with_nan(_usual(value.dtype)), in_blocks)
@@ -75,7 +74,7 @@ def _from_dask(array: Any, name: str) -> Rows:
         dtype = with_nan(array.dtype)
         array = array.map_blocks(unmask, dtype, meta=np.empty((0,) * array.ndim, dtype))
     if not isinstance(block, np.ndarray):
-        raise TypeError(f"{name} has {type(block).__name__} blocks, and dkmeans takes only dense, not sparse.")
+        raise TypeError(f"{name} has {type(block).__name__} blocks, which dkmeans does not take.")
     if any(math.isnan(size) for size in array.shape):
         array = array.copy().compute_chunk_sizes()
     rows: Rows = array.astype(_usual(array.dtype))

@@ -23,7 +23,7 @@ def from_memory(reader: CubeReader) -> Rows:
         if values.flags.c_contiguous or (len(reader.dims) == 1 and values.ndim == 2):
             return values.reshape(reader.shape)
     cells = npy.rows_within(npy.EDGE_BYTES, reader.row_bytes)
-    return held(replace(reader, run=run_shape(reader.grid, cells), in_memory=True))
+    return held(replace(reader, run=run_shape(reader.grid, cells), in_memory=True))  # type: ignore[no-any-return]
 
 
 def within_memory(reader: CubeReader, options: ReadOptions) -> tuple[Rows, tuple[str, ...]]:

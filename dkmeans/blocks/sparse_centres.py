@@ -1,0 +1,74 @@
+"""Centres as sparse rows meet them. A mean of sparse rows is sparse too, so no step need cost K x features."""
+
+import copy
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.blocks.sparse_rows import SparseRows
+from dkmeans.kernels.sparse.assignment import Screen, screen_for
+from dkmeans.kernels.sparse.centres import ByFeature, measure_lengths, pack_centres, squared_moves
+from dkmeans.kernels.sparse.products import workspace_for
+from dkmeans.kernels.sparse.rows import Points, RowView
+from dkmeans.kernels.sparse.tables import fill_table
+from dkmeans.model import Floats, Space
+
+
+def _for_kernels(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    return np.require(array, dtype, ["C", "W"])
+
+
+def as_points(rows: SparseRows) -> Points:
+    arrays = (rows.values, np.float64), (rows.columns, np.int32), (rows.starts, np.int64)
+    return Points(*(_for_kernels(*array) for array in arrays))
+
+
+class ViewedRows:
+    """Sparse rows in a space: the `view` that kernels take, and the arrays to which it points."""
+
+    def __init__(self, rows: SparseRows, space: Space) -> None:
+        assert rows.features == len(space.factors) == len(space.fill), "Kernels do not check their indices."
+        self.rows, self._space = rows, [np.ascontiguousarray(each, np.float64) for each in (space.factors, space.fill)]
+        addresses = (array.ctypes.data for array in (rows.values, rows.columns, rows.starts, *self._space))
+        kind = rows.dtype == np.float32, bool((space.factors != 1).any()), bool(space.cosine)
+        self.view = RowView(*addresses, *rows.shape, int(rows.lengths.max(initial=0)), *kind)  # type: ignore[call-arg, arg-type]
+
+    def part(self, first: int, last: int) -> "ViewedRows":
+        """Those rows, for kernels alone: `rows` stays the whole."""
+        part = copy.copy(self)
+        part.view = self.view._replace(starts=self.view.starts + 8 * first, size=last - first)
+        return part
+
+
+class SparseCentres:
+    """Each of their layouts is made on first use, once for all the threads."""
+
+    def __init__(self, rows: SparseRows, factors: Floats) -> None:
+        self.rows, self.points, self._factors = rows, as_points(rows), _for_kernels(factors, np.float64)
+        self.lengths = measure_lengths(self.points, self._factors)
+        self._screen: Screen | None = None
+        self._in_doubles: ByFeature | None = None
+        self._last_moves: tuple[SparseRows, Floats] | None = None
+        self._packing, self._measuring = threading.Lock(), threading.Lock()
+
+    def screen(self) -> Screen:
+        with self._packing:
+            self._screen = self._screen or screen_for(self.points, self.lengths, self._factors)
+            return self._screen
+
+    def squared_moves(self, before: SparseRows) -> Floats:
+        """How far each centre is from its place `before`; infinite for one that had none."""
+        with self._measuring:
+            if self._last_moves is None or self._last_moves[0] is not before:
+                self._last_moves = before, squared_moves(self.points, as_points(before), self._factors)
+            return self._last_moves[1]
+
+    def squared_table(self, rows: ViewedRows) -> Floats:
+        """Rows by centres, with NaN for a row that is not usable."""
+        with self._packing:
+            packed = self._in_doubles = self._in_doubles or pack_centres(self.points, self._factors, 1.0, np.float64)
+        table = np.empty((rows.view.size, len(self.rows)))
+        fill_table(rows.view, self.points, self.lengths, packed, table, workspace_for(rows.view, packed))
+        return table

@@ -1,0 +1,145 @@
+"""Bring sparse rows' labels up to date with new centres, in the five steps of `dense.assign`:
+
+1. Skip the rows whose margin shows that their label holds, as in `dense.margins`.
+2. Pack the centres by feature, in float32 (`centres`).
+3. Screen a row: its score for each centre, |C|^2 / 2 - X.C, takes only its stored values (`products`).
+4. Certify the label if its score leads by more than the error can be. The bound is that of `dense.screen`, for a chain
+   of as many terms as the row stores.
+5. Settle any other row among the centres that might win (`reference`).
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.kernels.dense.centres import FAR, rounding
+from dkmeans.kernels.dense.margins import UNDERFLOW, UP
+from dkmeans.kernels.dense.screen import LARGEST_SQUARE, TINY, rank
+from dkmeans.kernels.jit import aligned, helper, kernel, padded
+from dkmeans.kernels.simd.arithmetic import multiply_add, splat
+from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, least, lowest_bit, where
+from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.space import SINGLES
+from dkmeans.kernels.sparse.centres import ByFeature, Lengths, pack_centres
+from dkmeans.kernels.sparse.products import Workspace, multiply
+from dkmeans.kernels.sparse.reference import admit, measure, tie_slack
+from dkmeans.kernels.sparse.rows import Point, Points, RowView, factors_of, read_point
+from dkmeans.limits import LARGEST_VALUE
+
+_MOST_TERMS = 2**20
+"""The error bound holds for rows of up to so many values."""
+_LARGEST_MARGIN = 2.0**120
+"""Margins are float32, in the units of the scaled space. Rows that are farther apart only lose their skipping."""
+_SUSPECT_SQUARE = LARGEST_VALUE**2
+
+
+class Screen(NamedTuple):
+    """Centres as the screen takes them, rescaled so that the longest is about 1 long."""
+
+    packed: ByFeature
+    halves: NDArray[np.float32]  # Half of each squared length, and FAR for the padding.
+    lengths: NDArray[np.float32]
+    is_sound: bool  # Or else the centres are too large for float32, and every row is settled.
+
+
+class Margins(NamedTuple):
+    labels: NDArray[np.int32]  # -1 for a row that is not finite, or not yet assigned.
+    values: NDArray[np.float32]  # NaN for the former, and 0 for the latter.
+
+
+def screen_for(centres: Points, lengths: Lengths, factors: NDArray[np.float64]) -> Screen:
+    squares = lengths.squares[:, 0]
+    largest = float(squares.max())
+    scale = math.ldexp(1.0, min(400, -(math.frexp(largest)[1] // 2)))  # Held so that its square stays finite.
+    halves, roots = aligned((2, padded(len(squares), SINGLES)), np.float32)
+    halves[:] = FAR
+    if is_sound := largest < math.inf:
+        rescaled = squares * scale * scale
+        halves[: len(squares)], roots[: len(squares)] = rescaled / 2, np.sqrt(rescaled)
+    return Screen(pack_centres(centres, factors, scale, np.float32), halves, roots, is_sound)
+
+
+def margin_losses(squared_moves: NDArray[np.float64], known: int) -> NDArray[np.float64]:
+    """What a row of each of the `known` clusters loses: its centre's drift, and the largest among the others."""
+    drifts = np.append(np.sqrt(squared_moves), [math.inf] * (known - len(squared_moves)))
+    runner_up, largest = np.sort(np.append(0, drifts[: len(squared_moves)]))[-2:]
+    return np.asarray((drifts + np.where(drifts >= largest, runner_up, largest)) * UP + UNDERFLOW)
+
+
+@helper
+def _screen(screen: Screen, scores: Any, norm: Any, error: Any) -> tuple[int, float, float]:
+    """Turn the products into the lower ends of the scores. Returns the centre that has the least, and the two least."""
+    far, numbers = splat(np.float32(math.inf), SINGLES), lane_numbers(SINGLES)
+    ranking, keep, slack = (far, far, numbers), np.float32(1) - error, norm * -error
+    for j in range(0, len(screen.halves), SINGLES):
+        lowest = multiply_add(load(screen.lengths, j, SINGLES), slack, load(screen.halves, j, SINGLES) * keep)
+        score = lowest - load(scores, j, SINGLES)
+        store(scores, j, score)
+        ranking = rank(ranking, score, numbers + j)
+    bests, seconds, labels = ranking
+    best = least(bests)
+    winner = lowest_bit(bits(bests == best) | 1 << SINGLES - 1)
+    return lane(labels, winner), best, least(where(numbers == winner, seconds, bests))
+
+
+@helper
+def _settle(rows: RowView, point: Point, centres: Points, lengths: Lengths, scores: Any, upper: Any, best: Any) -> None:
+    """Write to `best` the nearest of the centres whose score is not above `upper`; of them all if that is NaN."""
+    best[0][0], slack = -1, tie_slack(point, lengths)
+    for j in range(len(lengths.squares)):
+        if not scores[j] > upper:
+            square = measure(point, centres, lengths, j, factors_of(rows))
+            admit(point, centres, j, square, slack, factors_of(rows), best)
+
+
+@kernel
+def assign(
+    rows: RowView,
+    centres: Points,
+    lengths: Lengths,
+    screen: Screen,
+    losses: Any,
+    margins: Margins,
+    moves: Any,
+    scratch: Workspace,
+) -> tuple[int, bool]:
+    """Update `margins`. Returns how many rows changed label, and whether any may hold a bad value.
+
+    `losses` are empty at the first update. `moves` is 2 by rows, and gets those rows and their old labels.
+    """
+    labels, values, scores = pointer(margins.labels, 0), pointer(margins.values, 0), pointer(scratch.products, 0)
+    queue, old_labels, waiting = pointer(moves, 0), pointer(moves, rows.size), 0
+    for i in range(rows.size):
+        if len(losses):
+            values[i] = (values[i] - pointer(losses, 0)[max(labels[i], 0)]) * (1 - 2.0**-22)
+        queue[waiting] = i
+        waiting += values[i] <= 0
+    moved, is_suspect, unit = 0, False, 1 / screen.packed.scale
+    for turn in range(waiting):
+        i = queue[turn]
+        old, new, margin = labels[i], -1, math.nan
+        point, length = read_point(rows, i, scratch.point)
+        is_suspect |= not length < _SUSPECT_SQUARE
+        if length == length:
+            square = multiply(rows, point, screen.packed, scratch) * (1 + 2.0**-30) + 2.0**-90
+            norm, error = np.sqrt(np.float32(square)), rounding(point.size)
+            new, best, second = _screen(screen, scores, norm, error)
+            own = np.float64(pointer(screen.lengths, 0)[new])
+            upper = best + own * (2 * norm + own) * error + TINY
+            if not (screen.is_sound and square < LARGEST_SQUARE and point.size <= _MOST_TERMS):
+                upper = math.nan
+            near = np.sqrt(square + 2 * upper)
+            margin = (np.sqrt(square + 2 * np.float64(second)) * (1 - 2.0**-21) - near) * unit
+            if margin > 0:
+                margin = min(margin, _LARGEST_MARGIN) * (1 - 2.0**-22) - UNDERFLOW
+            else:
+                # The reference's own rounding may put first a centre that is a little farther.
+                nearest = pointer(labels, i), pointer(scratch.point, point.size), rows.size // rows.size
+                _settle(rows, point, centres, lengths, scores, upper + near * near * 2.0**-26, nearest)
+                new, margin = labels[i], 0.0
+        labels[i], values[i] = new, margin
+        queue[moved], old_labels[moved] = i, old
+        moved += new != old
+    return moved, is_suspect

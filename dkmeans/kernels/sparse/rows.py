@@ -1,0 +1,106 @@
+"""Reading stored sparse rows as points. Only this module knows the stored type.
+
+A row's columns ascend, and none is repeated. Its point has the bits that `dense.rows` gives the same row.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.kernels.jit import helper
+from dkmeans.kernels.simd.arithmetic import convert, splat
+from dkmeans.kernels.simd.lanes import total
+from dkmeans.kernels.simd.memory import load, load_first, pointer, pointer_at, store
+from dkmeans.kernels.space import DOUBLES, normaliser
+
+_STEP = 2 * DOUBLES
+"""Values that are read at once. A buffer for a point has so many places to spare."""
+
+
+class RowView(NamedTuple):
+    """Sparse rows and their space as kernels see them. It holds only addresses: keep the arrays alive."""
+
+    values: int
+    columns: int
+    starts: int
+    factors: int
+    fill: int
+    size: int
+    width: int
+    longest: int
+    """The most values in a row."""
+    is_single: bool
+    """Whether the values are float32, and not float64."""
+    is_scaled: bool
+    cosine: bool
+
+
+class Point(NamedTuple):
+    """Pointers to one row's or one centre's values in float64 and to their columns, and how many those are."""
+
+    values: Any
+    columns: Any
+    size: int
+
+
+class Points(NamedTuple):
+    """Centres, or other points that are kept in float64. Point `j` is from `starts[j]` to `starts[j + 1]`."""
+
+    values: NDArray[np.float64]
+    columns: NDArray[np.int32]
+    starts: NDArray[np.int64]
+
+
+def point_buffer(rows: RowView) -> NDArray[np.float64]:
+    return np.empty(rows.longest + _STEP)
+
+
+@helper
+def point_at(points: Points, j: int) -> Point:
+    start, stop = pointer(points.starts, j)[0], pointer(points.starts, j)[1]
+    return Point(pointer(points.values, start), pointer(points.columns, start), stop - start)
+
+
+@helper
+def factors_of(rows: RowView) -> Any:
+    return pointer_at(rows.factors, np.float64)
+
+
+@helper
+def lane_total(point: Point, lanes: Any) -> Any:
+    """The sum of the squares, added in the order of the dense kernels. `lanes` is room for a vector."""
+    store(lanes, 0, splat(0.0, DOUBLES))
+    for q in range(point.size):
+        lanes[point.columns[q] & DOUBLES - 1] += point.values[q] * point.values[q]
+    return total(load(lanes, 0, DOUBLES))
+
+
+@helper
+def read_point(rows: RowView, i: int, buffer: Any) -> tuple[Point, float]:
+    """Row `i`, in a `point_buffer`, and its squared length before scaling, which is NaN unless it is usable."""
+    starts, values = pointer_at(rows.starts, np.int64), pointer(buffer, 0)
+    start, size = starts[i], starts[i + 1] - starts[i]
+    point, squares = Point(values, pointer(pointer_at(rows.columns, np.int32), start), size), splat(0.0, _STEP)
+    for q in range(0, size, _STEP):
+        left = min(size - q, _STEP)
+        if rows.is_single:
+            x = convert(load_first(pointer_at(rows.values, np.float32), start + q, left, _STEP), np.float64)
+        else:
+            x = load_first(pointer_at(rows.values, np.float64), start + q, left, _STEP)
+        store(values, q, x)
+        squares += x * x
+    square = total(squares)
+    if not square < math.inf:
+        square = 0.0
+        for q in range(size):
+            if values[q] != values[q]:
+                values[q] = pointer_at(rows.fill, np.float64)[point.columns[q]]
+            square += values[q] * values[q] if abs(values[q]) < math.inf else math.nan
+    if rows.cosine:
+        unit = normaliser(lane_total(point, pointer(values, size)))
+        for q in range(size):
+            values[q] *= unit
+        square = 1.0 if unit == unit else math.nan
+    return point, square
