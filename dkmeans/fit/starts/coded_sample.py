@@ -85,6 +85,11 @@ class CodedSample(NamedTuple):
             yield Codes(words, scalars, self.width, self.in_bytes), first_labels
 
 
+def shuffled(size: int) -> NDArray[np.intp]:
+    """Where each of a chunk's rows is stored. Any number of the first are then a fair part of it."""
+    return np.random.default_rng(size).permutation(size)
+
+
 class _CodingPass(NamedTuple):
     """Draws one row in `period`, and more often a row whose error is above `far`. Each stands for those not drawn."""
 
@@ -146,18 +151,25 @@ def draw_coded(problem: Problem, k: int, centres: Floats, spread: float, far: fl
 
 def _in_chunks(batches: Iterator[list[Any]], length: int) -> Iterator[list[NDArray[Any]]]:
     """The blocks' rows in chunks of one length, so that the search does not depend on the blocks."""
-    chunk: list[NDArray[Any]] = []
+    pieces: list[list[NDArray[Any]]] = []
     filled = 0
     for batch in batches:
         while batch:
             piece = batch.pop(0)
             while count := min(len(piece[0]), length - filled):
-                chunk = chunk or [aligned((length, *array.shape[1:]), array.dtype) for array in piece]
-                for whole, array in zip(chunk, piece, strict=True):
-                    whole[filled : filled + count] = array[:count]
+                pieces.append([array[:count] for array in piece])
                 piece, filled = [array[count:] for array in piece], filled + count
                 if filled == length:
-                    yield chunk
-                    chunk, filled = [], 0
+                    yield _chunk_of(pieces, filled)
+                    pieces, filled = [], 0
     if filled:
-        yield [array[:filled] for array in chunk]
+        yield _chunk_of(pieces, filled)
+
+
+def _chunk_of(pieces: list[list[NDArray[Any]]], size: int) -> list[NDArray[Any]]:
+    chunk, places = [aligned((size, *array.shape[1:]), array.dtype) for array in pieces[0]], shuffled(size)
+    for piece in pieces:
+        here, places = np.split(places, [len(piece[0])])
+        for whole, array in zip(chunk, piece, strict=True):
+            whole[here] = array
+    return chunk

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels.coded.codes import BIAS, SQUARE, WEIGHT, Codes
 from dkmeans.kernels.coded.hartigan import Clusters, empty_clusters, move
-from dkmeans.kernels.coded.shortlists import LISTED, PAGE, ROWS, Pages, choose_groups, renew_shortlists
+from dkmeans.kernels.coded.shortlists import PAGE, ROWS, Pages, choose_groups, empty_stripes, renew_shortlists
 from dkmeans.kernels.jit import aligned, padded
 from dkmeans.kernels.space import SINGLES
 from dkmeans.model import Labels
@@ -53,7 +53,7 @@ class CentreGroups:
             means = empty_clusters(self.count, codes.width, codes.in_bytes)
             move(codes, groups, np.full_like(groups, -1), means, aligned(means.centres.shape[1], np.float32))
             used = np.flatnonzero(means.masses)
-            self._means, self.count = _pages(means.codes, used, np.zeros_like(used), 1), len(used)
+            self._means = _pages(means.codes, used, np.zeros_like(used), 1)
             nearest = map_directly(partial(self._probes, codes, 1, _BATCH), range(0, len(groups), _BATCH), threads)
             groups[live] = np.concatenate([probes[:, 0] for probes in nearest])[live]
         self._pages = _pages(codes, live, groups[live], self.count)
@@ -64,14 +64,12 @@ class CentreGroups:
 
         def renew_batch(start: int) -> None:
             probes, clusters = self._probes(rows, probed, length, start), self._clusters
-            squares, found = np.empty(len(probes) * LISTED, np.float32), aligned(ROWS * PAGE, np.float32)
-            work = squares, found, np.empty(self.count, np.int64), np.empty(len(probes) * probed + ROWS, np.int32)
+            work = empty_stripes(len(probes)), np.empty(self.count, np.int64), np.empty(probes.size + ROWS, np.int32)
             renew_shortlists(rows, start, probes, clusters.codes, clusters.masses, self._pages, shortlists, work)
 
         map_directly(renew_batch, range(0, len(shortlists), length), self._threads)
 
     def _probes(self, rows: Codes, count: int, length: int, start: int) -> Labels:
-        probes = np.empty((min(length, len(rows.words) - start), count + SINGLES + 1), np.int32)
-        squares = aligned((ROWS, self._means.numbers.size), np.float32)
-        choose_groups(rows, start, self._means, count, probes, np.empty(ROWS, np.int32), squares)
+        probes = np.empty((min(length, len(rows.words) - start), count), np.int32)
+        choose_groups(rows, start, self._means, probes, np.empty(ROWS, np.int32), empty_stripes(ROWS))
         return probes

@@ -8,19 +8,21 @@ index. A relocation costs 8 distances a row, and a scan some hundreds.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dkmeans.engine.context import Journal
 from dkmeans.fit.sampling import EFFORTS, FIRST_CENTRES, OVERSHOOT, Effort
-from dkmeans.fit.starts.coded_sample import Chunks, CodedSample
+from dkmeans.fit.starts.coded_sample import Chunks, CodedSample, shuffled
 from dkmeans.fit.starts.groups import CentreGroups
 from dkmeans.fit.starts.search import Start
-from dkmeans.kernels.coded.codes import Codes
+from dkmeans.kernels.coded.codes import LISTED, Codes
 from dkmeans.kernels.coded.hartigan import Proposals, empty_clusters, empty_findings, move, note, propose
-from dkmeans.kernels.coded.shortlists import LISTED
+from dkmeans.kernels.coded.shortlists import add_to_shortlists
 from dkmeans.kernels.jit import aligned
 from dkmeans.model import Floats, Labels
 from dkmeans.threads import map_directly
@@ -28,7 +30,7 @@ from dkmeans.threads import map_directly
 _GROWTH = 1.8
 """Each round of splits multiplies the centres by this: the tightest fifth of the clusters are left alone."""
 _WIDE_SCAN = 3
-"""The last scan probes this many times as many groups, since no other follows it. So do further swaps."""
+"""The last swap's scan probes this many times as many groups, since no other follows it."""
 _WORTH_SPLITTING = 0.6
 """Of the mean error. In many dimensions a split takes one group off a cluster of many, so those must come first."""
 _ENOUGH = 0.6
@@ -40,6 +42,10 @@ _STILL_GAINING = np.array([25, 1000])
 by radius. That is a sign that distinct groups are still merged."""
 _MOST_REPEATS = 24
 """Of those further swaps, and of the last relocations."""
+_FEWEST_ROWS = 2**14
+"""Working on fewer saves nothing."""
+_DEAR_ASSIGNMENT = 2**20
+"""From this K x features on, a swap takes under half the time of the exact assignment that every fit ends with."""
 _CLEAR_OF_NOISE = 64
 """Codes serve while the error is this many times what they have lost."""
 
@@ -54,20 +60,26 @@ class _Step(NamedTuple):
     """Wide clusters are split first. Small groups that are merged can hold less error than one large group."""
     repeats: bool = False
     """It is a further swap, which is made for as long as the one before has gained much."""
+    rows: float = math.inf
+    """From its scan on, only this many rows take part."""
 
 
-def _schedule(k: int, effort: Effort) -> list[_Step]:
+def _schedule(k: int, width: int, effort: Effort) -> list[_Step]:
     first, most = FIRST_CENTRES, int(k * OVERSHOOT)
     levels = math.ceil(math.log(most / first, _GROWTH))
     sizes = [round(first * (most / first) ** (level / levels)) for level in range(1, levels + 1)]
-    # The early rounds need few scans: what they miss, later ones find.
-    scanned = {*sizes[::-3], *sizes[-min(2, effort.swaps) :]}
-    steps = [_Step(size, effort.probes, 1) if size in scanned else _Step(size) for size in sizes]
-    for swap in range(1, effort.swaps + 1):
-        extra = (OVERSHOOT - 1) * _LAST_SWAP ** (swap / effort.swaps)
-        steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes, min(2, effort.swaps), swap == effort.swaps)
-    wide = _WIDE_SCAN * effort.probes
-    return [*steps, _Step(k), steps[-1]._replace(probes=wide, repeats=True), _Step(k, wide, _MOST_REPEATS)]
+    # Every third round has a scan: what it misses, later ones find. More rows join there, for the rounds to come.
+    scanned, rows_each = sizes[::-3], max(16, effort.early_rows * width)
+    rows = {
+        size: rows_each * min((one for one in scanned if one > size), default=math.inf) for size in (first, *scanned)
+    }
+    steps = [_Step(first, rows=rows[first])]
+    steps += (_Step(size, effort.probes, 1, rows=rows[size]) if size in scanned else _Step(size) for size in sizes)
+    swaps = effort.swaps[k * width >= _DEAR_ASSIGNMENT]
+    for swap in range(1, swaps + 1):
+        extra, is_last = (OVERSHOOT - 1) * _LAST_SWAP ** (swap / swaps), swap == swaps
+        steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes * (_WIDE_SCAN if is_last else 1), 2, is_last)
+    return [*steps, _Step(k), steps[-1]._replace(repeats=True), _Step(k, 0, _MOST_REPEATS)]
 
 
 class Unfinished(NamedTuple):
@@ -100,15 +112,18 @@ class Growth(NamedTuple):
     ) -> Start | None:
         """None if the clusters become too tight for the sample's codes. What exceeds the memory goes to `folder`."""
         effort = EFFORTS[self.effort]
-        search, steps = _Search(sample, self.k, effort.settled, threads, folder), _schedule(self.k, effort)
+        search, steps = (
+            _Search(sample, self.k, effort.settled, threads, folder),
+            _schedule(self.k, sample.width, effort),
+        )
         journal = journal if search.rows.is_in_memory else None  # A checkpoint is read back whole.
         saved = journal and journal.take(self.name)
-        done = search.resume(saved if saved and saved.in_bytes == sample.in_bytes else None)
+        done = search.resume(saved) if saved and saved.in_bytes == sample.in_bytes else search.begin(steps[0])
         del saved
         for position in range(done, len(steps)):
             on_progress(position, len(steps))
             search.take(steps[position], np.random.default_rng([self.seed, self.k, self.restart, position]))
-            if search.findings.errors.sum() < _CLEAR_OF_NOISE * sample.noise:
+            if search.share == 1 and search.findings.errors.sum() < _CLEAR_OF_NOISE * sample.noise:
                 return None
             if journal:
                 journal.offer(self.name, Unfinished(position + 1, sample.in_bytes, search.state()))
@@ -122,6 +137,7 @@ class _Search:
         self.clusters = empty_clusters(places, sample.width, sample.in_bytes, origin)
         self.findings = empty_findings(places)
         self._values = aligned(self.clusters.centres.shape[1], np.float32)
+        self.share = np.ones(1)  # Of each chunk's rows, that take part.
         self._errors_at_k = np.full((2, 2), math.inf)  # Before and after the latest swap: plain, and by radius.
         self.rows = Chunks(sample.spare, folder)  # Of labels and shortlists.
         for size in sample.sizes:
@@ -129,18 +145,28 @@ class _Search:
 
     def state(self) -> list[Any]:
         clusters, rows = self.clusters, [array for chunk in self.rows.held for array in chunk]
-        return [clusters.centres, clusters.masses, *clusters.codes[:2], *self.findings, self._errors_at_k, *rows]
+        return [
+            clusters.centres,
+            clusters.masses,
+            *clusters.codes[:2],
+            *self.findings,
+            self._errors_at_k,
+            self.share,
+            *rows,
+        ]
 
-    def resume(self, saved: Unfinished | None) -> int:
-        """Start from a checkpoint, or else from the sample's first labels. Returns the steps that are done."""
-        if saved:
-            for array, values in zip(self.state(), saved.state, strict=True):
-                array[:] = values
-            return saved.steps
+    def begin(self, step: _Step) -> int:
+        """Start from the sample's first labels. Returns the steps that are done, as `resume` does."""
+        self._use_rows(step.rows)
         for (codes, first_labels), (labels, _) in zip(self._sample.codes(), self.rows.each(True), strict=True):
-            move(codes, first_labels.copy(), labels, self.clusters, self._values)
+            move(codes, self._used(first_labels).copy(), labels, self.clusters, self._values)
         self._relocate(np.random.default_rng(0))
-        return 0
+        return 1
+
+    def resume(self, saved: Unfinished) -> int:
+        for array, values in zip(self.state(), saved.state, strict=True):
+            array[:] = values
+        return saved.steps
 
     def take(self, step: _Step, random: np.random.Generator) -> None:
         if step.repeats:
@@ -157,9 +183,12 @@ class _Search:
         if step.k == self._k:
             self._errors_at_k[:] = self._errors_at_k[1], (self.findings.errors.sum(), self._by_radius().sum())
         if step.probes:
+            self._use_rows(step.rows)
             self._scan(step.probes, random)
         for count in range(step.relocations):
             before = self.findings.errors.sum()
+            if count == 1:
+                self._list_neighbours()
             self._relocate(random)
             if count > 1 and self.findings.errors.sum() > before * (1 - self._settled):
                 break
@@ -191,13 +220,19 @@ class _Search:
         numbers = np.append(np.where(self.clusters.masses > 0, np.cumsum(self.clusters.masses > 0) - 1, -1), -1)
         numbers = np.where(numbers < self._k, numbers, -1).astype(np.int32)
         labels = np.full(len(is_coded), -1, np.int32)
-        labels[is_coded] = np.concatenate([numbers[own] for own, _ in self.rows.each()])
+        labels[is_coded] = np.concatenate([numbers[own[shuffled(len(own))]] for own, _ in self.rows.each()])
         return labels
+
+    def _use_rows(self, count: float) -> None:
+        self.share[0] = min(1, max(count, _FEWEST_ROWS) / sum(self._sample.sizes))
+
+    def _used(self, of_chunk: Labels) -> Labels:
+        return of_chunk[: math.ceil(self.share[0] * len(of_chunk))]
 
     def _chunks(self) -> Iterator[tuple[int, Codes, Labels, Labels]]:
         start = 0
         for (codes, _), (labels, shortlists) in zip(self._sample.codes(), self.rows.each(True), strict=True):
-            yield start, codes, labels, shortlists
+            yield start, codes, self._used(labels), self._used(shortlists)
             start += len(labels)
 
     def _relocate(self, random: np.random.Generator) -> None:
@@ -205,16 +240,24 @@ class _Search:
         for start, codes, labels, shortlists in self._chunks():
             proposals = Proposals(*np.empty((2, len(labels)), np.int32), *np.empty((2, len(labels)), np.float32))
             parts = min(self._threads, 1 + len(labels) // 2048)
-            spans = list(pairwise(len(labels) * part // parts for part in range(parts + 1)))
+            spans = pairwise(len(labels) * part // parts for part in range(parts + 1))
             shared = labels, shortlists, self.clusters, proposals
-            map_directly(lambda span, rows=codes, shared=shared: propose(rows, *span, *shared), spans, parts)  # type: ignore[misc]
-            note(codes, start, labels, proposals, random.random(len(labels), np.float32), self.findings)
-            move(codes, proposals.targets, labels, self.clusters, self._values)
+            map_directly(call, [partial(propose, codes, *span, *shared) for span in spans], parts)
+            draws = random.random(len(labels), np.float32)
+            moving = partial(move, codes, proposals.targets, labels, self.clusters, self._values)
+            noting = partial(note, codes, start, labels.copy(), proposals, draws, self.findings)
+            map_directly(call, [moving, noting], parts)
 
     def _scan(self, probes: float, random: np.random.Generator) -> None:
         groups = CentreGroups(self.clusters, random, self._threads)
         for _, codes, _, shortlists in self._chunks():
             groups.renew(codes, shortlists, max(2, round(probes * math.sqrt(groups.count))))
+
+    def _list_neighbours(self) -> None:
+        """Tell all of a cluster's rows of the neighbour that most have found. Else it would seem hard to do without."""
+        neighbours = np.append(self.findings.neighbours, np.int32(-1))  # The last is for the label -1.
+        for _, _, labels, shortlists in self._chunks():
+            add_to_shortlists(labels, neighbours, shortlists)
 
     def _by_radius(self) -> Floats:
         """Each cluster's error times a high power of its radius, so that the widest count most."""
@@ -232,10 +275,7 @@ class _Search:
         before, parents = np.count_nonzero(masses), parents[np.argsort(findings.seeds[parents])]
         seeds = findings.seeds[parents]
         for start, codes, labels, shortlists in self._chunks():
-            rows = np.flatnonzero(children[labels] >= 0)
-            # A row's own cluster needs no place on its list.
-            places = ((shortlists[rows] == labels[rows, None]) | (shortlists[rows] < 0)).argmax(axis=1)
-            shortlists[rows, places] = children[labels[rows]]
+            add_to_shortlists(labels, children, shortlists)
             here, targets = slice(*np.searchsorted(seeds, [start, start + len(labels)])), np.full_like(labels, -1)
             targets[seeds[here] - start] = children[parents[here]]
             move(codes, targets, labels, self.clusters, self._values)

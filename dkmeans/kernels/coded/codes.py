@@ -16,11 +16,16 @@ from dkmeans.kernels.simd.arithmetic import convert, greater, lesser, magnitude,
 from dkmeans.kernels.simd.byte_products import dot_bytes
 from dkmeans.kernels.simd.lanes import least, total
 from dkmeans.kernels.simd.memory import load, pointer, recast, store
+from dkmeans.kernels.simd.segments import column, gather, repeat, totals
 from dkmeans.kernels.space import SINGLES
+from dkmeans.kernels.target import REGISTER
 
 STEP, SQUARE, BIAS, WEIGHT = range(4)
 """The columns of `Codes.scalars`. A product of two codes' bytes, less both BIASes, is in units of both STEPs."""
 SCALARS = 4
+LISTED = 8
+"""Centres on a row's shortlist, which it is measured against at once."""
+_LISTED_SINGLES, _LISTED_REGISTERS = LISTED * SINGLES, LISTED * REGISTER
 _LEVELS, _ZERO = 63, 64
 """A value is a whole number of steps, of at most this magnitude, stored with this added."""
 _FARTHEST = 2.0**40
@@ -107,16 +112,23 @@ def from_product(product: Any, step: Any, square: Any, bias: Any, scalars: Any) 
 
 
 @helper
-def squared_apart(rows: Codes, i: int, others: Codes, j: int) -> Any:
+def squares_apart(rows: Codes, i: int, others: Codes, listed: Any) -> Any:
+    """The squared distances from a row to each of a vector of LISTED codes."""
     pitch = rows.words.shape[1]
-    a, b = pointer(rows.words, i * pitch), pointer(others.words, j * pitch)
     if not rows.in_bytes:
-        return squared_between(recast(a, np.float32), recast(b, np.float32), pitch)
-    products = splat(np.int32(0), SINGLES)
-    for f in range(0, pitch, SINGLES):
-        products = dot_bytes(load(a, f, SINGLES), load(b, f, SINGLES), products)
-    theirs, product = pointer(others.scalars, j * SCALARS), total(convert(products, np.float32))
-    return from_product(product, theirs[STEP], theirs[SQUARE], theirs[BIAS], pointer(rows.scalars, i * SCALARS))
+        squares = splat(np.float32(0), _LISTED_SINGLES)
+        for f in range(0, pitch, SINGLES):
+            own = view(repeat(load(rows.words, i * pitch + f, SINGLES), LISTED), np.float32)
+            difference = own - view(gather(pointer(others.words, f), listed, pitch, SINGLES), np.float32)
+            squares += difference * difference
+        return totals(squares, LISTED)
+    products = splat(np.int32(0), _LISTED_REGISTERS)
+    for f in range(0, pitch, REGISTER):
+        row = repeat(load(rows.words, i * pitch + f, REGISTER), LISTED)
+        products = dot_bytes(row, gather(pointer(others.words, f), listed, pitch, REGISTER), products)
+    theirs, product = gather(others.scalars, listed, SCALARS, SCALARS), convert(totals(products, LISTED), np.float32)
+    steps, biases = column(theirs, STEP, SCALARS), column(theirs, BIAS, SCALARS)
+    return from_product(product, steps, column(theirs, SQUARE, SCALARS), biases, pointer(rows.scalars, i * SCALARS))
 
 
 @kernel

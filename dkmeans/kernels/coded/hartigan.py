@@ -12,20 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.coded.codes import (
+    LISTED,
     SCALARS,
     WEIGHT,
     Codes,
     decode,
     empty_codes,
     encode_one,
-    squared_apart,
     squared_between,
+    squares_apart,
 )
-from dkmeans.kernels.coded.shortlists import LISTED
 from dkmeans.kernels.jit import aligned, helper, kernel
-from dkmeans.kernels.simd.arithmetic import splat
-from dkmeans.kernels.simd.lanes import total
-from dkmeans.kernels.simd.memory import load, pointer, prefetch, store
+from dkmeans.kernels.simd.arithmetic import convert, greater, root, splat
+from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, least, lowest_bit, total, where
+from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.simd.segments import gather
 from dkmeans.kernels.space import SINGLES, stride_of
 
 _MOST_SHARE = 0.99
@@ -76,12 +77,17 @@ class Proposals(NamedTuple):
 
 
 @helper
-def _cost(square: Any, weight: Any, mass: Any, cosine: bool) -> Any:
-    """What the error rises by when a row joins a cluster; with its weight negative, when it leaves."""
-    after = mass + weight
+def _costs(squares: Any, weights: Any, masses: Any, cosine: bool) -> Any:
+    """What the error rises by when a row joins each of some clusters; with its weight negative, when it leaves."""
+    after = masses + weights
     if cosine:  # The mass is the length of the rows' sum: take the mean of what it would be, and of what it becomes.
-        after = (after + np.sqrt(max(after * after - mass * weight * square, 0.0))) / 2
-    return weight * square * mass / after
+        after = (after + root(greater(after * after - masses * weights * squares, 0.0))) / 2
+    return weights * squares * masses / after
+
+
+@helper
+def _cost(square: Any, weight: Any, mass: Any, cosine: bool) -> Any:
+    return lane(_costs(splat(np.float64(square), 1), weight, splat(mass, 1), cosine), 0)
 
 
 @kernel
@@ -89,23 +95,23 @@ def propose(
     rows: Codes, start: int, stop: int, labels: Any, shortlists: Any, clusters: Clusters, out: Proposals
 ) -> None:
     """Find each row's best move among its shortlist. A row whose cluster is gone, or that has none, must move."""
-    lists, masses, codes = pointer(shortlists, 0), pointer(clusters.masses, 0), clusters.codes
-    pitch = codes.words.shape[1]
     for i in range(start, stop):
         own, weight = labels[i], np.float64(pointer(rows.scalars, i * SCALARS)[WEIGHT])
-        best, least_cost = -1, math.inf
-        for at in range(i * LISTED, (i + 1) * LISTED):
-            j, coming = lists[at], max(0, lists[min(at + LISTED, stop * LISTED - 1)])
-            for f in range(0, min(pitch, 128), SINGLES):
-                prefetch(pointer(codes.words, coming * pitch + f))
-            if j >= 0 and j != own and masses[j] > 0:
-                cost = _cost(np.float64(squared_apart(rows, i, codes, j)), weight, masses[j], clusters.cosine)
-                best, least_cost = (j, cost) if cost < least_cost else (best, least_cost)
+        listed, has_cluster = load(shortlists, i * LISTED, LISTED), own >= 0 and clusters.masses[own] > 0
+        if has_cluster and not bits(listed == own):
+            listed = where(lane_numbers(LISTED) == LISTED - 1, own, listed)
+            store(shortlists, i * LISTED, listed)
+        squares = greater(convert(squares_apart(rows, i, clusters.codes, listed), np.float64), 0.0)
+        masses, is_own = gather(clusters.masses, listed, 1, 1), listed == own
+        costs = _costs(squares, where(is_own, splat(-weight, LISTED), weight), masses, clusters.cosine)
+        rises = where((listed > -1) & (listed != own) & (masses > 0), costs, math.inf)
+        least_cost = least(rises)
+        best = lane(listed, lowest_bit(bits(rises == least_cost))) if least_cost < math.inf else -1
         square, saving = math.nan, math.inf
-        if own >= 0 and masses[own] > 0:
-            square = max(0.0, np.float64(squared_apart(rows, i, codes, own)))
-            saving = -_cost(square, -weight, masses[own], clusters.cosine)
-            saving = saving if weight < _MOST_SHARE * masses[own] else -math.inf
+        if has_cluster:
+            place = lowest_bit(bits(is_own))
+            square = lane(squares, place)
+            saving = -lane(costs, place) if weight < _MOST_SHARE * clusters.masses[own] else -math.inf
         out.targets[i], out.others[i] = best if least_cost < saving else -1, best
         out.errors[i] = weight * square if square == square else least_cost
         out.regrets[i] = least_cost - weight * square

@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.coded.codes import BIAS, SCALARS, SQUARE, STEP, Codes, from_product, squared_apart
-from dkmeans.kernels.jit import helper, kernel
+from dkmeans.kernels.coded.codes import BIAS, LISTED, SCALARS, SQUARE, STEP, Codes, from_product, squares_apart
+from dkmeans.kernels.jit import aligned, helper, kernel
 from dkmeans.kernels.simd.arithmetic import convert, lesser, splat, view
 from dkmeans.kernels.simd.byte_products import dot_bytes
-from dkmeans.kernels.simd.lanes import bits, compress, count_bits, lane_numbers, least, lowest_bit, where
-from dkmeans.kernels.simd.memory import load, pointer, prefetch, recast, store
-from dkmeans.kernels.space import SINGLES
+from dkmeans.kernels.simd.lanes import bits, lane_numbers, lowest_bit, where
+from dkmeans.kernels.simd.memory import load, pointer, recast, store, store_first
+from dkmeans.kernels.simd.segments import gather
 from dkmeans.kernels.target import SPAN
 
-LISTED = 8
-"""Centres on a shortlist."""
 PAGE = 32
 """Centres that are stored together, one in each lane."""
 ROWS = 8
 """Rows that are measured against a page at once."""
+STRIPES = 16
+"""A row keeps the nearest code in each of so many lanes, which needs no branch and seldom loses a near one."""
 _LANES = SPAN // 2
 
 
@@ -35,6 +35,19 @@ class Pages(NamedTuple):
     scalars: NDArray[np.float32]  # Page by STEP, SQUARE and BIAS by lane. Between floats, SQUARE is only added.
     numbers: NDArray[np.int32]  # Page by lane: the code that is there.
     starts: NDArray[np.int64]  # Each group's first page, and then the number of pages.
+
+
+class Stripes(NamedTuple):
+    """For each of some rows, the nearest code so far in each of STRIPES lanes."""
+
+    squares: NDArray[np.float32]
+    numbers: NDArray[np.int32]
+    page: NDArray[np.float32]  # Room for the squares from ROWS rows to a page.
+
+
+def empty_stripes(rows: int) -> Stripes:
+    shape = rows + 1, STRIPES  # `_list_least` loads past the last.
+    return Stripes(aligned(shape, np.float32), aligned(shape, np.int32), aligned(ROWS * PAGE, np.float32))
 
 
 @helper
@@ -51,8 +64,8 @@ def _add_products(sums: Any, rows: Any, f: int, lanes: Any) -> tuple[Any, Any, A
 
 
 @helper
-def _measure_page(rows: Codes, which: Any, pages: Pages, page: int, out: Any, pitch: int) -> None:
-    """Write the squared distances from the ROWS rows `which` to a page's codes, `pitch` apart."""
+def _measure_page(rows: Codes, which: Any, pages: Pages, page: int, out: Any) -> None:
+    """Write the squared distances from the ROWS rows `which` to a page's codes."""
     used = pages.words.shape[1]
     for lane in range(0, PAGE, _LANES):
         words, scalars = pointer(pages.words, page * used * PAGE + lane), pointer(pages.scalars, page * 3 * PAGE + lane)
@@ -63,7 +76,7 @@ def _measure_page(rows: Codes, which: Any, pages: Pages, page: int, out: Any, pi
                 for f in range(used):
                     difference = view(load(words, f * PAGE, _LANES), np.float32) - x[f]
                     squares += difference * difference
-                store(out, r * pitch + lane, squares)
+                store(out, r * PAGE + lane, squares)
             continue
         zero, first, second = splat(np.int32(0), _LANES), _four(rows, which), _four(rows, pointer(which, 4))
         low = high = zero, zero, zero, zero
@@ -73,68 +86,62 @@ def _measure_page(rows: Codes, which: Any, pages: Pages, page: int, out: Any, pi
         step, bias, products = load(scalars, STEP * PAGE, _LANES), load(scalars, BIAS * PAGE, _LANES), low + high
         for r in range(ROWS):
             own = pointer(rows.scalars, which[r] * SCALARS)
-            store(out, r * pitch + lane, from_product(convert(products[r], np.float32), step, square, bias, own))
+            store(out, r * PAGE + lane, from_product(convert(products[r], np.float32), step, square, bias, own))
 
 
 @helper
-def _least_few(squares: Any, size: int, count: int, out: Any) -> None:
-    """List the places of about the `count` least of some squares, and then -1. There is room for a vector more."""
-    lows = splat(np.float32(math.inf), SINGLES)
-    for j in range(0, size, SINGLES):
-        lows = lesser(load(squares, j, SINGLES), lows)
-    low = high = least(lows)
-    limit, reach = low, abs(low) * np.float32(0.5) + np.float32(2.0**-60)
-    # Widen the limit until it holds too many, and then bisect, until it holds nearly enough.
-    for _ in range(24 if count > 1 else 0):
-        trial, found = low + reach if high <= low else (low + high) * np.float32(0.5), 0
-        for j in range(0, size, SINGLES):
-            found += count_bits(bits(load(squares, j, SINGLES) <= trial))
-        if found > count:
-            high = trial
-        else:
-            low, limit, reach = trial, trial, reach * np.float32(4)
-            if 8 * found >= 7 * count:
-                break
-    found = 0
-    for j in range(0, size, SINGLES):
-        is_near = load(squares, j, SINGLES) <= limit
-        store(out, found, compress(lane_numbers(SINGLES) + j, is_near))
-        found = min(count, found + count_bits(bits(is_near)))
-    out[found] = -1
+def _keep_nearest(rows: Codes, which: Any, pages: Pages, page: int, stripes: Stripes, start: int) -> None:
+    """Measure the ROWS rows `which` against a page, and update their stripes, which begin with row `start`'s."""
+    _measure_page(rows, which, pages, page, pointer(stripes.page, 0))
+    for r in range(ROWS):
+        at = (which[r] - start) * STRIPES
+        squares, numbers = load(stripes.squares, at, STRIPES), load(stripes.numbers, at, STRIPES)
+        for lane in range(0, PAGE, STRIPES):
+            found = load(stripes.page, r * PAGE + lane, STRIPES)
+            numbers = where(found < squares, load(pages.numbers, page * PAGE + lane, STRIPES), numbers)
+            squares = lesser(found, squares)
+        store(stripes.squares, at, squares)
+        store(stripes.numbers, at, numbers)
+
+
+@helper
+def _clear(stripes: Stripes, rows: int) -> None:
+    for r in range(rows):
+        store(stripes.squares, r * STRIPES, splat(np.float32(math.inf), STRIPES))
+
+
+@helper
+def _list_least(squares: Any, numbers: Any, size: int, count: int, out: Any) -> None:
+    """Write the `numbers` of the `count` least of `size` squares, in order, with -1 for an infinite one."""
+    # A square's lowest bits give way to its place, so that no two are equal.
+    keys, ranks = recast(squares, np.int32), splat(np.int32(0), PAGE)
+    every = (load(keys, 0, PAGE) & -PAGE) | lane_numbers(PAGE)
+    for place in range(size):
+        ranks = where(every > (keys[place] & -PAGE) | place, ranks + 1, ranks)
+    for rank in range(count):
+        place = lowest_bit(bits(ranks == rank))
+        out[rank] = numbers[place] if squares[place] < math.inf else -1
 
 
 @kernel
-def choose_groups(rows: Codes, start: int, means: Pages, count: int, probes: Any, which: Any, squares: Any) -> None:
-    """List in `probes` up to `count` near groups for each row from `start` on, and then -1.
+def choose_groups(rows: Codes, start: int, means: Pages, probes: Any, which: Any, stripes: Stripes) -> None:
+    """List in `probes` near groups for each row from `start` on. `means` has the groups' means, and -1 is none.
 
-    `means` has the groups' means, in order. `squares` is ROWS by its lanes, and `probes` has a vector's room to spare.
+    Each run of pages gives up to LISTED. The groups are in no order, so that those are nearly the nearest of all.
     """
-    size, pitch = len(probes), squares.shape[1]
+    (size, count), pages = probes.shape, len(means.words)
+    runs = -(-count // LISTED)
     for first in range(0, size, ROWS):
         for r in range(ROWS):
             which[r] = start + min(first + r, size - 1)
-        for page in range(len(means.words)):
-            _measure_page(rows, pointer(which, 0), means, page, pointer(squares, page * PAGE), pitch)
-        for r in range(min(ROWS, size - first)):
-            _least_few(pointer(squares, r * pitch), pitch, count, pointer(probes, (first + r) * probes.shape[1]))
-
-
-@helper
-def _admit(listed: Any, squares: Any, found: Any, numbers: Any) -> None:
-    """Put on one row's shortlist those of a page's centres that are nearer than the worst on it."""
-    held = load(squares, 0, LISTED)
-    worst = -least(held * -1)
-    nearer = bits(load(found, 0, PAGE) < worst)
-    if nearer:
-        names = load(listed, 0, LISTED)
-        while nearer:
-            lane, nearer = lowest_bit(nearer), nearer & (nearer - 1)
-            if found[lane] < worst and not bits(names == numbers[lane]):
-                is_worst = lane_numbers(LISTED) == lowest_bit(bits(held == worst))
-                names, held = where(is_worst, numbers[lane], names), where(is_worst, found[lane], held)
-                worst = -least(held * -1)
-        store(listed, 0, names)
-        store(squares, 0, held)
+        for run in range(runs):
+            _clear(stripes, ROWS)
+            for page in range(pages * run // runs, pages * (run + 1) // runs):
+                _keep_nearest(rows, pointer(which, 0), means, page, stripes, start + first)
+            before, after = count * run // runs, count * (run + 1) // runs
+            for r in range(min(ROWS, size - first)):
+                squares, numbers = pointer(stripes.squares, r * STRIPES), pointer(stripes.numbers, r * STRIPES)
+                _list_least(squares, numbers, STRIPES, after - before, pointer(probes, (first + r) * count + before))
 
 
 @helper
@@ -144,11 +151,12 @@ def _sort_by_group(probes: Any, start: int, ends: Any, members: Any) -> None:
         ends[g] = 0
     for is_placing in range(2):
         for r in range(len(probes)):
-            groups, p = pointer(probes, r * probes.shape[1]), 0
-            while groups[p] >= 0:
-                if is_placing:
-                    members[ends[groups[p]]] = start + r
-                ends[groups[p]], p = ends[groups[p]] + 1, p + 1
+            for p in range(probes.shape[1]):
+                g = probes[r, p]
+                if g >= 0:
+                    if is_placing:
+                        members[ends[g]] = start + r
+                    ends[g] += 1
         running = 0
         for g in range(0 if is_placing else len(ends)):
             ends[g], running = running, running + ends[g]
@@ -160,24 +168,38 @@ def renew_shortlists(
 ) -> None:
     """Improve the `shortlists` of the rows from `start` on, from the groups that they probe. -1 is a free place.
 
-    `work` has room for: the shortlists' squares, a page's, an end for each group, and each probe and ROWS more.
+    `work` has the rows' stripes, room for an end for each group, and room for each probe and ROWS more.
     """
-    squares, found, ends, members = work
-    lists, which = pointer(shortlists, 0), pointer(members, len(members) - ROWS)
-    for at in range(len(probes) * LISTED):
-        j = lists[start * LISTED + at]
-        is_live = j >= 0 and masses[j] > 0
-        squares[at] = squared_apart(rows, start + at // LISTED, centres, j) if is_live else math.inf
+    stripes, ends, members = work
+    which = pointer(members, len(members) - ROWS)
+    _clear(stripes, len(probes))
     _sort_by_group(probes, start, ends, members)
     for g in range(len(ends)):
         for first in range(ends[g - 1] if g else 0, ends[g], ROWS):
             for r in range(ROWS):
                 which[r] = members[min(first + r, ends[g] - 1)]
-                coming = members[min(first + ROWS + r, ends[g] - 1)]
-                for f in range(0, min(rows.words.shape[1], 128), SINGLES):
-                    prefetch(pointer(rows.words, coming * rows.words.shape[1] + f))
             for page in range(pages.starts[g], pages.starts[g + 1]):
-                _measure_page(rows, which, pages, page, pointer(found, 0), PAGE)
-                for r in range(min(ROWS, ends[g] - first)):
-                    listed, held = pointer(lists, which[r] * LISTED), pointer(squares, (which[r] - start) * LISTED)
-                    _admit(listed, held, pointer(found, r * PAGE), pointer(pages.numbers, page * PAGE))
+                _keep_nearest(rows, which, pages, page, stripes, start)
+    # Each row's stripes and its old shortlist are put side by side, with no centre twice, and the nearest are listed.
+    squares, numbers = pointer(stripes.page, 0), recast(pointer(stripes.page, PAGE), np.int32)
+    for r in range(len(probes)):
+        listed = load(shortlists, (start + r) * LISTED, LISTED)
+        listed = where(gather(masses, listed, 1, 1) > 0, listed, -1)
+        store(numbers, STRIPES, listed)
+        store(squares, STRIPES, where(listed > -1, squares_apart(rows, start + r, centres, listed), math.inf))
+        found, found_squares = load(stripes.numbers, r * STRIPES, STRIPES), load(stripes.squares, r * STRIPES, STRIPES)
+        for place in range(STRIPES, STRIPES + LISTED):
+            found_squares = where(found == numbers[place], math.inf, found_squares)
+        store(numbers, 0, found)
+        store(squares, 0, found_squares)
+        _list_least(squares, numbers, STRIPES + LISTED, LISTED, pointer(shortlists, (start + r) * LISTED))
+
+
+@kernel
+def add_to_shortlists(labels: Any, additions: Any, shortlists: Any) -> None:
+    """Put first on each row's shortlist the addition for its cluster, unless that is -1. The last one drops off."""
+    for i in range(len(labels)):
+        new, listed = additions[labels[i]], load(shortlists, i * LISTED, LISTED)
+        is_new = (new >= 0) & (bits(listed == new) == 0)
+        store_first(shortlists, i * LISTED + 1, (LISTED - 1) * is_new, listed)
+        shortlists[i, 0] = new if is_new else shortlists[i, 0]
