@@ -18,6 +18,7 @@ from dkmeans.threads import default_threads, map_directly
 
 _SLAB_PAIRS, _LEAST_SLAB = 2**17, 16
 """A thread holds the costs of so many pairs, a megabyte; or of so many clusters, which the kernel takes at once."""
+_LEAST_DUE = 64
 _NO_WEIGHT = 2.0**-60
 """An empty cluster counts as this share of the lightest, so that it joins the centre nearest to it."""
 
@@ -35,15 +36,18 @@ def ward_merges(centres: Floats, masses: Floats, factors: Floats, count: int) ->
     points, names = centres * factors, np.arange(len(centres))
     masses = np.where(masses > 0, masses, _NO_WEIGHT * masses[masses > 0].min(initial=1))
     partners, costs, last_costs = np.zeros_like(names), np.zeros(len(names)), np.zeros(len(names))
-    stale, found = names, Merges(names[:0], names[:0], costs[:0])
+    is_stale, found = np.ones(len(names), bool), Merges(names[:0], names[:0], costs[:0])
     while len(names) > 1:
-        partners[stale], costs[stale] = _cheapest_partners(points, masses, stale)
-        # Rounding may leave no pair mutual, but the cheapest of all is always due.
-        cheapest, places = costs.argmin(), np.arange(len(names))
-        partners[partners[cheapest]], costs[partners[cheapest]] = cheapest, costs[cheapest]
-        a = np.flatnonzero((partners[partners] == places) & (places < partners))
-        if len(found.costs) >= count and costs[cheapest] >= np.sort(found.costs)[:count].max(initial=0):
+        places = np.arange(len(names))
+        if len(due := _due(costs, is_stale)):
+            partners[due], costs[due] = _cheapest_partners(points, masses, due)
+            is_stale[due] = False
+        if len(found.costs) >= count and costs.min() >= np.sort(found.costs)[:count].max(initial=0):
             break
+        if not is_stale[cheapest := costs.argmin()]:  # Rounding may leave no pair mutual, but this one is always right.
+            other = partners[cheapest]
+            partners[other], costs[other], is_stale[other] = cheapest, costs[cheapest], False
+        a = np.flatnonzero((partners[partners] == places) & (places < partners) & ~is_stale & ~is_stale[partners])
         if len(known := np.append(found.costs, costs[a])) > count:  # Dearer merges than these will not be wanted.
             a = a[costs[a] <= np.sort(known)[count - 1]]
         b = partners[a]
@@ -52,12 +56,22 @@ def ward_merges(centres: Floats, masses: Floats, factors: Floats, count: int) ->
         found = Merges(kept, joined, np.append(found.costs, last_costs[a]))
         masses[a] += masses[b]
         points[a] += (points[b] - points[a]) * (masses[b] / masses[a])[:, None]
-        is_stale, is_left = np.isin(partners, np.append(a, b)), ~np.isin(places, b)
-        stale, partners = np.flatnonzero(is_stale[is_left]), (np.cumsum(is_left) - 1)[partners[is_left]]
+        is_stale, is_left = is_stale | np.isin(partners, np.append(a, b)), ~np.isin(places, b)
+        is_stale, partners = is_stale[is_left], (np.cumsum(is_left) - 1).clip(0)[partners[is_left]]
         points, names, masses = points[is_left], names[is_left], masses[is_left]
         costs, last_costs = costs[is_left], last_costs[is_left]
     order = np.argsort(found.costs, kind="stable")[:count]
     return Merges(found.kept[order], found.joined[order], found.costs[order])
+
+
+def _due(costs: Floats, is_stale: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Which of the clusters that have lost their partner to search for now.
+
+    A merge never makes a partner cheaper, so their old costs are lower bounds, and the dear ones can wait. In many
+    dimensions most clusters want the same few partners, and would otherwise search again in every round.
+    """
+    rank = min(len(costs) - 1, _LEAST_DUE + len(costs) // 16)
+    return np.flatnonzero(is_stale & (costs <= np.partition(costs, rank)[rank]))
 
 
 def _cheapest_partners(points: Floats, masses: Floats, wanted: NDArray[np.intp]) -> tuple[NDArray[Any], Floats]:

@@ -17,6 +17,8 @@ _KUIPER = 2.8
 _LEAST_GAP = 0.15
 _LEAST_FACTOR = 1.5
 """Miles to kilometres is just above it."""
+_NATURAL_FACTOR = 8
+"""A column may swell or shrink by less of itself, as delays do in a storm, so such a factor must fit more closely."""
 _MOST_SUSPECTS, _MOST_NAMED = 8, 3
 
 
@@ -120,7 +122,8 @@ class Columns:
             return None
         if self.is_rough:
             return factor if self._has_changed(i) else None
-        is_explained = _distance(now / factor, then) < _distance(now, then) / max(1, factor) * 0.6
+        left = 0.15 if 1 / _NATURAL_FACTOR < factor < _NATURAL_FACTOR else 0.6
+        is_explained = _distance(now / factor, then) < left * _distance(now, then) / max(1, factor)
         return factor if is_explained and 1 / 3 < _spread(now) / _spread(then) / factor < 3 else None
 
 

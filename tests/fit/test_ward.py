@@ -12,7 +12,7 @@ from tests.reference import overlapping
 @pytest.mark.parametrize("seed", range(10))
 def test_the_tree_is_scipys_for_each_centre_repeated_by_its_weight(seed):
     random = np.random.default_rng(seed)
-    k, features = random.integers(2, 120), random.integers(1, 20)
+    k, features = random.integers(2, 400), random.integers(1, 20)
     centres, factors = random.normal(size=(k, features)) + 1e4, random.random(features)
     masses = random.integers(1, 6, k)
     tree = linkage_matrix(centres, masses * 1.0, factors)
