@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from dkmeans.blocks.block import Block, join
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
-from dkmeans.blocks.exact import UNIT_VECTORS, Extent, add_totals, units_for
+from dkmeans.blocks.exact import UNIT_VECTORS, Extent, add_sums, add_totals, units_for
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.engine.context import Context
 from dkmeans.fit.checks import BadValue, Checks
@@ -19,7 +19,7 @@ from dkmeans.fit.needs import SampleSizes, expected_limbs, needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.fit.survey import Survey, SurveyPass
 from dkmeans.kernels.space import as_padded
-from dkmeans.kernels.sums.limbs import Sums, add_sums, zero_sums
+from dkmeans.kernels.sums.limbs import Sums, zero_sums
 from dkmeans.model import Floats, Labels, Model, Space
 from dkmeans.readers.rows import is_in_memory, read_rows
 from dkmeans.readers.source import Source
