@@ -64,7 +64,7 @@ def dkmeans() -> None:
     """Exact, fast k-means for data larger than memory.
 
     Exit codes: 0 done; 1 a bug; 2 bad options; 3 bad data; 4 the result folder is in use or holds something else;
-    5 storage or cluster trouble, worth a retry.
+    5 storage or cluster trouble, worth a retry; 6 the rows have drifted past --max-drift.
     """
 
 

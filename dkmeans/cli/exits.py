@@ -14,14 +14,15 @@ from typing import NoReturn
 
 import click
 
-from dkmeans.errors import DataError, OptionError, ResultError, RetryableError
+from dkmeans.errors import DataError, DriftError, OptionError, ResultError, RetryableError
 from dkmeans.threads import SharedWork
 
-BUG, BAD_OPTIONS, BAD_DATA, FOLDER_TAKEN, RETRY = 1, 2, 3, 4, 5
+BUG, BAD_OPTIONS, BAD_DATA, FOLDER_TAKEN, RETRY, DRIFT = 1, 2, 3, 4, 5, 6
 _FAILURES = {  # The first kind that fits gives the exit code and the message.
     OptionError: (BAD_OPTIONS, "{}"),
     DataError: (BAD_DATA, "{}"),
     ResultError: (FOLDER_TAKEN, "{}"),
+    DriftError: (DRIFT, "{}"),
     RetryableError: (RETRY, "{}"),
     OSError: (RETRY, "Storage failed, and the same command will resume once it works: {}"),
     MemoryError: (RETRY, "The machine ran out of memory; give a lower --memory, and the run will resume."),

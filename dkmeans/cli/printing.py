@@ -5,6 +5,7 @@ from statistics import median_low
 from typing import Any
 
 _MOST_LISTED = 20  # Cluster sizes; more would not fit a line or two.
+_MOST_MOVED = 3  # Clusters or columns, which fill a line.
 _SWEEP_COLUMNS = {
     "k": ("K", "d"),
     "inertia": ("inertia", ".7g"),
@@ -28,6 +29,10 @@ def describe_result(summary: Mapping[str, Any], location: str) -> Iterator[str]:
     yield f"Sizes: {_sizes(summary['cluster_ids'], summary['cluster_sizes'])}."
     if summary.get("adjusted_rand") is not None:
         yield f"Against the known classes: adjusted Rand {summary['adjusted_rand']:.4f}, NMI {summary['nmi']:.4f}."
+    if "files_kept" in summary:
+        yield f"Files: {summary['files_labelled']:,} labelled, {summary['files_kept']:,} kept."
+    if summary.get("fit_ratio") is not None:
+        yield from _against_the_fit(summary)
     if "drift" in summary:
         yield _drift(summary["drift"])
     yield f"Result: {location}"
@@ -42,13 +47,10 @@ def describe_store(location: str, rows: int, features: int) -> str:
 
 
 def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
-    words = {
-        **plan,
-        "rows": f"{plan['rows']:,}",
-        "blocks": f"{plan['blocks']:,} of up to {plan['block_rows']:,} rows",
-        "memory": f"{plan['memory'] / 1e6:,.0f} MB" if plan["memory"] else "no cap, since the job is small",
-    }
-    del words["block_rows"]
+    words = {**plan, "rows": f"{plan['rows']:,}"}
+    if "blocks" in plan:  # An update may have no rows to label.
+        words["blocks"] = f"{plan['blocks']:,} of up to {words.pop('block_rows'):,} rows"
+        words["memory"] = f"{plan['memory'] / 1e6:,.0f} MB" if plan["memory"] else "no cap, since the job is small"
     return (f"{name + ':':<10}{value}" for name, value in words.items() if value is not None)
 
 
@@ -73,5 +75,17 @@ def _sizes(ids: Sequence[int], sizes: Sequence[int]) -> str:
 
 def _drift(rows: Sequence[Mapping[str, Any]]) -> str:
     counts = ", ".join(f"{sum(row['status'] == s for row in rows):,} {s}" for s in ("kept", "new", "gone"))
-    farthest = max((row for row in rows if row["status"] == "kept"), key=lambda row: row["shift"])
+    if not (kept := [row for row in rows if row["status"] == "kept"]):
+        return f"Since the previous result: {counts}."
+    farthest = max(kept, key=lambda row: row["shift"])
     return f"Since the previous result: {counts}; cluster {farthest['cluster']} moved most, by {farthest['shift']:.4g}."
+
+
+def _against_the_fit(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Fit ratio: {summary['fit_ratio']:.4g} (the error of the rows just labelled, over that of the fitted rows)."
+    changes = zip(summary["cluster_ids"], summary["share_changes"], strict=True)
+    largest = sorted(changes, key=lambda pair: -abs(pair[1]))[:_MOST_MOVED]
+    yield f"Shares that moved most: {'; '.join(f'{number}: {100 * by:+.1f} points' for number, by in largest)}."
+    if columns := summary["columns_moved"][:_MOST_MOVED]:
+        means = (f"{each['column']}: mean {each['fitted_mean']:.4g} to {each['mean']:.4g}" for each in columns)
+        yield f"Columns that moved most: {'; '.join(means)}."

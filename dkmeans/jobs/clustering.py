@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from dkmeans.fit import renumbering
 from dkmeans.fit.checks import check_shape
 from dkmeans.fit.driver import fit
 from dkmeans.fit.labelling import Collector, LabelCollector, Labeller
-from dkmeans.fit.measure import measure
+from dkmeans.fit.measure import Measured, measure
 from dkmeans.fit.missing import MissingCollector
 from dkmeans.fit.needs import needs_of
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.runner import Runner
+from dkmeans.jobs.file_totals import FileCollector, FileTotals
 from dkmeans.jobs.inputs import Inputs
+from dkmeans.jobs.outcome import check_drift
 from dkmeans.jobs.summary import command_line, summarise, summarise_sweep, summary_bytes
 from dkmeans.model import Model
 from dkmeans.options.job import Job
@@ -27,10 +30,14 @@ from dkmeans.results.labels import LabelWriter, label_map, nearest_bytes
 from dkmeans.results.models import save_model
 from dkmeans.results.publication import MODEL, REPORT
 from dkmeans.scoring.agreement import ContingencyCollector
+from dkmeans.scoring.drift import Drift, DriftCollector, compare
 from dkmeans.scoring.memory import agreement_bytes, silhouette_bytes
 from dkmeans.scoring.sweep import first_auto_ks, run_sweep
 from dkmeans.storage.folders import Folder
 from dkmeans.threads import default_threads
+
+if TYPE_CHECKING:
+    from dkmeans.jobs.updating import Update
 
 _XARRAY = 60 * 10**6
 """Bytes that xarray and pandas, which write a grid's coordinates, take beyond the budget's allowance for libraries."""
@@ -42,6 +49,7 @@ class Clustering:
     inputs: Inputs
     source: Source
     context: Context
+    update: "Update | None" = None
 
     def plan(self) -> dict[str, Any]:
         model = self.inputs.model
@@ -119,7 +127,9 @@ class Clustering:
                 problem.warnings.append(f"The best K, {sweep.best_k}, is below --nearest, whose last ranks hold -1.")
         elif not model.converged:
             problem.warnings.append(f"The fit had not converged after {model.n_iter} iterations; raise --max-iter.")
-        self._finish(folder, writer, model)
+        self.context.observe(Progress("write"))
+        writer.close()
+        write_model(model, folder)
 
         summary = summarise(self.job, self.source, model, measured, problem.reads, problem.warnings)
         summary |= {"next_cluster_id": next_id, **(summarise_sweep(sweep) if sweep else {})}
@@ -132,12 +142,39 @@ class Clustering:
         return summary
 
     def _predict(self, folder: Folder, model: Model) -> dict[str, Any]:
-        labeller = Labeller.for_new_rows(_with_missing(model, self.job.missing), self.source)
+        source, update = self.source, self.update
         with self._runner(model) as runner:
-            writer, collectors = self._collectors(folder, runner)
-            [measured] = measure(runner, [labeller], collectors, "label", is_last=True)
-        self._finish(folder, writer, model)
-        return summarise(self.job, self.source, model, measured, runner.reads, ())
+            # An update publishes no labels.zarr, which would have to be written again as history grows.
+            writer, collectors = self._collectors(folder / "unpublished" if update else folder, runner)
+            collectors += [FileCollector.plan(source)] if update else []
+            measured, drift = self._judge(runner, model, collectors, "label")
+        self.context.observe(Progress("write"))
+        writer.close(partial(update.write_parts, source, folder, measured.find(FileTotals)) if update else None)
+        write_model(model, folder)
+        summary = summarise(self.job, source, model, measured, runner.reads, drift.warnings) | drift.summary()
+        if self.job.report:
+            self.context.observe(Progress("report"))
+            from dkmeans.report.prediction import render
+
+            folder.write(REPORT, render(model, drift, summary, command_line(self.job)))
+        return summary
+
+    def drift_warnings(self) -> Sequence[str]:
+        """Judge the rows as a prediction does, and write nothing."""
+        assert self.inputs.model
+        with self._runner(self.inputs.model) as runner:
+            return self._judge(runner, self.inputs.model, [], None)[1].warnings
+
+    def _judge(
+        self, runner: Runner, model: Model, collectors: list[Collector[Any]], checkpoint: str | None
+    ) -> tuple[Measured, Drift]:
+        """Label the rows for the collectors, and raise if they have drifted further than the job allows."""
+        labeller = Labeller.for_new_rows(_with_missing(model, self.job.missing), self.source)
+        collectors = [*collectors, DriftCollector.plan(self.source)]
+        [measured] = measure(runner, [labeller], collectors, checkpoint, is_last=True)
+        drift = compare(model, measured)
+        check_drift(self.job, drift.fit_ratio, drift.warnings)
+        return measured, drift
 
     def _collectors(self, folder: Folder, runner: Runner) -> tuple[LabelWriter, list[Collector[Any]]]:
         """The writer of the labels, and what feeds it and scores them against any known classes."""
@@ -149,11 +186,10 @@ class Clustering:
             collectors.append(ContingencyCollector(self.source.truth_names is not None))
         return writer, collectors
 
-    def _finish(self, folder: Folder, writer: LabelWriter, model: Model) -> None:
-        self.context.observe(Progress("write"))
-        writer.close()
-        (folder / MODEL).destroy()  # A killed run may have left half of one.
-        save_model(model, (folder / MODEL).location)
+
+def write_model(model: Model, folder: Folder) -> None:
+    (folder / MODEL).destroy()  # A killed run may have left half of one.
+    save_model(model, (folder / MODEL).location)
 
 
 def _with_missing(model: Model, missing: str) -> Model:

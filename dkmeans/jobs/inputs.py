@@ -5,6 +5,7 @@ import io
 import json
 import re
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -44,7 +45,7 @@ class Inputs:
     """A job's data, and the models or centres that `model`, `init` and `previous` name."""
 
     def __init__(self, job: Job, listener: Listener) -> None:
-        self._job, self._listener = job, listener
+        self._job, self._listener, self.note = job, listener, listener.note
         self._settings = {name: getattr(job, name) for name in options_of(Settings) if name != "init"}
         Settings(**self._settings)  # Refuses bad options before anything is touched.
         self._output = open_folder(storage.resolve_output(job.output)).location
@@ -58,6 +59,8 @@ class Inputs:
         self._fingerprint = finding.fingerprint(self.data)
         self._loaded = {name: self._load(name, location) for name, location in elsewhere.items()}
         self._from_output: dict[str, tuple[Any, dict[str, Any]]] = {}
+        if job.update and len(self.data) > 1:
+            raise OptionError("With --update, --weights and --truth must be columns of the files, not a file apart.")
         if job.nearest:
             self._check_nearest(job.nearest)
 
@@ -74,6 +77,13 @@ class Inputs:
         local = (file.location for at in self.data if not storage.is_url(at) for file in finding.files_read(at))
         return _digest([self.key, [Path(file).stat().st_ctime_ns for file in local]])
 
+    @cached_property
+    def labelling_key(self) -> str:
+        """Equal for predictions that give a file of the same name and content the same labels."""
+        job = self._job
+        options = job.given("model") | {"report": None}, job.given("reading")
+        return _digest([__version__, self.model, *options, storage.resolve(job.input)])
+
     def is_job_of(self, summary: dict[str, Any] | None) -> bool:
         """Whether the result is this job's, be it from an earlier version of dkmeans."""
         return summary is not None and summary.get("job") == _digest([summary.get("dkmeans_version"), *self._facts])
@@ -85,6 +95,7 @@ class Inputs:
         earlier = dict.fromkeys(self._followed, _OWN_RESULT) | self._loaded
         facts: list[Any] = [job.command, job.given("model") | earlier, job.given("reading"), self._fingerprint]
         facts += (location for location in self.data if storage.is_url(location))  # Its query may choose the data.
+        facts += ["update"] if job.update else []
         if hidden := next(filter(finding.hides_changes, self.data), None):
             self._listener.note(f"{storage.display(hidden)} does not tell when it changes, so every run is a new job.")
             facts.append(uuid.uuid4().hex)
@@ -98,11 +109,20 @@ class Inputs:
             else:
                 self._listener.note(f"{result.name} holds no result yet, so --{name} has nothing to follow.")
 
-    def open(self, scratch: str) -> Source:
+    def open(
+        self,
+        scratch: str,
+        files: finding.InputFiles | None = None,
+        ids: Sequence[str] | None = None,
+        learned: Mapping[str, Any] | None = None,
+    ) -> Source:
+        """The input, or some of its `files`. Earlier ones may have settled the `ids`, and what else was `learned`."""
         job = self._job
         self._listener.observe(Progress("open"))
         reading = {name: getattr(job, name) for name in options_of(InputOptions)}
-        source = open_with(job.input, ReadOptions(like=self.model, scratch=scratch, **reading))
+        reading |= {} if ids is None else {"id": tuple(ids)}
+        like = self.model and replace(self.model, reading={**self.model.reading, **(learned or {})})
+        source = open_with(files or job.input, ReadOptions(like=like, scratch=scratch, **reading))
         size = f"{source.name}: {source.rows:,} rows, {source.features:,} feature{'s' * (source.features != 1)}."
         for note in (size, *source.notes):
             self._listener.note(note)

@@ -1,24 +1,31 @@
 """The life of a job: lock the folder, resume, cluster, publish."""
 
+from __future__ import annotations
+
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dkmeans import storage
 from dkmeans.engine import cluster
 from dkmeans.engine.context import Context, Listener, Progress
-from dkmeans.errors import DataError, OptionError
+from dkmeans.errors import DataError, DriftError, OptionError, ResultError
 from dkmeans.jobs.checkpoint import Checkpoint
 from dkmeans.jobs.inputs import InputChangedError, Inputs
 from dkmeans.jobs.locks import LOCK
+from dkmeans.jobs.outcome import check_drift, with_nothing_labelled
 from dkmeans.jobs.work import OutputFolder, WorkFolder
 from dkmeans.options.job import Job
 from dkmeans.results.publication import WORK
 from dkmeans.storage.folders import LocalFolder
+
+if TYPE_CHECKING:
+    from dkmeans.jobs.updating import Update
 
 
 class JobResult(NamedTuple):
@@ -47,20 +54,22 @@ class _Attempt:
                 self.output.clear_work()
                 return summary
             self._inputs.follow(self.output)
-            work = self.output.begin_work(self._inputs.work_key)
+            update = self._update()
+            work = self.output.begin_work(self._work_key(update))
             with self._discarding_useless_work(work):
-                summary = self._write_draft(work)
+                summary = self._write_draft(work, update)
                 self._inputs.check_unchanged()
             self._keep_drift(summary)
             self._listener.observe(Progress("publish"))
             summary |= {"seconds": round(time.perf_counter() - self._began, 9), "job": self._inputs.key}
-            return self.output.publish(work, summary)
+            return self.output.publish(work, summary, update.kept_parts if update else ())
 
     def plan(self) -> dict[str, Any]:
         """What `run` would do. Nothing is written to the result folder."""
         from dkmeans.jobs.clustering import Clustering
 
-        state = "resume" if self.output.earlier_work(self._inputs.work_key) else "start"
+        update = self._update()
+        state = "resume" if self.output.earlier_work(self._work_key(update)) else "start"
         if self.output.is_moving():
             state = "finish an earlier publication first"
         elif self._finished_summary():
@@ -68,8 +77,21 @@ class _Attempt:
         else:
             self._inputs.follow(self.output)
         with TemporaryDirectory(prefix="dkmeans-") as scratch, self._connected():
-            plan = Clustering(self._job, self._inputs, self._inputs.open(scratch), self._context).plan()
-            return plan | {"output": self.output.name, "would": state}
+            plan = {"command": self._job.command, "input": storage.display(self._job.input), "rows": 0}
+            if source := (update or self._inputs).open(scratch):
+                plan = Clustering(self._job, self._inputs, source, self._context).plan()
+        files = {"files": len(update.to_label)} if update else {}
+        return plan | files | {"output": self.output.name, "would": state}
+
+    def _update(self) -> Update | None:
+        if not self._job.update:
+            return None
+        from dkmeans.jobs.updating import Update
+
+        return Update(self._job, self._inputs, self.output)
+
+    def _work_key(self, update: Update | None) -> str:
+        return json.dumps([self._inputs.work_key, update and update.to_label])
 
     def _finished_summary(self, has_just_published: bool = False) -> dict[str, Any] | None:
         """The summary, if this very job's whole result stands. Otherwise the folder must be free for a new one.
@@ -81,8 +103,13 @@ class _Attempt:
         may_stand = is_same_job and (has_just_published or not self._job.overwrite)
         if summary and may_stand and self.output.is_whole(summary):
             self._listener.note(f"{self.output.name} already holds this job's result.")
+            if self._job.update and not has_just_published:
+                return with_nothing_labelled(summary)
+            check_drift(self._job, summary.get("fit_ratio"), summary["warnings"])
             return summary
-        self.output.check_vacancy(self._job.overwrite or is_same_job)
+        if self._job.update and summary and "files_kept" not in summary and not self._job.overwrite:
+            raise ResultError(f"{self.output.name} was not made by --update; give --overwrite once, to replace it.")
+        self.output.check_vacancy(self._job.overwrite or self._job.update or is_same_job)
         return None
 
     def _keep_drift(self, summary: dict[str, Any]) -> None:
@@ -91,7 +118,7 @@ class _Attempt:
         if is_unmoved and (standing := self.output.summary()) and self._inputs.is_job_of(standing):
             summary["drift"] = standing.get("drift", summary["drift"])
 
-    def _write_draft(self, work: WorkFolder) -> dict[str, Any]:
+    def _write_draft(self, work: WorkFolder, update: Update | None) -> dict[str, Any]:
         def observe(progress: Progress) -> None:
             self.output.lock.check()
             self._listener.observe(progress)
@@ -108,19 +135,25 @@ class _Attempt:
             scratch = work.scratch.location
             if not is_local and not job.scheduler:
                 scratch = stack.enter_context(TemporaryDirectory(prefix="dkmeans-"))
-            source, local_scratch = self._inputs.open(scratch), work.folder.location if is_local else None
-            from dkmeans.jobs.clustering import Clustering  # Slow to import, so bad input is refused first.
+            source = (update or self._inputs).open(scratch)
+            from dkmeans.jobs.clustering import Clustering, write_model  # Slow, so bad input is refused first.
 
+            if not source:
+                assert update and self._inputs.model
+                self.output.clear_work(but=work)
+                write_model(self._inputs.model, work.draft)
+                return update.finish(work.draft, None)
+            context = replace(self._context, observe=observe, scratch=work.folder.location if is_local else None)
+            warnings: Sequence[str] = ()
+            if update and (arrivals := update.open_arrivals(scratch)):
+                warnings = Clustering(job, self._inputs, arrivals, context).drift_warnings()
             journal = stack.enter_context(Checkpoint(work.checkpoint, before_flush, job.checkpoint_every))
             if journal.resumed:
                 self._listener.note("Resuming from the checkpoint of an earlier run.")
-            clustering = Clustering(
-                job,
-                self._inputs,
-                source,
-                replace(self._context, observe=observe, journal=journal, scratch=local_scratch),
-            )
-            return clustering.write(work.draft, lambda: self.output.clear_work(but=work))
+            clustering = Clustering(job, self._inputs, source, replace(context, journal=journal), update)
+            summary = clustering.write(work.draft, lambda: self.output.clear_work(but=work))
+        summary["warnings"] += (f"Of the new files alone: {warning}" for warning in warnings)
+        return update.finish(work.draft, summary) if update else summary
 
     @contextmanager
     def _discarding_useless_work(self, work: WorkFolder) -> Iterator[None]:
@@ -131,8 +164,8 @@ class _Attempt:
             except (ValueError, LookupError, FileNotFoundError):
                 self._inputs.check_unchanged()  # The likelier cause, where it holds.
                 raise
-        except (DataError, OptionError, InputChangedError) as error:
-            if isinstance(error, InputChangedError) or not work.checkpoint.children():
+        except (DataError, OptionError, InputChangedError, DriftError) as error:
+            if isinstance(error, InputChangedError | DriftError) or not work.checkpoint.children():
                 with suppress(OSError):
                     self.output.lock.confirm()
                     work.destroy()

@@ -14,8 +14,8 @@ from dkmeans.readers.source import Source
 from dkmeans.scoring.agreement import Contingency, agreement
 from dkmeans.scoring.sweep import SweepResult
 
-_PER_CLUSTER, _PER_DRIFT = 300, 2000
-"""Bytes of a cluster's number and size, and of its entry in `drift`, as Python values and as the pieces of JSON."""
+_PER_CLUSTER, _PER_DRIFT = 400, 2000
+"""Bytes of a cluster's number, size and change of share, and of its entry in `drift`, as values and as JSON."""
 
 
 def summary_bytes(source: Source, k: int, has_drift: bool) -> int:
@@ -54,8 +54,10 @@ def summarise_sweep(sweep: SweepResult) -> dict[str, Any]:
 
 def command_line(job: Job) -> str:
     """For a POSIX shell, with no credentials."""
-    words = ["dkmeans", job.command, job.input, "-k", _ks(job.k), "-o", job.output]
-    given = {"seed": job.seed, **job.given("model"), **job.given("reading"), "previous": job.previous}
+    subject = [job.model, job.input] if job.model else [job.input, "-k", _ks(job.k)]
+    words = ["dkmeans", job.command, *subject, "-o", job.output, *(["--update"] if job.update else [])]
+    given = {"seed": "" if job.model else job.seed, **job.given("model"), **job.given("reading")}
+    given["previous"] = job.previous
     for name, value in given.items():
         if isinstance(value, bool):
             words.append(spell(name if value else f"no_{name}"))

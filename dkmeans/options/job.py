@@ -30,6 +30,12 @@ def parse_ks(text: str) -> tuple[int, ...] | Literal["auto"]:
     return tuple(sorted(ks))
 
 
+def _parse_ratio(text: str) -> float:
+    if not (ratio := float(click.FLOAT(text))) > 0:
+        raise OptionError(f"{text} is not a ratio above 0.")
+    return ratio
+
+
 _path = partial(option, "place", "", is_path=lambda value: True)
 _running = partial(option, "running")
 _flag = partial(_running, False, "", parse=click.BOOL)
@@ -56,6 +62,10 @@ class Job(InputOptions, FitOptions, _Task):
 
     report: bool = option("model", True, "", "Write report.html.", click.BOOL)
     nearest: int | None = option("model", None, "N", "Also write each row's N nearest centres.", COUNT)
+    update: bool = _flag("Label only the new and changed files of a folder or glob.", commands=("predict",))
+    max_drift: float | None = _running(
+        None, "RATIO", "Exit 6, and publish nothing, if fit_ratio is above this.", _parse_ratio, commands=("predict",)
+    )
     workers: int | None = _running(None, "N", "Run on a local cluster of N processes.", COUNT)
     scheduler: str | None = _running(None, "ADDRESS", "Run on a running Dask cluster, tcp:// or tls://.")
     cluster_timeout: int = _running(60, "SECONDS", "How long a cluster may be silent or empty.", _SECONDS)
@@ -63,7 +73,7 @@ class Job(InputOptions, FitOptions, _Task):
     checkpoint_every: int | None = _running(
         None, "SECONDS", "By default, as often as costs 2% of the time.", click.IntRange(0, _SECONDS.max)
     )
-    overwrite: bool = _flag("Replace another job's result, once the new one is complete.")
+    overwrite: bool = _flag("Run anew, and replace the result that is there once the new one is complete.")
     dry_run: bool = _flag("Print the plan and write nothing.")
     quiet: bool = _flag("Print only warnings and errors.")
     json: bool = _flag("Print the summary as JSON, and nothing else, on standard output.")

@@ -16,7 +16,7 @@ from dkmeans.readers.folders.lakes import refuse_lake_tables
 from dkmeans.readers.formats import PARQUET, ZARR, Format, by_content, by_extension
 from dkmeans.readers.names import listing
 from dkmeans.readers.partitions import with_origins
-from dkmeans.readers.source import Source
+from dkmeans.readers.source import Records, Source
 
 
 class InputFiles(NamedTuple):
@@ -29,26 +29,35 @@ class InputFiles(NamedTuple):
     harmless: Sequence[storage.File] = ()
     doubtful: Sequence[storage.File] = ()
     """Those passed over, as in `Contents`."""
+    chosen: Sequence[storage.File] | None = None
+    """Those of the `files` to read, for an update. The others then count as files of no rows."""
 
     @property
     def locations(self) -> list[str]:
-        return [file.location for file in self.files] or self.given
+        return [file.location for file in self.chosen or self.files] or self.given
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.doubtful:
+            return []
+        return [f"{self.name} has files that were not read: {listing(self.relative(self.doubtful))}."]
 
     def account_for(self, source: Source, options: ReadOptions) -> Source:
         """Add to what was read from these files where its rows came from, and which files were not read."""
-        names = [] if len(self.given) == 1 and self.given == self.locations else self._relative(self.files)
-        source = with_origins(source, names, options)
+        if self.chosen:
+            records = source.records or Records(parquet=True, file_rows=(source.rows,))  # A lone array has none.
+            rows = dict(zip(self.chosen, records.file_rows, strict=True))
+            source = replace(source, records=replace(records, file_rows=tuple(rows.get(f, 0) for f in self.files)))
+        is_one_file = len(self.given) == 1 and self.given == [file.location for file in self.files]
+        source = with_origins(source, [] if is_one_file else self.relative(self.files), options)
         if self.harmless:
-            note = f"Passed over, as holding no rows: {listing(self._relative(self.harmless), 6)}."
+            note = f"Passed over, as holding no rows: {listing(self.relative(self.harmless), 6)}."
             source = replace(source, notes=(*source.notes, note))
-        if self.doubtful:
-            warning = f"{self.name} has files that were not read: {listing(self._relative(self.doubtful))}."
-            source = replace(source, warnings=(*source.warnings, warning))
-        return source
+        return replace(source, warnings=(*source.warnings, *self.warnings))
 
-    def _relative(self, files: Sequence[storage.File]) -> list[str]:
+    def relative(self, files: Sequence[storage.File]) -> list[str]:
         """Their paths from the folder that holds all that was given."""
-        listed = set(self.locations)
+        listed = {file.location for file in self.files}
         folders = [at.rpartition("/")[0] if at in listed else _root(at) for at in self.given]
         levels = zip(*(folder.split("/") for folder in folders), strict=False)
         shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))

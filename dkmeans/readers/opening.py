@@ -32,6 +32,8 @@ def open_with(source: Any, options: ReadOptions) -> Source:
 
 
 def _open(source: Any, options: ReadOptions) -> Source:
+    if isinstance(source, finding.InputFiles):
+        return _open_files(source, options)
     if paths := finding.as_paths(source):
         return _open_files(finding.find(paths), options)
     if is_sparse(source) or _has_sparse_blocks(source):

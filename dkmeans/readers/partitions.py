@@ -58,6 +58,10 @@ def key_columns(paths: Sequence[str], keys: Sequence[str]) -> dict[str, pa.Array
     return columns
 
 
+def key_types(paths: Sequence[str]) -> dict[str, str]:
+    return {key: str(column.type) for key, column in key_columns(paths, _keys_of(paths)).items()}
+
+
 def with_origins(source: Source, names: Sequence[str], options: ReadOptions) -> Source:
     """Complete a table's records from its files' `names` within the input.
 

@@ -42,7 +42,7 @@ def write_label_tables(source: Source, arrays: Sequence[RowArrays], folder: str)
         if storage.retry(lambda: _write_csv(source, arrays[:1], location), location) and len(arrays) == 1:
             return
     location = storage.join(folder, "labels.parquet")
-    storage.retry(lambda: _write_parquet(source, arrays, location), location)
+    storage.retry(lambda: write_parquet(source, label_tables(source, arrays, lambda table: table), location), location)
 
 
 def _origin_names(records: Records) -> list[str]:
@@ -94,7 +94,8 @@ def _lists(values: NDArray[Any]) -> pa.Array:
     return pa.ListArray.from_arrays(arrow.from_numbers(offsets), arrow.from_numbers(values.ravel()))
 
 
-def _tables(source: Source, arrays: Sequence[RowArrays], finish: Callable[[pa.Table], Any]) -> Iterator[Any]:
+def label_tables(source: Source, arrays: Sequence[RowArrays], finish: Callable[[pa.Table], Any]) -> Iterator[Any]:
+    """What `finish` makes of each run of the table's rows, in order."""
     assert source.records
     origins, names = _Origins(source.records, source.rows), _names(source, arrays)
     labels, *others = arrays
@@ -124,10 +125,11 @@ def _batches(source: Source, most_rows: int) -> Iterator[_Batch]:
         raise DataError(f"{source.name} changed during the run: it has {start:,} ids for {source.rows:,} rows.")
 
 
-def _write_parquet(source: Source, arrays: Sequence[RowArrays], location: str) -> None:
+def write_parquet(
+    source: Source, tables: Iterator[pa.Table], location: str, metadata: dict[str, str] | None = None
+) -> None:
     import pyarrow.parquet as pq
 
-    tables = _tables(source, arrays, lambda table: table)
     first = next(tables)
     assert source.records
     repeating = [name for name in first.schema.names[len(source.records.ids) :] if name not in ("distance", "row")]
@@ -137,6 +139,7 @@ def _write_parquet(source: Source, arrays: Sequence[RowArrays], location: str) -
     ):
         for table in chain([first], tables):
             writer.write_table(table)
+        writer.add_key_value_metadata(metadata or {})
 
 
 def _write_csv(source: Source, arrays: Sequence[RowArrays], location: str) -> bool:
@@ -148,7 +151,7 @@ def _write_csv(source: Source, arrays: Sequence[RowArrays], location: str) -> bo
     is_exact = True
     with storage.open_file(location, "wb") as file:
         file.write(header.getvalue().encode())
-        for text, exact in _tables(source, arrays, _as_csv):
+        for text, exact in label_tables(source, arrays, _as_csv):
             file.write(text)
             is_exact &= exact
     return is_exact

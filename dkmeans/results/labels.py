@@ -1,7 +1,7 @@
 """Labels and distances, written by the workers into labels.zarr on the input's own grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,15 +89,17 @@ class LabelWriter:
         """`find` gives the labels and distances of a few rows at a time, since all would be far larger than a block."""
         self._arrays["nearest"].write(start, stop, find)
 
-    def close(self) -> None:
-        """Complete the labels, and for a table write them beside its ids."""
+    def close(self, write_tables: Callable[[Sequence[RowArrays]], None] | None = None) -> None:
+        """Complete the labels, and for a table write them beside its ids, as one file or else by `write_tables`."""
         for arrays in self._arrays.values():
             arrays.close()
         for file in storage.files(self._location):
             if file.location.endswith(".partial"):  # Left by a writer that was killed.
                 storage.remove(file.location)
         stores.consolidate(self._location)
-        if self._source.records:
+        if write_tables:
+            write_tables(list(self._arrays.values()))
+        elif self._source.records:
             from dkmeans.results.label_tables import write_label_tables
 
             write_label_tables(self._source, list(self._arrays.values()), self._folder)

@@ -1,8 +1,9 @@
-"""SIGKILL at 200 seeded moments of a job, each followed by a re-run; and what checkpoints cost."""
+"""SIGKILL at 260 seeded moments of a job, each followed by a re-run; and what checkpoints and an update cost."""
 
 import inspect
 import itertools
 import statistics
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -16,13 +17,16 @@ KILLS = {
     ("table", "disk"): 45,
     ("sweep", "disk"): 30,
     ("predict", "disk"): 22,
+    ("update", "disk"): 40,
     ("fit", "s3"): 12,
     ("table", "s3"): 12,
     ("sweep", "s3"): 12,
     ("predict", "s3"): 12,
+    ("update", "s3"): 20,
 }
 STATES = ("old", "moving", "new")
 LIMIT = 3600
+DAYS, DAILY_ROWS = 365, 10_000
 
 
 @contextmanager
@@ -84,6 +88,37 @@ def time_checkpoints(store):
     return shares | {"seconds": statistics.median(with_them), "without": statistics.median(without)}
 
 
+def time_update(storage, folder):
+    """The command's time for one daily file alone, and for that file after a year's; the medians of three."""
+    import numpy as np
+    import pandas as pd
+
+    from dkmeans.storage import filesystem
+
+    def write_day(top, day):
+        random = np.random.default_rng(day)
+        rows = random.normal(size=(DAILY_ROWS, 8)) + 6 * random.integers(8, size=(DAILY_ROWS, 1))
+        frame = pd.DataFrame(rows.astype("f4"), columns=list("abcdefgh")).assign(id=np.arange(DAILY_ROWS))
+        place, path = filesystem(location := f"{top}/days/day={day}/0.parquet")
+        place.pipe_file(path, frame.to_parquet())
+        return location
+
+    def seconds(*arguments):
+        began = time.perf_counter()
+        subprocess.run([DKMEANS, *map(str, arguments), "--quiet"], check=True)
+        return time.perf_counter() - began
+
+    with place_for_results(storage, folder) as top:
+        *_, last = (write_day(top, day) for day in range(DAYS))
+        seconds("fit", last, "-k", 8, "-o", model := folder / "model", "--no-report")
+        update = ["predict", model, f"{top}/days", "-o", f"{top}/labels", "--update"]
+        first, pairs = seconds(*update), []
+        for day in range(DAYS, DAYS + 3):
+            pairs.append((seconds("predict", model, write_day(top, day), "-o", f"{top}/{day}"), seconds(*update)))
+        alone, one_more = map(statistics.median, zip(*pairs, strict=True))
+        return {"first": first, "alone": alone, "one more": one_more, "none": seconds(*update)}
+
+
 def run(bench):
     if bench.peers_only:
         return
@@ -94,6 +129,14 @@ def run(bench):
             with bench.scratch() as folder:
                 found = bench.ours(kill_many, job, storage, count, folder, limit=LIMIT)
             table.row(job, storage, *(found.get(state, 0) for state in STATES), found.get("stages", "failed"))
+    columns = (f"{DAYS} files", "the next file alone", "that file as an update", "no new file")
+    table = Table(f"predict --update on daily files of {DAILY_ROWS:,} x 8", "files on", *columns)
+    for storage in ("disk", "s3"):
+        if bench.wants(f"year-{storage}"):
+            with bench.scratch() as folder:
+                times = bench.ours(time_update, storage, folder, limit=LIMIT)
+            if "first" in times:
+                table.row(storage, *(f"{times[name]:.2f} s" for name in ("first", "alone", "one more", "none")))
     if bench.wants("cost"):
         table = Table("A fit of 8M x 32, K=256", "with checkpoints", "without", "flushes", "time in flushes")
         with bench.scratch() as folder:

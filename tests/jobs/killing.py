@@ -3,18 +3,20 @@
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import zarr
 
 from dkmeans import storage
 from dkmeans.jobs.locks import LOCK
 from dkmeans.jobs.work import OutputFolder
-from tests.jobs.processes import Run, contents_of, die, dkmeans, names_in, on_progress
+from tests.jobs.processes import Run, contents_of, die, dkmeans, label_table_of, names_in, on_progress
 
-JOBS = ("fit", "table", "sweep", "predict")
+JOBS = ("fit", "table", "sweep", "predict", "update")
 
 
 def make_rows(rows, seed=0, features=4, groups=6):
@@ -91,28 +93,42 @@ class Trial:
     """One job that replaces an older result in `results`, a folder or a bucket. Its inputs go in `folder`."""
 
     def __init__(self, job, folder, results):
-        folder = Path(folder)
+        folder, self._updates = Path(folder), job == "update"
         self.result, self._old, self._spare = (f"{results}/{name}" for name in ("result", "old", "spare"))
-        table = job == "table"
-        write, suffix, rows = (write_table, "csv", 20_000) if table else (write_store, "zarr", 300_000)
-        then = write(folder / f"then.{suffix}", make_rows(rows // 3, seed=1))
-        now = write(folder / f"now.{suffix}", make_rows(rows // 10 if job == "sweep" else rows, seed=2))
-        dkmeans("fit", then, "-k", 6, "-o", self._old, *([] if job == "sweep" else ["--no-report"]))
-        self.arguments = [
-            *{
-                "fit": ["fit", now, "-k", 8, "--no-report"],
-                "table": ["fit", now, "-k", 5, "--scale", "standard", "--previous", self.result, "--no-report"],
-                "sweep": ["sweep", now, "-k", "4:7"],
-                "predict": ["predict", self._old, now],
-            }[job],
-            *("-o", self.result, "--overwrite", "--lease", 1),
-        ]
+        command = self._prepare_update(folder) if self._updates else [*self._prepare(job, folder), "--overwrite"]
+        self.arguments = [*command, "-o", self.result, "--lease", 1]
         _copy(self._old, self.result)
         self.before = contents_of(self.result)
         dkmeans(*self.arguments, "--checkpoint-every", 0, hooks=[partial(_count_steps, folder / "steps")])
         self.after = contents_of(self.result)
         assert self.before["labels"] != self.after["labels"]
         self.steps = Counter((folder / "steps").read_text().split())
+
+    def _prepare_update(self, folder):
+        """A night on which one file stays, one changes, one goes and two come."""
+        (days := folder / "days").mkdir()
+        for number in (1, 2, 3):
+            write_table(days / f"{number}.csv", make_rows(3000, number))
+        dkmeans("fit", days, "-k", 6, "-o", folder / "model", "--no-report")
+        command = ["predict", folder / "model", days, "--update", "--no-report"]
+        dkmeans(*command, "-o", self._old)
+        (days / "1.csv").unlink()
+        for number in (3, 4, 5):
+            write_table(days / f"{number}.csv", make_rows(2000, 10 + number))
+        return command
+
+    def _prepare(self, job, folder):
+        table = job == "table"
+        write, suffix, rows = (write_table, "csv", 20_000) if table else (write_store, "zarr", 300_000)
+        then = write(folder / f"then.{suffix}", make_rows(rows // 3, seed=1))
+        now = write(folder / f"now.{suffix}", make_rows(rows // 10 if job == "sweep" else rows, seed=2))
+        dkmeans("fit", then, "-k", 6, "-o", self._old, *([] if job == "sweep" else ["--no-report"]))
+        return {
+            "fit": ["fit", now, "-k", 8, "--no-report"],
+            "table": ["fit", now, "-k", 5, "--scale", "standard", "--previous", self.result, "--no-report"],
+            "sweep": ["sweep", now, "-k", "4:7"],
+            "predict": ["predict", self._old, now],
+        }[job]
 
     def kill_and_rerun(self, stage, seed):
         """What stood after the kill: "old", "new" or "moving"; None if the run ended before its moment came."""
@@ -123,6 +139,9 @@ class Trial:
         if run.wait() == 0:
             return None
         run.expect(-9)
+        if self._updates:
+            with suppress(pa.ArrowInvalid):  # A reader that ignores the summary may fail, but sees no half night.
+                assert label_table_of(self.result) in (self.before["labels"], self.after["labels"]), (stage, seed)
         if "summary.json" in names_in(self.result):
             standing = contents_of(self.result)
             assert standing in (self.before, self.after), (stage, seed)

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import zarr
 
 from dkmeans import storage
@@ -150,6 +151,11 @@ def array_of(result, name):
     return np.asarray(zarr.open_array(storage.store(f"{result}/{store}"), path=name, mode="r")[...])
 
 
+def label_table_of(result):
+    filesystem, path = storage.filesystem(result)
+    return pq.read_table(f"{path}/labels.parquet", filesystem=filesystem)
+
+
 def names_in(result):
     filesystem, path = storage.filesystem(result)
     return {name.rpartition("/")[2] for name in filesystem.ls(path, detail=False)} if filesystem.exists(path) else set()
@@ -166,5 +172,7 @@ def contents_of(result):
         "summary": {key: value for key, value in summary.items() if key not in ("seconds", "reads", "files")},
         "table": "labels.csv" in names and filesystem.cat_file(f"{path}/labels.csv"),
         "report": "report.html" in names and filesystem.cat_file(f"{path}/report.html").strip().endswith(b"</html>"),
-        **{name: array_of(result, name).tobytes() for name in ("labels", "distances", "centers")},
+        "centers": array_of(result, "centers").tobytes(),
+        "labels": array_of(result, "labels").tobytes() if "labels.zarr" in names else label_table_of(result),
+        "distances": "labels.zarr" in names and array_of(result, "distances").tobytes(),
     }

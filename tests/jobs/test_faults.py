@@ -1,7 +1,5 @@
 """Failing clusters and storage: the same result, or one sentence and a way to resume."""
 
-import http.client
-import http.server
 import itertools
 import os
 import resource
@@ -9,7 +7,6 @@ import shutil
 import signal
 import sys
 import threading
-from contextlib import contextmanager
 from functools import partial
 
 import psutil
@@ -19,6 +16,7 @@ from tests.jobs.clusters import Cluster
 from tests.jobs.killing import make_rows, write_store, write_table
 from tests.jobs.processes import Gate, Run, array_of, contents_of, dkmeans, names_in, wait_until
 from tests.jobs.test_resuming import is_midway
+from tests.s3_proxy import REFUSE, unreliable
 
 
 @pytest.fixture
@@ -135,40 +133,6 @@ def test_a_corrupt_chunk_is_named(job, tmp_path):
     assert "summary.json" not in names_in(tmp_path / "r")
 
 
-@contextmanager
-def unreliable(endpoint, fault):
-    """A proxy of the S3 server. `fault()` gives None, "refuse" (an error 500) or "drop" (it acts, and hangs up)."""
-
-    class Proxy(http.server.BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def relay(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, headers, content = 500, [("Content-Length", "0")], b""
-            if (trouble := fault()) != "refuse":
-                upstream = http.client.HTTPConnection(endpoint.removeprefix("http://"))
-                upstream.request(
-                    self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"}
-                )
-                answer = upstream.getresponse()
-                status, headers, content = answer.status, answer.getheaders(), answer.read()
-                upstream.close()
-            self.close_connection = True
-            if trouble != "drop":
-                self.send_response_only(status)
-                for header in [*headers, ("Connection", "close")]:
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(content)
-
-        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}
-        server.shutdown()
-
-
 def _hurry_retries():
     import botocore.retryhandler
 
@@ -180,10 +144,10 @@ def _hurry_retries():
 
 def test_passing_storage_errors_change_nothing(s3, s3_endpoint, tmp_path):
     arguments = ["fit", write_store(s3 + "/rows.zarr", make_rows(2000), 500), "-k", 3, "--no-report", "-o"]
-    faults, happened = itertools.cycle([*[None] * 30, "refuse", *[None] * 12, "drop"]), []
-    with unreliable(s3_endpoint, lambda: happened.append(next(faults)) or happened[-1]) as environment:
+    faults, happened = itertools.cycle([*[None] * 30, REFUSE, *[None] * 12, "drop"]), []
+    with unreliable(s3_endpoint, lambda _: happened.append(next(faults)) or happened[-1]) as environment:
         dkmeans(*arguments, s3 + "/r", env=environment, hooks=[_hurry_retries])
-    assert {"refuse", "drop"} <= set(happened)
+    assert {REFUSE, "drop"} <= set(happened)
     dkmeans(*arguments, tmp_path)
     assert (array_of(s3 + "/r", "labels") == array_of(tmp_path, "labels")).all()
 
@@ -191,7 +155,7 @@ def test_passing_storage_errors_change_nothing(s3, s3_endpoint, tmp_path):
 def test_storage_that_stays_down_ends_in_exit_5_ready_to_resume(job, s3, s3_endpoint, tmp_path):
     arguments = [*job.arguments, "-o", s3 + "/r", "--lease", 1, "--checkpoint-every", 0]
     down, gate = threading.Event(), Gate(tmp_path, "iterate", is_midway)
-    with unreliable(s3_endpoint, lambda: "refuse" if down.is_set() else None) as environment:
+    with unreliable(s3_endpoint, lambda _: REFUSE if down.is_set() else None) as environment:
         gate.await_run(run := Run(*arguments, env=environment, hooks=[gate.hook, _hurry_retries]))
         down.set()
         gate.open()

@@ -34,6 +34,8 @@ def events_of(tmp_path, *arguments):
         ("table", "disk", ["open", "write", "publish", "publish"]),
         ("sweep", "disk", ["iterate"]),
         ("predict", "s3", ["label", "publish"]),
+        ("update", "disk", ["label", "write", "publish", "publish", "publish"]),
+        ("update", "s3", ["write", "publish"]),
     ],
 )
 def test_a_kill_at_any_stage_loses_nothing(kind, storage, stages, tmp_path, request):

@@ -12,7 +12,7 @@ from dkmeans.readers.folders.packed import open_unpacked
 from dkmeans.readers.formats import NPY, PARQUET, TEXT, Format, by_content, by_extension
 from dkmeans.threads import in_order
 
-_BESIDE_A_MODEL = ("labels.csv", "labels.parquet", "report.html", "summary.json")
+_BESIDE_A_MODEL = ("labels.csv", "labels.parquet", "labelled-files.json", "report.html", "summary.json")
 _OUR_OWN = re.compile(r"/work/(dkmeans\.lock|job-\w+/(result|scratch|checkpoint)/)|/(model|labels)\.zarr/")
 _HIDDEN = re.compile(r"/[.~]|/_(?![^/]*=[^/]*/)")  # A partition key may begin with an underscore.
 _BOOKKEEPING = re.compile(r"/[.~]|/_(SUCCESS|(common_)?metadata|(committed|started)_[^/]*)$|\.crc$")
@@ -33,7 +33,8 @@ def sort_out(files: Sequence[storage.File], root: str) -> Contents:
     """The results of dkmeans are in none of the lists, so that a job does not depend on its earlier runs."""
     models = [file.location for file in files if file.location.endswith("/model.zarr/zarr.json")]
     results = {model.removesuffix("model.zarr/zarr.json") + name for model in models for name in _BESIDE_A_MODEL}
-    paths = {file: file.location[len(root) :] for file in sorted(files, key=_numbered) if file.location not in results}
+    foreign = [file for file in files if results.isdisjoint([file.location, file.location.rpartition("/")[0]])]
+    paths = {file: file.location[len(root) :] for file in sorted(foreign, key=_numbered)}
     paths = {file: path for file, path in paths.items() if not _OUR_OWN.search(path)}
     harmless = {f for f, path in paths.items() if _is_empty(f) or _BOOKKEEPING.search(path) or _is_document(f)}
     data = _data_among([file for file, path in paths.items() if file not in harmless and not _HIDDEN.search(path)])
