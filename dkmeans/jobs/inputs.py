@@ -72,10 +72,7 @@ class Inputs:
     @cached_property
     def work_key(self) -> str:
         """Equal for runs that may share a checkpoint. With `--overwrite` it sees a rewrite that kept a file's time."""
-        if not self._job.overwrite:
-            return self.key
-        local = (file.location for at in self.data if not storage.is_url(at) for file in finding.files_read(at))
-        return _digest([self.key, [Path(file).stat().st_ctime_ns for file in local]])
+        return _digest([self.key, self._inode_times()]) if self._job.overwrite else self.key
 
     @cached_property
     def labelling_key(self) -> str:
@@ -95,11 +92,21 @@ class Inputs:
         earlier = dict.fromkeys(self._followed, _OWN_RESULT) | self._loaded
         facts: list[Any] = [job.command, job.given("model") | earlier, job.given("reading"), self._fingerprint]
         facts += (location for location in self.data if storage.is_url(location))  # Its query may choose the data.
+        facts += self._inode_times() if self.follows_itself else []  # Its result stands even under --overwrite.
         facts += ["update"] if job.update else []
         if hidden := next(filter(finding.hides_changes, self.data), None):
             self._listener.note(f"{storage.display(hidden)} does not tell when it changes, so every run is a new job.")
             facts.append(uuid.uuid4().hex)
         return facts
+
+    def _inode_times(self) -> list[int]:
+        """When each local file was last changed in any way, which unlike its own time no program can put back."""
+        local = (file.location for at in self.data if not storage.is_url(at) for file in finding.files_read(at))
+        return [Path(file).stat().st_ctime_ns for file in local]
+
+    @property
+    def follows_itself(self) -> bool:
+        return bool(self._followed)
 
     def follow(self, result: ResultFolder) -> None:
         """Read what the job wants from its own result folder, which on the first night is empty."""

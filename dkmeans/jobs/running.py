@@ -59,7 +59,6 @@ class _Attempt:
             with self._discarding_useless_work(work):
                 summary = self._write_draft(work, update)
                 self._inputs.check_unchanged()
-            self._keep_drift(summary)
             self._listener.observe(Progress("publish"))
             summary |= {"seconds": round(time.perf_counter() - self._began, 9), "job": self._inputs.key}
             return self.output.publish(work, summary, update.kept_parts if update else ())
@@ -96,11 +95,12 @@ class _Attempt:
     def _finished_summary(self, has_just_published: bool = False) -> dict[str, Any] | None:
         """The summary, if this very job's whole result stands. Otherwise the folder must be free for a new one.
 
-        The key cannot see every change to the input, so `--overwrite` trusts only a result that this run published.
+        The key cannot see every change to the input, so `--overwrite` trusts only a result that this run published,
+        or one that cannot be made again because it has replaced what it followed on from.
         """
         summary = self.output.summary()
         is_same_job = self._inputs.is_job_of(summary)
-        may_stand = is_same_job and (has_just_published or not self._job.overwrite)
+        may_stand = is_same_job and (has_just_published or not self._job.overwrite or self._inputs.follows_itself)
         if summary and may_stand and self.output.is_whole(summary):
             self._listener.note(f"{self.output.name} already holds this job's result.")
             if self._job.update and not has_just_published:
@@ -111,12 +111,6 @@ class _Attempt:
             raise ResultError(f"{self.output.name} was not made by --update; give --overwrite once, to replace it.")
         self.output.check_vacancy(self._job.overwrite or self._job.update or is_same_job)
         return None
-
-    def _keep_drift(self, summary: dict[str, Any]) -> None:
-        """A job that follows on from its own result, and finds it again, still tells of the result before that."""
-        is_unmoved = "drift" in summary and all(entry["shift"] == 0 for entry in summary["drift"])
-        if is_unmoved and (standing := self.output.summary()) and self._inputs.is_job_of(standing):
-            summary["drift"] = standing.get("drift", summary["drift"])
 
     def _write_draft(self, work: WorkFolder, update: Update | None) -> dict[str, Any]:
         def observe(progress: Progress) -> None:

@@ -1,6 +1,8 @@
 import shlex
 from pathlib import Path
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +12,8 @@ from dkmeans.errors import OptionError
 from dkmeans.jobs.config import load_job
 from tests.jobs.clusters import Cluster
 from tests.jobs.processes import dkmeans, summary_of
+from tests.jobs.processes import Run, label_table_of
+from tests.test_docs import examples
 
 ROOT = Path(__file__).parents[2]
 BASE = 'input = "a.csv"\noutput = "out"\n'
@@ -89,6 +93,36 @@ def test_the_nightly_example_follows_on_from_its_own_result(tmp_path):
     assert [row["status"] for row in summary["drift"]] == ["kept"] * 5
     dkmeans("run", ROOT / "configs/nightly-segments.toml", "--no-report", env={"DATA": tmp_path})
     assert summary_of(tmp_path / "segments") == summary
+
+
+def test_the_weekly_and_nightly_examples_as_the_manual_runs_them(tmp_path):
+    [crontab] = examples("docs/scheduling.md", "crontab")
+    fit, label = (ROOT / "configs" / name for name in re.findall(r"dkmeans run /etc/dkmeans/(\S+)", crontab))
+    centres = np.array([[2, 1, 0], [30, 3, 0], [9, 40, 20], [20, 30, 400], [60, 90, 90]])
+    environment = {"DATA": tmp_path}
+
+    def visits(day, cents=1):
+        rows = centres[np.arange(500) % 5] + np.random.default_rng(day).random((500, 3))
+        columns = dict(zip(["minutes", "pages", "spend"], (rows * [1, 1, cents]).T, strict=True))
+        (folder := tmp_path / f"visits/day={day}").mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"visit_id": np.arange(500) + 500 * day, **columns}), folder / "0.parquet")
+
+    def night(*jobs):
+        for job in jobs:
+            run = dkmeans("run", job, "--no-report", env=environment)
+            assert run.out == run.err == ""
+        return summary_of(tmp_path / "visit-labels")["files_labelled"], label_table_of(tmp_path / "visit-labels")
+
+    visits(1)
+    _, first = night(fit, label)
+    assert first.column_names == ["visit_id", "cluster", "distance", "day"]
+    visits(2, cents=100)
+    Run("run", label, "--no-report", env=environment).expect(6, "'spend'")
+    visits(2)
+    assert night(label)[0] == 1
+    visits(3)
+    labelled, table = night(fit, label)
+    assert labelled == 3 and table["cluster"].to_pylist() == first["cluster"].to_pylist() * 3
 
 
 def test_the_embeddings_example_on_a_cluster_and_s3(tmp_path, s3):
