@@ -1,7 +1,6 @@
+import re
 import shlex
 from pathlib import Path
-
-import re
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +10,7 @@ import pytest
 from dkmeans.errors import OptionError
 from dkmeans.jobs.config import load_job
 from tests.jobs.clusters import Cluster
-from tests.jobs.processes import dkmeans, summary_of
-from tests.jobs.processes import Run, label_table_of
+from tests.jobs.processes import Run, dkmeans, label_table_of, summary_of
 from tests.test_docs import examples
 
 ROOT = Path(__file__).parents[2]
