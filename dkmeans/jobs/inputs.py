@@ -34,7 +34,8 @@ from dkmeans.results.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolde
 from dkmeans.storage.folders import open_folder
 
 _OWN_RESULT = "the result that this job replaces"  # Stands for it in the key.
-_ALWAYS_IN_KEY = ("feature_names", "ids")
+_ALWAYS_IN_KEY = ("feature_names", "ids", "converged", "cosine")
+"""A model's other fields count only where they are set, so that adding one changes no old result's key."""
 
 
 class InputChangedError(RetryableError):
@@ -226,6 +227,7 @@ def _digest(facts: Any) -> str:
 def _digestible(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
-    if isinstance(value, Model):  # What an earlier version's model lacks is no part of that version's keys.
-        return {name: field for name, field in vars(value).items() if field is not None or name in _ALWAYS_IN_KEY}
-    return value.item() if isinstance(value, np.generic) else vars(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    unset = {name for name, field in vars(value).items() if field is None or field is False}
+    return {name: field for name, field in vars(value).items() if name not in unset or name in _ALWAYS_IN_KEY}

@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from dkmeans.cli.progress import Silent
 from dkmeans.errors import ResultError
+from dkmeans.jobs.inputs import Inputs
 from dkmeans.jobs.work import OutputFolder, WorkFolder
+from dkmeans.options.job import Job
+from dkmeans.readers import finding
 from dkmeans.storage.folders import LocalFolder, open_folder
 from tests.jobs.killing import make_rows, write_store, write_table
 from tests.jobs.processes import Gate, Run, array_of, contents_of, die, dkmeans, names_in, summary_of
@@ -168,3 +172,11 @@ def test_a_result_of_format_1_still_opens(tmp_path):
     assert array_of(tmp_path / "new", "labels").tolist() == [2, 0, 2, 0]
     fit(tmp_path / "rows.csv", result, "--previous", result, "--overwrite", k=2).expect(0)
     assert array_of(result, "labels").tolist() == [2, 0, 2, 0]
+
+
+def test_a_prediction_by_the_first_release_is_known_as_the_same_job(monkeypatch, tmp_path):
+    """The key is what dkmeans 0.1.0 gave for this model and fingerprint."""
+    monkeypatch.setattr(finding, "fingerprint", lambda data: "files")
+    model = str(Path(__file__).parent / "result-format-1")
+    inputs = Inputs(Job("predict", model=model, input=str(tmp_path / "days"), output=str(tmp_path / "r")), Silent())
+    assert inputs.is_job_of({"dkmeans_version": "0.1.0", "job": "498a248ff18a6630be4dea1ea07ea5ec"})
