@@ -1,5 +1,6 @@
 """Failing clusters and storage: the same result, or one sentence and a way to resume."""
 
+import http.server
 import itertools
 import os
 import resource
