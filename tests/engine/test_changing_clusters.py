@@ -1,11 +1,13 @@
 """Clusters that grow, shrink, or start with no workers: the work follows them, and the result has the same bits."""
 
 import logging
+import time
 from collections import Counter
 from contextlib import contextmanager
 from unittest.mock import MagicMock
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
@@ -130,3 +132,18 @@ def test_an_adaptive_cluster_is_woken_from_no_workers(store, tmp_path):
         on_cluster = ["--scheduler", cluster.scheduler_address, "--cluster-timeout", 20]
         Run("fit", store, "-k", 64, *options, *on_cluster).expect(0)
     assert array_of(tmp_path / "r", "labels").tobytes() == expected[1]
+
+
+def slow_chunk():
+    time.sleep(0.03)
+    return ROWS[:10]
+
+
+def test_workers_that_join_during_one_long_pass_take_part_in_it(monkeypatch):
+    monkeypatch.setattr("dkmeans.engine.budget._BLOCK_ROWS", 10)
+    rows = da.map_blocks(slow_chunk, chunks=((10,) * 640, (16,)), meta=ROWS[:0])
+    with cluster_of(1) as cluster, Problem(dkmeans.open(rows), Settings(), Context(), [2]) as problem:
+        cluster.scale(12)  # Unknown to the plan, and to the pass.
+        with get_task_stream() as stream:
+            counted = problem.passes.over_rows(lambda block, _: block.size, sum, lambda rows: None, uses_caches=False)
+    assert counted == 6400 and len(tasks_by_worker(stream)) >= 10
