@@ -111,7 +111,8 @@ def run(bench):
         rates = (show(result["rate"] / 1e9, "{:.1f} GB/s") for result in (ours, reading))
         table.row(workload.name, describe(path), *rates, show(ours["rate"] / reading["rate"], "{:.0%}"))
 
-    title = f"A cluster that grows from 1 to {GROWN_WORKERS} workers, once all have joined"
-    table = Table(title, "workers with half a fair share", "the busiest two", "same bits")
-    grown = bench.ours(grow_cluster)
-    table.row(show(grown["used"], "{}"), show(grown["top"], "{:.0%}"), show(grown["same"], "{}"))
+    if bench.wants("growing-cluster"):
+        title = f"A cluster that grows from 1 to {GROWN_WORKERS} workers, once all have joined"
+        table = Table(title, "workers with half a fair share", "the busiest two", "same bits")
+        grown = bench.ours(grow_cluster)
+        table.row(show(grown["used"], "{}"), show(grown["top"], "{:.0%}"), show(grown["same"], "{}"))
