@@ -1,7 +1,7 @@
 """Each input file's share of a prediction's totals, so that they can be kept up to date as files come and go."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +21,15 @@ class FileTotals(NamedTuple):
     """Its clusters stand for pairs: a file's position times K, plus a centre's position."""
     inertias: Floats
 
-    def counts(self, position: int, k: int, class_names: Sequence[str] | None) -> Counts:
-        """Of one file. Classes go by name, since their codes depend on which files were read."""
-        start, stop = np.searchsorted(self.table.clusters, [position * k, (position + 1) * k])
-        pairs = zip(*(column[start:stop].tolist() for column in self.table), strict=True)
-        return Counter({(pair % k, class_names[c] if class_names and c >= 0 else None): n for pair, c, n in pairs})
+    def by_file(self, k: int, class_names: Sequence[str] | None) -> Callable[[int], Counts]:
+        """From a file's position to its counts. Classes go by name, since codes depend on which files were read."""
+        edges = np.searchsorted(self.table.clusters, np.arange(len(self.inertias) + 1) * k)
+
+        def counts(position: int) -> Counts:
+            pairs = zip(*(column[edges[position] : edges[position + 1]].tolist() for column in self.table), strict=True)
+            return Counter({(pair % k, class_names[c] if class_names and c >= 0 else None): n for pair, c, n in pairs})
+
+        return counts
 
 
 class FileCollector(NamedTuple):

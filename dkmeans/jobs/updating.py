@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -81,7 +80,7 @@ class Update:
 
     def write_parts(self, source: Source, draft: Folder, totals: FileTotals, arrays: Sequence[RowArrays]) -> None:
         assert source.records
-        counts_of = partial(totals.counts, k=self._k, class_names=source.truth_names)
+        counts_of = totals.by_file(self._k, source.truth_names)
         (draft / LABEL_TABLE).destroy()  # A killed run's parts have other names.
         entries, locations = self._entries(), {}
         for position, (name, rows) in enumerate(zip(self._names, source.records.file_rows, strict=True)):
