@@ -1,6 +1,7 @@
 """What `KMeans` holds once it is fitted, and what it can then do."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -153,7 +154,7 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         """Few streams use `labels_`, so a small batch's are made on first use: from a copy, as buffers get reused."""
         model, context = self._model, self._context()
         if is_copied := is_small(source, context):
-            source = replace(source, data=read_rows(source.data, 0, source.rows).copy())
+            source = replace(source, data=deepcopy(read_rows(source.data, 0, source.rows)))
 
         def label() -> Any:
             labels = PerRow.labels(Labeller.for_new_rows(model, source))

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from dkmeans.blocks.block import Block, join
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
-from dkmeans.blocks.exact import UNIT_VECTORS, Extent, add_sums, add_totals, units_for
+from dkmeans.blocks.exact import UNIT_VECTORS, AnySums, Extent, add_sums, add_totals, units_for
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.engine.context import Context
 from dkmeans.fit.checks import BadValue, Checks
@@ -18,8 +18,6 @@ from dkmeans.fit.measure import measure
 from dkmeans.fit.needs import SampleSizes, expected_limbs, needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.fit.survey import Survey, SurveyPass
-from dkmeans.kernels.space import as_padded
-from dkmeans.kernels.sums.limbs import Sums, zero_sums
 from dkmeans.model import Floats, Labels, Model, Space
 from dkmeans.readers.rows import is_in_memory, read_rows
 from dkmeans.readers.source import Source
@@ -39,13 +37,13 @@ class Batch(Protocol):
     def sample(self) -> Block:
         """Some of the usable rows that have weight."""
 
-    def sums(self, centres: Floats) -> tuple[Sums, float]:
+    def sums(self, centres: Floats) -> tuple[AnySums, float]:
         """The exact sums of each centre's nearest rows, and their inertia."""
 
 
 def is_small(source: Source, context: Context) -> bool:
     """Whether the rows are in memory, and so few that a copy of them needs no budget."""
-    return is_in_memory(source.data) and source.rows * source.features <= _MOST_HELD and context.memory is None
+    return is_in_memory(source.data) and source.stored <= _MOST_HELD and context.memory is None
 
 
 @contextmanager
@@ -72,7 +70,7 @@ class _HeldBatch:
 
     def __init__(self, source: Source, step: SurveyPass, k: int) -> None:
         rows, self._space = source.rows, step.space
-        count = int(rows * _SCANS * row_cost(source.features, k) // WORK_FOR_A_THREAD)
+        count = int(rows * _SCANS * row_cost(source.width, k) // WORK_FOR_A_THREAD)
         count = min(count, rows, default_threads()) if count > 1 else 1
         self._parts = [_read(source, *span) for span in pairwise(rows * i // count for i in range(count + 1))]
         try:
@@ -84,16 +82,16 @@ class _HeldBatch:
     def sample(self) -> Block:
         return join(self._samples)
 
-    def sums(self, centres: Floats) -> tuple[Sums, float]:
-        space, units, k, padded = self._space, self._units, len(centres), Centres(as_padded(centres))
+    def sums(self, centres: Floats) -> tuple[AnySums, float]:
+        space, units, k, held = self._space, self._units, len(centres), Centres(self._parts[0].hold_centres(centres))
 
-        def visit(part: Block) -> tuple[Sums, tuple[float, float]]:
+        def visit(part: Block) -> tuple[AnySums, tuple[float, float]]:
             if k <= _FEW:
                 assignment = part.assignment(space, k, units)
-                sums, labels = assignment.update(padded), assignment.labels
+                sums, labels = assignment.update(held), assignment.labels
             else:
-                sums = _sums(part, labels := part.labels(space, padded)[0], k, space, units)
-            return sums, part.distances(space, padded.values, labels).total
+                sums = _sums(part, labels := part.labels(space, held)[0], k, space, units)
+            return sums, part.distances(space, held, labels).total
 
         sums, totals = zip(*map_directly(visit, self._parts, len(self._parts)), strict=True)
         return add_sums(sums), add_totals(totals)[0]
@@ -104,17 +102,17 @@ def _read(source: Source, start: int, stop: int) -> Block:
     return as_block(read_rows(source.data, start, stop), weights, start=start)
 
 
-def _sums(block: Block, labels: Labels, k: int, space: Space, units: Floats) -> Sums:
-    return block.move_rows(zero_sums(k, block.features, units, block.weights is not None), space, labels)
+def _sums(block: Block, labels: Labels, k: int, space: Space, units: Floats) -> AnySums:
+    return block.move_rows(block.zero_sums(k, units), space, labels)
 
 
 class _SumsCollector(NamedTuple):
     units: Floats
 
-    def collect(self, labelled: Labelled) -> Sums:
+    def collect(self, labelled: Labelled) -> AnySums:
         return _sums(labelled.block, labelled.labels, labelled.labeller.k, labelled.labeller.space, self.units)
 
-    def merge(self, parts: Sequence[Sums]) -> Sums:
+    def merge(self, parts: Sequence[AnySums]) -> AnySums:
         return add_sums(parts)
 
 
@@ -128,7 +126,7 @@ class _ReadBatch:
     def sample(self) -> Block:
         return self._survey.sample
 
-    def sums(self, centres: Floats) -> tuple[Sums, float]:
+    def sums(self, centres: Floats) -> tuple[AnySums, float]:
         collector = _SumsCollector(_units([self._survey], self._space, self._runner.source.rows))
         [measured] = measure(self._runner, [Labeller.of(centres, self._space)], [collector])
         return measured.collected[0], measured.inertia

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
-from dkmeans.kernels.space import as_padded
+from dkmeans.blocks.sparse_rows import SparseRows, dense_width
 from dkmeans.model import Floats, Space
 from dkmeans.threads import default_threads, map_directly
 
@@ -36,11 +36,12 @@ def ward_merges(centres: Floats, masses: Floats, factors: Floats, count: int) ->
     points, names = centres * factors, np.arange(len(centres))
     masses = np.where(masses > 0, masses, _NO_WEIGHT * masses[masses > 0].min(initial=1))
     partners, costs, last_costs = np.zeros_like(names), np.zeros(len(names)), np.zeros(len(names))
+    is_sparse = dense_width(int(np.count_nonzero(points)), len(points)) < points.shape[1]
     is_stale, found = np.ones(len(names), bool), Merges(names[:0], names[:0], costs[:0])
     while len(names) > 1:
         places = np.arange(len(names))
         if len(due := _due(costs, is_stale)):
-            partners[due], costs[due] = _cheapest_partners(points, masses, due)
+            partners[due], costs[due] = _cheapest_partners(points, masses, due, is_sparse)
             is_stale[due] = False
         if len(found.costs) >= count and costs.min() >= np.sort(found.costs)[:count].max(initial=0):
             break
@@ -74,12 +75,16 @@ def _due(costs: Floats, is_stale: NDArray[np.bool_]) -> NDArray[np.intp]:
     return np.flatnonzero(is_stale & (costs <= np.partition(costs, rank)[rank]))
 
 
-def _cheapest_partners(points: Floats, masses: Floats, wanted: NDArray[np.intp]) -> tuple[NDArray[Any], Floats]:
-    space, centres, inverses = Space.plain(points.shape[1]), Centres(as_padded(points)), 1 / masses
+def _cheapest_partners(
+    points: Floats, masses: Floats, wanted: NDArray[np.intp], is_sparse: bool
+) -> tuple[NDArray[Any], Floats]:
+    features, inverses = points.shape[1], 1 / masses
+    rows = SparseRows.of_dense(points, features) if is_sparse else points
+    space, centres = Space.plain(features), Centres(as_block(rows).hold_centres(points))
 
     def search(own: NDArray[np.intp]) -> tuple[NDArray[Any], Floats]:
         costs, lines = np.empty((len(own), len(points))), np.arange(len(own))
-        as_block(points[own]).distance_table(space, centres, costs)
+        as_block(rows[own]).distance_table(space, centres, costs)
         np.square(costs, out=costs)
         costs /= inverses[own, None] + inverses
         costs[lines, own] = np.inf

@@ -109,6 +109,7 @@ def render(
         error=subject.silhouette.error,
         map=None if label_map is None else _map(subject, label_map),
         is_many=subject.is_many,
+        is_sparse=subject.is_sparse,
         distributions=distributions.charts(subject) if subject.is_many else (),
         views=_views(subject, plane),
         drift=summary.get("drift") and _drift(summary["drift"]),

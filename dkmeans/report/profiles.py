@@ -16,6 +16,7 @@ from dkmeans.scoring.agreement import Contingency
 _FEW = 6
 """Of many clusters, so many of the largest, of the smallest and of the loosest are listed."""
 _MOST_COLUMNS, _MOST_TRAITS, _TRAIT = 12, 3, 0.5
+_MOST_HEAVIEST = 8
 _PICTURE_ROWS, _PICTURE_COLUMNS = 200, 1000
 
 
@@ -31,6 +32,8 @@ class Row(NamedTuple):
     silhouette: float
     traits: list[tuple[str, bool]]
     """The features farthest from the overall mean, and whether each lies above it."""
+    heaviest: list[str]
+    """For sparse rows, in place of those: the features in which the centre is largest."""
     cells: list[tuple[str, str]]
     """The centre's value and its shade, for each column."""
     main_class: tuple[str, float] | None
@@ -80,12 +83,23 @@ class Profiles:
     def __init__(self, subject: Subject) -> None:
         self.subject, self._reasons = subject, _listed(subject)
         self.shown = np.array(list(self._reasons))
-        means = (subject.model.centers if subject.means is None else subject.means)[self.shown]
+        self._means = subject.model.centers if subject.means is None else subject.means
         self.spreads = np.sqrt(subject.variance)
-        self.deviations = (means - subject.mean) / np.where(self.spreads, self.spreads, np.inf)
         self.explained = np.minimum(1, subject.between / np.where(self.spreads, subject.variance, np.inf))
         self.is_wide = len(self.spreads) > _MOST_COLUMNS
-        self.features = _most(self.explained, _MOST_COLUMNS) if self.is_wide else np.arange(len(self.spreads))
+        # The best explained of sparse features would be rare ones, which a small cluster has to itself.
+        self._merits = subject.between * subject.model.space.factors**2 if subject.is_sparse else self.explained
+        self.features = _most(self._merits, _MOST_COLUMNS) if self.is_wide else np.arange(len(self.spreads))
+
+    def _deviations(self, cluster: int) -> Floats:
+        """From the mean of all rows, in standard deviations."""
+        return np.asarray((self._means[cluster] - self.subject.mean) / np.where(self.spreads, self.spreads, np.inf))
+
+    def _heaviest(self, cluster: int) -> list[str]:
+        model = self.subject.model
+        weights = np.abs(model.centers[cluster]) * model.space.factors
+        stored = np.flatnonzero(weights)
+        return [self.subject.feature(f) for f in stored[_most(weights[stored], _MOST_HEAVIEST)]]
 
     def _value(self, value: float, feature: int) -> str:
         """To a hundredth of the feature's spread, however far from zero it lies."""
@@ -106,7 +120,8 @@ class Profiles:
         classes, numbers = _main_classes(subject, table, self.shown), set(subject.ids[self.shown].tolist())
         drifts = {entry["cluster"]: entry for entry in drift if entry["cluster"] in numbers}
         rows, largest = [], sizes.max()
-        for (c, reason), deviations in zip(self._reasons.items(), self.deviations, strict=True):
+        for c, reason in self._reasons.items():
+            deviations = self._deviations(c)
             strong = np.flatnonzero(np.abs(deviations) >= _TRAIT)
             traits = strong[_most(np.abs(deviations[strong]), _MOST_TRAITS)]
             rows.append(
@@ -120,6 +135,7 @@ class Profiles:
                     radius=subject.radii[c],
                     silhouette=silhouettes[c],
                     traits=[(subject.feature(f), deviations[f] > 0) for f in traits],
+                    heaviest=self._heaviest(c) if subject.is_sparse else [],
                     cells=[(self._value(subject.model.centers[c, f], f), shade(deviations[f])) for f in self.features],
                     main_class=classes.get(c),
                     drift=drifts.get(subject.ids[c]),
@@ -130,9 +146,9 @@ class Profiles:
     def picture(self) -> dict[str, Any]:
         """Many more features than the table has room for, a pixel each."""
         clusters = np.sort(_most(self.subject.model.sizes[self.shown], _PICTURE_ROWS))
-        features = np.sort(_most(self.explained, _PICTURE_COLUMNS))
+        features = np.sort(_most(self._merits, _PICTURE_COLUMNS))
         return {
-            "url": deviations_picture(self.deviations[np.ix_(clusters, features)]),
+            "url": deviations_picture(np.array([self._deviations(c)[features] for c in self.shown[clusters]])),
             "clusters": [self.subject.ids[c] for c in self.shown[clusters]],
             "features": len(features),
             "ends": [self.subject.feature(f) for f in features[[0, -1]]],

@@ -1,6 +1,6 @@
 """The rows and centres on a plane: the features themselves up to two, and principal components beyond."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,14 +19,22 @@ _LAYERS = 4
 """Each colour is drawn in this many turns, so that the last one drawn does not bury the others."""
 
 
-def _components(points: Floats) -> Floats:
-    """Features by 2, from a few steps of subspace iteration: a full decomposition of wide data takes seconds."""
+def _components(points: Any) -> tuple[Floats, Floats]:
+    """The first two principal axes, features by 2, and their shares of the variance.
+
+    A few steps of subspace iteration find them, since a full decomposition of wide data takes seconds. The mean is
+    taken from the products, and not from the points, which may be sparse.
+    """
+    points = points / (abs(points).max() or 1)
+    mean = points.mean(axis=0)
     basis = np.random.default_rng(0).normal(size=(points.shape[1], min(points.shape[1], 10)))
     for _ in range(5):
-        basis = np.linalg.qr(points.T @ (points @ basis))[0]
-    narrow = points @ basis
-    axes = basis @ np.linalg.eigh(narrow.T @ narrow)[1][:, :-3:-1]
-    return np.asarray(axes * np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]]))
+        basis = np.linalg.qr(points.T @ (points @ basis - mean @ basis))[0]
+    narrow = points @ basis - mean @ basis
+    variances, turns = np.linalg.eigh(narrow.T @ narrow)
+    axes, total = basis @ turns[:, :-3:-1], (points**2).sum() - len(narrow) * mean @ mean
+    shares = (variances[:-3:-1] / (total or 1)).clip(0, 1)
+    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]]), shares
 
 
 def _bounds(values: Floats, typical: int) -> tuple[float, float]:
@@ -47,13 +55,9 @@ class Plane:
         self.subject, factors = subject, subject.model.space.factors
         typical = subject.points[: subject.typical]
         if len(factors) > 2:
-            centred = typical - typical.mean(axis=0)
-            centred /= np.abs(centred).max() or 1
-            self.axes, self.origin = (axes := _components(centred)), -typical.mean(axis=0) @ axes
-            shares = ((centred @ self.axes) ** 2).sum(axis=0) / (np.vdot(centred, centred) or 1)
-            titles = [
-                f"Component {i + 1} ({words.percent(min(share, 1))} of variance)" for i, share in enumerate(shares)
-            ]
+            self.axes, shares = _components(typical)
+            self.origin = -typical.mean(axis=0) @ self.axes
+            titles = [f"Component {i + 1} ({words.percent(share)} of variance)" for i, share in enumerate(shares)]
         else:
             self.axes = np.eye(len(factors), 2) / factors[:, None]
             self.origin = subject.origin @ np.eye(len(factors), 2)

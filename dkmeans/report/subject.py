@@ -28,6 +28,8 @@ MANY = 1000
 _DRAWN_ROWS, _DRAWN_VALUES, _LEAST_DRAWN = 5000, 2**21, 3
 _PER_DRAWN_VALUE, _PER_CLUSTER, _PAGE_BYTES = 32, 40, 8 * 2**20
 """A summary's memory: a drawn row's copies; a cluster's error, in a few results at once; and the page itself."""
+_PER_SPARSE_FEATURE = 400
+"""Some five arrays of the ten directions among which the principal components are found."""
 _WORK, _MOST_WORK = 6e9, 2.5e10
 """Operations on the silhouette: the sample shrinks to keep near the first, and past the second it is left out."""
 
@@ -48,8 +50,9 @@ class Subject:
     """Of each feature over all rows, in the input's units; and the part of that variance between the clusters."""
     silhouette: Silhouette
     origin: Floats
-    points: Floats
-    """The rows to draw, in the fitted space about `origin`: `typical` even ones, then some of each small cluster."""
+    points: Any
+    """The rows to draw, in the fitted space about `origin`: `typical` even ones, then some of each small cluster.
+    An array, or a SciPy CSR array if the rows are sparse."""
     typical: int
     labels: NDArray[np.int32]
     truth: NDArray[Any] | None
@@ -69,6 +72,10 @@ class Subject:
         return len(self.masses) >= MANY
 
     @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.points, np.ndarray)
+
+    @property
     def rows(self) -> int:
         return int(self.model.sizes.sum())
 
@@ -80,21 +87,22 @@ class Subject:
         return self.truth_names[int(value)] if self.truth_names else f"{value:.15g}"
 
 
-def _most_drawn(features: int) -> int:
-    return max(64, min(_DRAWN_ROWS, _DRAWN_VALUES // features))
+def _most_drawn(width: int) -> int:
+    return max(64, min(_DRAWN_ROWS, _DRAWN_VALUES // width))
 
 
 def report_bytes(source: Source, k: int) -> int:
     """What a report on `k` clusters takes beside the passes."""
+    projection = source.features * _PER_SPARSE_FEATURE * bool(source.sparsity)
     if k < MANY:
-        return silhouette_bytes(source, [k])
-    drawn = min(source.rows, _most_drawn(source.features)) * source.features
-    return drawn * _PER_DRAWN_VALUE + k * _PER_CLUSTER + _PAGE_BYTES
+        return silhouette_bytes(source, [k]) + projection
+    drawn = min(source.rows, _most_drawn(source.width)) * source.width
+    return drawn * _PER_DRAWN_VALUE + k * _PER_CLUSTER + _PAGE_BYTES + projection
 
 
 def _drawn_evenly(problem: Problem) -> Block:
     sample = problem.survey.sample
-    count = min(sample.size, _most_drawn(sample.features))
+    count = min(sample.size, _most_drawn(problem.source.width))
     return sample.take(np.sort(np.random.default_rng(0).choice(sample.size, count, replace=False)))
 
 
@@ -115,8 +123,10 @@ def _to_draw(labels: NDArray[np.int32], even: int, most: int, k: int) -> tuple[N
     return np.concatenate([typical, others[ranks < lacking[labels[others]]]]), len(typical)
 
 
-def _weighted_variance(points: Floats, shares: Floats) -> Floats:
-    return np.asarray(np.maximum(0, np.einsum("r,rf,rf->f", shares, points, points) - (shares @ points) ** 2))
+def _weighted_variance(points: Any, shares: Floats) -> Floats:
+    is_dense = isinstance(points, np.ndarray)
+    squares = np.einsum("r,rf,rf->f", shares, points, points) if is_dense else shares @ points**2
+    return np.asarray(np.maximum(0, squares - (shares @ points) ** 2))
 
 
 def gather(problem: Problem, model: Model, measured: Measured) -> Subject:
@@ -128,7 +138,7 @@ def gather(problem: Problem, model: Model, measured: Measured) -> Subject:
 def _of_many(problem: Problem, model: Model, masses: Floats, spreads: Spreads) -> Subject:
     drawn, space = _drawn_evenly(problem), problem.space
     origin, variance = middle_of(drawn, space), problem.survey.variance
-    points = (drawn.points(space) - origin) * space.factors
+    points = drawn.scaled_points(space, origin)
     if drawn.weights is not None:
         variance = _weighted_variance(points, drawn.weights / drawn.total_weight) / space.factors**2
     mean, between, explained = split_variance(model, masses, spreads.errors)
@@ -144,7 +154,7 @@ def _of_many(problem: Problem, model: Model, masses: Floats, spreads: Spreads) -
         silhouette=UNDEFINED,
         origin=origin,
         points=points,
-        typical=len(points),
+        typical=drawn.size,
         labels=spreads.labels,
         truth=drawn.truth,
         truth_names=problem.source.truth_names,
@@ -154,19 +164,20 @@ def _of_many(problem: Problem, model: Model, masses: Floats, spreads: Spreads) -
 def _of_few(problem: Problem, model: Model, collected: PartialStatistics) -> Subject:
     even, factors, k = even_sample(problem), problem.space.factors, len(model.centers)
     statistics = StatisticsCollector.plan(problem, even, {}).conclude(collected, model.centers)
-    row_work = k * (len(factors) + 32)
+    width = problem.source.width
+    row_work = k * (width + 32)
     affordable = max(1000, int(_WORK / row_work))
     if affordable < even.size < problem.survey.weighted_rows:
         kept = np.sort(np.random.default_rng(0).choice(even.size, affordable, replace=False))
         even, statistics = even.take(kept), statistics._replace(even_labels=statistics.even_labels[kept])
     sample = SilhouetteSample(problem, even, [statistics])
-    exact_rows = min(EXACT_ROWS, np.sqrt(2 * _WORK / len(factors)))
+    exact_rows = min(EXACT_ROWS, np.sqrt(2 * _WORK / width))
     draw, mean, variance = sample.draw(statistics), scores.overall_mean(statistics), problem.survey.variance
     if problem.source.weights is not None:
         weights = draw.weights / draw.chances
-        shares = np.bincount(draw.which, weights / weights.sum(), len(sample.points))
+        shares = np.bincount(draw.which, weights / weights.sum(), sample.points.shape[0])
         variance = _weighted_variance(sample.points, np.asarray(shares, float)) / factors**2
-    means, most = np.where(statistics.masses[:, None] > 0, statistics.means, model.centers), _most_drawn(len(factors))
+    means, most = np.where(statistics.masses[:, None] > 0, statistics.means, model.centers), _most_drawn(width)
     drawn, typical = _to_draw(draw.labels, int((draw.which < even.size).sum()) or len(draw.which), most, k)
     which = draw.which[drawn]
     return Subject(
@@ -179,7 +190,7 @@ def _of_few(problem: Problem, model: Model, collected: PartialStatistics) -> Sub
         variance=variance,
         between=np.average((means - mean) ** 2, axis=0, weights=statistics.masses),
         silhouette=sample.silhouettes(True, exact_rows)[0]
-        if len(sample.points) * row_work <= _MOST_WORK
+        if sample.points.shape[0] * row_work <= _MOST_WORK
         else UNDEFINED,
         origin=sample.origin,
         points=sample.points[which],

@@ -4,9 +4,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.cluster import MiniBatchKMeans
 
 import dkmeans
+from tests.fit.test_sparse_rows import topics
 from tests.reference import overlapping
 
 ROWS = overlapping(3000, 5, 6) * [1, 10, 1, 1, 0.1]
@@ -123,3 +125,25 @@ def test_labels_are_of_the_batch_though_its_buffer_is_reused():
     model = dkmeans.KMeans(3, random_state=0).partial_fit(buffer := ROWS.copy())
     buffer[:] = 0
     assert np.array_equal(model.labels_, model.predict(ROWS))
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "standard"}, {"metric": "cosine"}, {"memory": "300MB"}])
+def test_sparse_batches_give_what_their_dense_form_gives(options):
+    rows = topics(900, 300)[0]
+    rows.data *= (random := np.random.default_rng(0)).random(rows.nnz)
+    weights, models = random.random(300), [dkmeans.KMeans(6, init=rows[:6], **options) for _ in range(2)]
+    for first in 0, 300, 600:
+        models[0].partial_fit(batch := rows[first : first + 300], sample_weight=weights)
+        models[1].partial_fit(batch.toarray(), sample_weight=weights)
+    assert np.array_equal(models[0].labels_, models[1].labels_)
+    np.testing.assert_allclose(models[0].cluster_centers_, models[1].cluster_centers_, atol=1e-14)
+    np.testing.assert_allclose(models[0].linkage(), models[1].linkage())
+
+
+def test_sorted_sparse_batches_find_every_group():
+    groups = np.repeat(np.arange(5), 40)
+    rows = sparse.csr_array((100 + np.random.default_rng(0).normal(size=200), (np.arange(200), groups)), (200, 3000))
+    model = dkmeans.KMeans(5, random_state=0)
+    for first in range(0, 200, 4):
+        model.partial_fit(rows[first : first + 4])
+    assert model.cluster_sizes_.tolist() == [40] * 5

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn.cluster
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
@@ -50,7 +51,9 @@ def test_same_start_same_fit(features, k, is_weighted, tol, max_iter):
 def test_check_estimator():
     results = check_estimator(dkmeans.KMeans(), on_fail=None, on_skip=None)
     failures = {one["check_name"]: one["exception"] for one in results if one["status"] == "failed"}
-    failures.pop("check_sample_weight_equivalence_on_dense_data", None)  # As for scikit-learn's own KMeans.
+    for kind in "dense", "sparse":  # As for scikit-learn's own KMeans.
+        failures.pop(f"check_sample_weight_equivalence_on_{kind}_data", None)
+    assert any(one["check_name"] == "check_estimator_sparse_tag" for one in results)
     assert len(results) > 40
     assert not failures
 
@@ -164,3 +167,10 @@ def test_weights_are_routed_through_a_pipeline():
 def test_too_few_distinct_rows_give_a_warning_of_both_libraries(category):
     with pytest.warns(category, match="Only 2 of 3 clusters"):
         dkmeans.KMeans(3).fit([[0], [0], [1], [1]])
+
+
+@pytest.mark.parametrize("missing", ["auto", "mean"])
+def test_a_function_sees_sparse_rows_as_a_sparse_array(missing):
+    rows = sparse.csr_array(BLOBS)
+    called = dkmeans.KMeans(3, init=lambda X, k, random_state: X[:k].toarray(), missing=missing).fit(rows)
+    assert np.array_equal(called.labels_, dkmeans.KMeans(3, init=BLOBS[:3]).fit(BLOBS).labels_)

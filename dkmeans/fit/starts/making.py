@@ -75,10 +75,12 @@ def refit(problem: Problem, centres: Floats) -> Start:
 def _rows_to_show(problem: Problem) -> Any:
     """To a function that chooses centres: all rows if they are at hand and whole, or else the sample."""
     source, survey = problem.source, problem.survey
-    if problem.settings.missing == "mean":
-        return survey.sample.points(problem.space)
     is_whole = is_in_memory(source.data) and survey.rows == source.rows and problem.context.memory is None
-    return (read_rows(source.data, 0, source.rows) if is_whole else survey.sample.values).copy()
+    if problem.settings.missing == "mean":
+        rows = survey.sample.held_points(problem.space)
+    else:
+        rows = read_rows(source.data, 0, source.rows) if is_whole else survey.sample.values
+    return (rows.to_scipy() if source.sparsity else rows[:, : source.features]).copy()
 
 
 def _given_centres(problem: Problem, init: Any, k: int) -> Floats:
