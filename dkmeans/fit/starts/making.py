@@ -77,7 +77,7 @@ def _rows_to_show(problem: Problem) -> Any:
     source, survey = problem.source, problem.survey
     is_whole = is_in_memory(source.data) and survey.rows == source.rows and problem.context.memory is None
     if problem.settings.missing == "mean":
-        rows = survey.sample.held_points(problem.space)
+        rows: Any = survey.sample.held_points(problem.space)
     else:
         rows = read_rows(source.data, 0, source.rows) if is_whole else survey.sample.values
     return (rows.to_scipy() if source.sparsity else rows[:, : source.features]).copy()
