@@ -26,17 +26,26 @@ def write_chunk(array: ArrayHandle, box: Box, runs: Sequence[Any]) -> None:
     They are NumPy arrays of numbers, or Arrow arrays of text.
     """
     plain = _numbers(array, box, runs) if isinstance(runs[0], np.ndarray) else _texts(array.chunks[0], runs)
-    packed = bytes(CRC32C(location="end").encode(Blosc("lz4", 5, Blosc.SHUFFLE).encode(plain)))
+    packed = Blosc("lz4", 5, Blosc.SHUFFLE).encode(plain)
     key = (str(side.start // size) for side, size in zip(box, array.chunks, strict=True))
-    fs, path = storage.filesystem(storage.join(array.location, array.path, "c", *key))
-    storage.retry(lambda: fs.pipe_file(path, packed), array.name)
+    location = storage.join(array.location, array.path, "c", *key)
+
+    def write() -> None:
+        with storage.open_file(location, "wb") as file:
+            file.write(packed)
+            file.write(CRC32C.checksum(packed).to_bytes(4, "little"))
+
+    storage.retry(write, array.name)
 
 
 def _numbers(array: ArrayHandle, box: Box, runs: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    values = (runs[0] if len(runs) == 1 else np.concatenate(runs)).reshape(box_shape(box))
+    dtype, values = array.dtype.newbyteorder("<"), runs[0]
+    if len(runs) > 1:  # Into rows, even if the runs lie column by column.
+        values = np.concatenate(runs, out=np.empty((sum(map(len, runs)), *values.shape[1:]), dtype))
+    values = values.reshape(box_shape(box))
     if values.shape != array.chunks:
         values = np.pad(values, [(0, size - filled) for size, filled in zip(array.chunks, values.shape, strict=True)])
-    return np.ascontiguousarray(values, array.dtype.newbyteorder("<"))
+    return np.ascontiguousarray(values, dtype)
 
 
 def _texts(size: int, runs: Sequence[pa.Array]) -> bytes:

@@ -46,6 +46,8 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
     with building(output, "data", replace=overwrite) as draft:
         beside = None if storage.is_url(draft) else f"{draft}/scratch"
         options = replace(ReadOptions(**reading), scratch=reading.get("scratch") or beside, is_read_once=True)
+        if options.memory is None:
+            _keep_freed_memory()
         found = finding.find(paths) if paths else None
         if found and found.format.is_parsed:
             source = _import_text(found, options, draft)
@@ -60,6 +62,15 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
             storage.remove(beside)
         stores.create_group(draft, "data", _attributes(source))
     return replace(opening.open_with(output, ReadOptions()), notes=source.notes, warnings=source.warnings)
+
+
+def _keep_freed_memory() -> None:
+    """Spare the page faults that each batch and chunk would take, which cost a tenth of an import's time.
+
+    glibc gives free memory back to the system once there is twice as much as the largest block that was ever freed, up
+    to blocks of 32 MiB; see mallopt(3). This block is never touched, so elsewhere it does nothing.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _attributes(source: Source) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from dkmeans.readers.tables.numerals import flags, to_vectors
 from dkmeans.readers.tables.sheets import more_missing
 
 Runs: TypeAlias = tuple[dict[str, NDArray[Any]], list[pa.Array]]
-"""The "data" of some rows, any "weights" and "truth", and their id columns."""
+"""The "data" of some rows, any "weights" and "truth", and their id columns. The data may be in any order in memory."""
 
 _TRUTH_VALUES = arrow.from_strings(["false", "true", "no", "yes"])
 
@@ -46,7 +46,8 @@ class Extractor:
 
     def __call__(self, batch: Batch) -> Runs:
         roles, wanted = self._roles, self._wanted
-        is_run = (np.diff(wanted) == 1).all()  # Then a slice spares a copy.
+        # A slice spares a copy, but keeps the other columns in memory.
+        is_run = (np.diff(wanted) == 1).all() and 2 * len(wanted) > len(batch.numbers)
         numbers = batch.numbers[slice(wanted[0], wanted[-1] + 1) if is_run else wanted]
         data, with_gaps = numbers[: len(roles.features)].T, np.flatnonzero(np.isnan(batch.sums[wanted])).tolist()
         vectors = {}
@@ -57,7 +58,7 @@ class Extractor:
                 self._fill_gaps(batch, name, numbers[place])
         for place, values in reversed(vectors.items()):
             data = np.hstack([data[:, :place], values, data[:, place + 1 :]])
-        runs: dict[str, NDArray[Any]] = {"data": np.ascontiguousarray(data)}
+        runs: dict[str, NDArray[Any]] = {"data": data}
         is_empty = np.frombuffer(batch.lines.replace(b"b", b""), "S1")[: batch.rows] == b"e"
         self.empty_rows += int(np.count_nonzero(is_empty))
         self.has_gaps = self.has_gaps or bool(with_gaps and np.isnan(data[~is_empty]).any())

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
 from dkmeans import storage
@@ -121,7 +122,7 @@ def _collect(parser: TableParser, options: ReadOptions) -> Source:
     ids = IdBuffer(scratch)
     for runs, id_columns in parser.batches():
         for role, run in runs.items():
-            buffers[role].add(run)
+            buffers[role].add(np.ascontiguousarray(run))
         if id_columns:
             ids.add(pa.Table.from_arrays(id_columns, parser.ids))
     pa.default_memory_pool().release_unused()

@@ -213,7 +213,7 @@ class TextBlock:
             raise RowError(count, f"has a quote out of place ({error})") from None
 
     def columns(self, types: Sequence[pa.DataType], decimal: str, missing: list[str]) -> list[pa.ChunkedArray] | None:
-        """Its columns, parsed by Arrow, if every line is a full row of these types."""
+        """Its columns, parsed by Arrow, if every line is a full row of these types. A blank line gives empty cells."""
         has_quotes = b'"' in self.content.obj  # type: ignore[operator]
         if has_quotes and self.is_spaced:
             return None
@@ -224,9 +224,12 @@ class TextBlock:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(self.content)),
                 # Small enough to stay in the cache from parsing to converting, yet many rows long.
-                pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=max(256, len(names)) << 12),
+                pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=max(128, len(names)) << 12),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self.delimiter, quote_char='"' if has_quotes else False, newlines_in_values=has_quotes
+                    delimiter=self.delimiter,
+                    quote_char='"' if has_quotes else False,
+                    newlines_in_values=has_quotes,
+                    ignore_empty_lines=False,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict(zip(names, types, strict=True)), null_values=nulls, decimal_point=decimal
@@ -234,7 +237,6 @@ class TextBlock:
             )
         except pa.ArrowInvalid:
             return None
-        # Arrow passes over blank lines, and lets a quote that is never closed swallow the rows after it.
-        return (
-            list(table.columns) if table.num_rows == _lines(self.content) + (self.content[-1] not in b"\r\n") else None
-        )
+        # Arrow lets a quote that is never closed swallow the rows after it.
+        is_short = has_quotes and table.num_rows != _lines(self.content) + (self.content[-1] not in b"\r\n")
+        return None if is_short else list(table.columns)
