@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -94,6 +94,11 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
 
         save_model(self._current_model(), path)
 
+    @cached_property
+    def cluster_centers_(self) -> Floats:
+        """The user's own copy. Between batches it is made only if it is asked for, as it may outweigh a batch."""
+        return self._model.centers.copy()
+
     @property
     @public
     def labels_(self) -> Any:
@@ -125,11 +130,13 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         memory = None if self.memory is None else parse_size(self.memory)
         return Context(memory=memory, observe=Reporter()) if self.verbose else Context(memory=memory)
 
-    def _adopt(self, model: Model) -> Self:
+    def _adopt(self, model: Model, is_streaming: bool = False) -> Self:
         self._model, self._labels, self._make_labels = model, None, None
         self._packed: dict[str, tuple[Model, Centres]] = {}
-        self.cluster_centers_, self.cluster_sizes_ = model.centers.copy(), model.sizes
-        self.cluster_ids_ = model.cluster_ids
+        self.__dict__.pop("cluster_centers_", None)
+        if not is_streaming:
+            self.cluster_centers_ = model.centers.copy()
+        self.cluster_sizes_, self.cluster_ids_ = model.sizes, model.cluster_ids
         self.inertia_, self.n_iter_, self.converged_ = model.inertia, model.n_iter, model.converged
         self.n_features_in_, self.notes_ = model.centers.shape[1], ()
         self.history_ = [{"shift": shift} for shift in model.shifts.tolist()]
@@ -166,7 +173,7 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         """The model, with any change that the user has made to `cluster_centers_`."""
         if not hasattr(self, "_model"):
             check_is_fitted(self, "_model")
-        if np.array_equal(self.cluster_centers_, self._model.centers):
+        if "cluster_centers_" not in vars(self) or np.array_equal(self.cluster_centers_, self._model.centers):
             return self._model
         centres = np.array(self.cluster_centers_, np.float64, order="C")
         if centres.shape[1:] != self._model.centers.shape[1:] or not centres.size or not np.isfinite(centres).all():

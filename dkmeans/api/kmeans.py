@@ -136,7 +136,7 @@ class KMeans(FittedKMeans):
         with batch_of(source, model, context) as batch:
             model = with_batch(model, batch)
         check()
-        self._adopt(model)
+        self._adopt(model, is_streaming=True)
         self.notes_ = notes_of(source)
         self._label_batch(source, check, is_eager(X, source))
         return self

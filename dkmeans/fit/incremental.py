@@ -20,6 +20,7 @@ from dkmeans.fit.problem import Problem
 from dkmeans.fit.starts.making import make_starts
 from dkmeans.fit.starts.seeding import random_rows
 from dkmeans.fit.ward import ward_merges
+from dkmeans.kernels.sums.pooling import pool_means
 from dkmeans.model import Floats, Model, Space
 from dkmeans.options.fitting import Settings
 from dkmeans.readers.source import Source
@@ -114,26 +115,21 @@ def _moves(old: Floats, new: Floats, space: Space) -> Floats:
     return np.asarray(np.einsum("kf,f->k", np.square(steps, out=steps), space.factors**2))
 
 
-def _normalised(means: Floats, otherwise: Floats, space: Space) -> tuple[Floats, Floats]:
-    """The centres and lengths of these means. Under cosine a mean of no length has no direction."""
-    if not space.cosine:
-        return means, np.ones(len(means))
-    lengths = np.sqrt(np.einsum("kf,kf->k", means, means))
-    return np.divide(means, lengths[:, None], out=otherwise.copy(), where=lengths[:, None] > 0), lengths
+def _pooled(before: _Clusters, means: Floats, shares: Floats, space: Space) -> tuple[Floats, Floats, Floats]:
+    """The new centres, in the place of `means`; their lengths; and their squared movements."""
+    centres, lengths, moves = np.ascontiguousarray(means), before.lengths.copy(), np.empty(len(means))
+    old, factors = (np.require(each, np.float64, ["C", "W"]) for each in (before.centres, space.factors))
+    assert old.shape == centres.shape, "Kernels do not check their indices."
+    pool_means(old, shares, factors, space.cosine, centres, lengths, moves)
+    return centres, lengths, moves
 
 
 def _step(before: _Clusters, batch: Batch, space: Space) -> tuple[_Clusters, float]:
     """The clusters with the batch's rows, and the summed squared movement of their centres."""
     sums, error = batch.sums(before.centres)
     means, added = means_of(sums, space)
-    masses, old = before.masses + added, before.centres * before.lengths[:, None] if space.cosine else before.centres
-    is_first = (before.masses == 0) & (added > 0)
-    pooled = means - old
-    pooled *= (added / np.where(masses > 0, masses, 1))[:, None]
-    pooled += old
-    pooled[is_first] = means[is_first]  # With no trace of a start that lay far away.
-    centres, lengths = _normalised(pooled, before.centres, space)
-    moves = _moves(before.centres, centres, space)
+    masses = before.masses + added
+    centres, lengths, moves = _pooled(before, means, added / np.where(masses > 0, masses, 1), space)
     inertia = before.inertia + max(0.0, error - float((masses * lengths * moves).sum()))
     return _Clusters(centres, lengths, masses, before.sizes + sums.counts, inertia), float(moves.sum())
 
@@ -168,7 +164,7 @@ def _joined(grown: _Clusters, k: int, space: Space) -> _Clusters:
         masses[a], sizes[a] = masses[a] + masses[b], sizes[a] + sizes[b]
     for a, b in zip(merges.kept[::-1].tolist(), merges.joined[::-1].tolist(), strict=True):
         owners[b] = owners[a]
-    joined, lengths = _normalised(means, centres, space)
+    joined, lengths, _ = _pooled(grown, means, np.ones(len(means)), space)
     inertia += float((grown.masses * grown.lengths * _moves(centres, joined[owners], space)).sum())
 
     heaviest_first = np.argsort(-grown.masses[:k], kind="stable")
