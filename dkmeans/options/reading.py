@@ -56,7 +56,7 @@ def _parse_header(text: str) -> int | str:
     return "none" if text == "none" else int(COUNT(text))
 
 
-def _one_of(choices: Sequence[str], name: str, value: Any) -> Any:
+def _one_of(choices: Sequence[Any], name: str, value: Any) -> Any:
     if value is not None and value not in choices:
         raise OptionError(f"{spell(name)} must be {' or '.join(map(repr, choices))}, not {value!r}.")
     return value
@@ -87,6 +87,9 @@ class InputOptions:
     array: str | None = _cube("PATH", "The array, within a Zarr group.")
     variables: Names = _cube("A,B", "The variables of a cube that make up a row.", parse_names)
     feature_dims: Names = _cube("DIM", "The dimensions of a cube that make up a row.", parse_names)
+    first_index: int | None = _reading(
+        "0|1", "What the indices of an svmlight file count from.", click.IntRange(0, 1), partial(_one_of, (0, 1))
+    )
     nodata: float | None = _reading(
         "VALUE", "The value that marks no data.", click.FLOAT, lambda _, value: None if value is None else float(value)
     )

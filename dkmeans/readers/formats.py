@@ -32,8 +32,12 @@ TEXT = Format("text", r"\.(csv|tsv|tab|txt|dat|data|psv|vec)(\.(gz|bz2|xz|zip))?
 _ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 NPY = Format("npy", r"\.npy", (b"\x93NUMPY",), "arrays.inputs:open_npy")
 PARQUET = Format("parquet", r"\.(parquet|parq|pq)(\.(gzip|snappy|zstd))?", (b"PAR1",), "parquet.files:open_parquet")
+NPZ = Format("npz", r"\.npz", (), "sparse.npz:open_npz")
+SVMLIGHT = Format("svmlight", r"\.(svm|svmlight|libsvm)(\.(gz|bz2|xz))?", (), "sparse.svmlight:open_svmlight")
 FORMATS = (
     NPY,
+    NPZ,
+    SVMLIGHT,
     PARQUET,
     Format("workbook", r"\.(xlsx|xlsm|xlsb|xls|ods)", (_ZIP, _OLE), "tables.workbooks:open_workbook", True),
     TEXT,
@@ -68,9 +72,12 @@ _UNREAD = (
         "is in a format that dkmeans does not read; save it as Parquet",
     ),
     _Unread(rb"7z\xbc\xaf|Rar!\x1a", "tar|tgz", "is an archive; unpack it first"),
-    _Unread(None, "npz", "is an .npz archive; save the array by itself as .npy"),
 )
 _PACKED = re.compile(r"\.(gz|bz2|xz|zip|zst|lz4)$", re.IGNORECASE)
+_SVMLIGHT_START = re.compile(
+    rb"(#.*\n)*[-+.,\deE]*( qid:\d+)?([ \t]+(0|[1-9]\d*):[-+.\deE]+){2,}[ \t]*(\d*:?\Z|#|\r?\n)"
+)
+"""A first row of two values or more. Such files often have no extension, or that of a table."""
 _CONTROL = re.compile(rb"[\x02-\x08\x0e-\x19]")  # Hive delimits text with 1, and UTF-16 is full of zeros.
 
 
@@ -85,6 +92,8 @@ def by_content(location: str) -> Format:
     known = next((format for format in FORMATS if start.startswith(format.magic)), None)
     if known and not known.is_parsed:
         return known
+    if (named := by_extension(location)) in (NPZ, SVMLIGHT) or _SVMLIGHT_START.match(start):
+        return NPZ if named == NPZ else SVMLIGHT
     for unread in _UNREAD:
         has_start = unread.start and re.match(unread.start, start, re.DOTALL)
         if has_start or (unread.extensions and re.search(rf"\.({unread.extensions})(\.gz)?$", shown.lower())):
@@ -97,4 +106,4 @@ def by_content(location: str) -> Format:
     if not may_be_text and len(_CONTROL.findall(start)) > len(start) // 50:  # Of random bytes, one in 13 is such.
         raise DataError(f"{shown} is a binary file of a kind that dkmeans does not read; save it as Parquet or .npy.")
     # A damaged file is left to its own reader to refuse, but exports often call text ".xls".
-    return named if (named := by_extension(location)) and not named.is_parsed else TEXT
+    return named if named and not named.is_parsed else TEXT

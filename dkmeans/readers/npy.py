@@ -17,6 +17,8 @@ from dkmeans.errors import DataError
 
 EDGE_BYTES = 1 << 20
 """About how far apart edges lie: small against any block, so that blocks can have nearly any size."""
+BAD_HEADER = (ValueError, TypeError, SyntaxError, TokenError)
+"""NumPy evaluates a header as a Python literal."""
 
 
 class ArrayFile(NamedTuple):
@@ -29,15 +31,15 @@ class ArrayFile(NamedTuple):
     by_column: bool = False
 
 
-def inspect(location: str) -> ArrayFile:
-    def read_header(file: IO[bytes]) -> ArrayFile:
-        major, _ = np.lib.format.read_magic(file)
-        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        shape, by_column, dtype = read(file)
-        return ArrayFile(location, file.tell(), shape, dtype, by_column)
+def read_header(location: str, file: IO[bytes]) -> ArrayFile:
+    major, _ = np.lib.format.read_magic(file)
+    read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    shape, by_column, dtype = read(file)
+    return ArrayFile(location, file.tell(), shape, dtype, by_column)
 
-    # NumPy evaluates the header as a Python literal.
-    return storage.parse_file(location, read_header, (ValueError, TypeError, SyntaxError, TokenError))
+
+def inspect(location: str) -> ArrayFile:
+    return storage.parse_file(location, partial(read_header, location), BAD_HEADER)
 
 
 def save(location: str, *runs: NDArray[Any]) -> ArrayFile:

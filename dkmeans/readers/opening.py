@@ -23,6 +23,8 @@ def open_with(source: Any, options: ReadOptions) -> Source:
     if isinstance(source, Source):
         source.watch()()
     opened = _open(source, options)
+    if "first_index" not in opened.reading:
+        options.refuse(["first_index"], "anything but an svmlight file")
     if not opened.sparsity:  # That has a limit of its own.
         check_width(opened.features, opened.name)
     opened = _attach(opened, options, is_read_here=not isinstance(source, Source))
@@ -41,6 +43,9 @@ def _open(source: Any, options: ReadOptions) -> Source:
 
         options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "a sparse matrix")
         return with_nodata(open_matrix(source) if is_sparse(source) else open_lazy(source), chosen_nodata(options))
+    if _is_sparse_frame(source, options):
+        names = tuple(source.columns) if all(isinstance(name, str) for name in source.columns) else None
+        return replace(_open(source.sparse.to_coo(), options), feature_names=names)
     if is_instance(source, "zarr", "Array", "Group"):
         from dkmeans.readers.zarr.groups import open_node
 
@@ -64,7 +69,20 @@ def _open(source: Any, options: ReadOptions) -> Source:
 
 
 def _has_sparse_blocks(source: Any) -> bool:
-    return is_instance(source, "dask.array", "Array") and is_sparse(source._meta)
+    if not is_instance(source, "dask.array", "Array"):
+        return False
+    from dask.array.utils import meta_from_array
+
+    return is_sparse(meta_from_array(source))
+
+
+def _is_sparse_frame(source: Any, options: ReadOptions) -> bool:
+    """Whether it is a frame of sparse columns that leave out zeros, all of which are features."""
+    named = [*(getattr(options, name) for name in TABLE_OPTIONS), options.weights, options.truth]
+    if not is_instance(source, "pandas", "DataFrame") or any(map(is_name, named)) or any(named[:-2]) or source.empty:
+        return False
+    is_numeric = (getattr(kind, "fill_value", None) == 0 and kind.kind in "biuf" for kind in source.dtypes)
+    return all(is_numeric) and not (options.like and options.learned("columns"))
 
 
 def _is_arrow(source: Any) -> bool:

@@ -112,6 +112,19 @@ def open_node(
     def gather(keys: Sequence[str]) -> xr.Dataset:
         return _gather({key: arrays[key] for key in keys}, members)
 
+    def fingerprint() -> str:
+        # Only what is read: a store may be given other arrays, even these labels, while a model is in use.
+        return storage.digest([file for path in used for file in files_of(node.store, location, path)])
+
+    def finished(source: Source) -> Source:
+        return replace(source, warnings=(*source.warnings, *warnings), fingerprint=fingerprint if location else None)
+
+    groups = {key: group for key, group in [("", node), *nodes] if isinstance(group, zarr.Group)}
+    if any("encoding-type" in group.attrs for group in groups.values()):
+        from dkmeans.readers.zarr.anndata import AnnData, sparse_matrix_in
+
+        if (matrix := sparse_matrix_in(groups, options)) is not None:
+            return finished(AnnData(groups, arrays, handle, name).open(matrix, options))
     members = {key: _describe(key, array) for key, array in arrays.items()}
     source = open_cube(
         Cube(name, members, variable, gather, coordinate), imported.cube_options(options, arrays) if ours else options
@@ -121,11 +134,7 @@ def open_node(
     elif not isinstance(node, zarr.Group) and source.grid and len(source.grid.dims) == 1:
         source = replace(source, grid=None)
 
-    def fingerprint() -> str:
-        # Only what is read: a store may be given other arrays, even these labels, while a model is in use.
-        return storage.digest([file for path in used for file in files_of(node.store, location, path)])
-
-    return replace(source, warnings=(*source.warnings, *warnings), fingerprint=fingerprint if location else None)
+    return finished(source)
 
 
 def _dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
