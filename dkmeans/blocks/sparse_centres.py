@@ -69,6 +69,6 @@ class SparseCentres:
         """Rows by centres, with NaN for a row that is not usable."""
         with self._packing:
             packed = self._in_doubles = self._in_doubles or pack_centres(self.points, self._factors, 1.0, np.float64)
-        table = np.empty((rows.view.size, len(self.rows)))
-        fill_table(rows.view, self.points, self.lengths, packed, table, workspace_for(rows.view, packed))
+        table, which = np.empty((rows.view.size, len(self.rows))), np.arange(rows.view.size, dtype=np.int32)
+        fill_table(rows.view, which, self.points, self.lengths, packed, table, workspace_for(rows.view, packed))
         return table

@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+from itertools import pairwise
 
 import dask.array as da
 import numpy as np
@@ -12,7 +13,8 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import dkmeans
-from dkmeans import DataError, KMeans, OptionError
+from dkmeans import KMeans
+from dkmeans.errors import DataError, OptionError
 from dkmeans.readers import spill
 from dkmeans.readers.rows import read_rows
 from dkmeans.readers.sparse import npz, stored, svmlight
@@ -25,7 +27,7 @@ NAMES = [f"gene {number}" for number in range(40)]
 
 def dense_rows(source):
     cuts = [0, 1, source.rows // 3, source.rows]
-    parts = [read_rows(source.data, *span) for span in zip(cuts, cuts[1:], strict=False)]
+    parts = [read_rows(source.data, *span) for span in pairwise(cuts)]
     assert all((np.diff(part.columns + part.owners * source.features) > 0).all() for part in parts)
     return np.vstack([part.to_dense() for part in parts])
 

@@ -93,7 +93,7 @@ def _given_centres(problem: Problem, init: Any, k: int) -> Floats:
         raise OptionError(f"The shape of the initial centers, {centres.shape}, does not match {shape}.")
     if problem.space.cosine:
         centres = as_block(centres).points(Space.plain(shape[1], cosine=True))
-    if not (np.abs(centres) <= LARGEST_VALUE).all():
+    if not -LARGEST_VALUE <= centres.min() <= centres.max() <= LARGEST_VALUE:
         raise OptionError("The initial centers must be finite and below 1e+130, and not zero under the cosine metric.")
     return centres
 

@@ -20,10 +20,10 @@ from dkmeans.kernels.dense.screen import LARGEST_SQUARE, TINY, rank
 from dkmeans.kernels.jit import aligned, helper, kernel, padded
 from dkmeans.kernels.simd.arithmetic import multiply_add, splat
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, least, lowest_bit, where
-from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.simd.memory import load, pointer, pointer_at, store
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.sparse.centres import ByFeature, Lengths, pack_centres
-from dkmeans.kernels.sparse.products import Workspace, multiply
+from dkmeans.kernels.sparse.products import LENGTH, SQUARE, Workspace, multiply
 from dkmeans.kernels.sparse.reference import admit, measure, tie_slack
 from dkmeans.kernels.sparse.rows import Point, Points, RowView, factors_of, read_point
 from dkmeans.limits import LARGEST_VALUE
@@ -109,37 +109,41 @@ def assign(
 
     `losses` are empty at the first update. `moves` is 2 by rows, and gets those rows and their old labels.
     """
-    labels, values, scores = pointer(margins.labels, 0), pointer(margins.values, 0), pointer(scratch.products, 0)
+    labels, values = pointer(margins.labels, 0), pointer(margins.values, 0)
+    starts, pitch = pointer_at(rows.starts, np.int64), len(screen.halves)
     queue, old_labels, waiting = pointer(moves, 0), pointer(moves, rows.size), 0
     for i in range(rows.size):
         if len(losses):
             values[i] = (values[i] - pointer(losses, 0)[max(labels[i], 0)]) * (1 - 2.0**-22)
         queue[waiting] = i
         waiting += values[i] <= 0
-    moved, is_suspect, unit = 0, False, 1 / screen.packed.scale
-    for turn in range(waiting):
-        i = queue[turn]
-        old, new, margin = labels[i], -1, math.nan
-        point, length = read_point(rows, i, scratch.point)
-        is_suspect |= not length < _SUSPECT_SQUARE
-        if length == length:
-            square = multiply(rows, point, screen.packed, scratch) * (1 + 2.0**-30) + 2.0**-90
-            norm, error = np.sqrt(np.float32(square)), rounding(point.size)
+    moved, is_suspect, unit, turn = 0, False, 1 / screen.packed.scale, 0
+    while turn < waiting:
+        count = multiply(rows, pointer(queue, turn), waiting - turn, screen.packed, scratch)
+        for r in range(count):
+            i, squares, scores = queue[turn + r], pointer(scratch.squares, 2 * r), pointer(scratch.products, r * pitch)
+            old, size, square = labels[i], starts[i + 1] - starts[i], squares[SQUARE] * (1 + 2.0**-28) + 2.0**-90
+            norm, error = np.sqrt(np.float32(square)), rounding(size)
             new, best, second = _screen(screen, scores, norm, error)
             own = np.float64(pointer(screen.lengths, 0)[new])
             upper = best + own * (2 * norm + own) * error + TINY
-            if not (screen.is_sound and square < LARGEST_SQUARE and point.size <= _MOST_TERMS):
+            if not (screen.is_sound and square < LARGEST_SQUARE and size <= _MOST_TERMS):
                 upper = math.nan
             near = np.sqrt(square + 2 * upper)
             margin = (np.sqrt(square + 2 * np.float64(second)) * (1 - 2.0**-21) - near) * unit
-            if margin > 0:
+            is_suspect |= not squares[LENGTH] < _SUSPECT_SQUARE
+            if squares[LENGTH] != squares[LENGTH]:
+                new, margin = -1, math.nan
+            elif margin > 0:
                 margin = min(margin, _LARGEST_MARGIN) * (1 - 2.0**-22) - UNDERFLOW
             else:
+                point = read_point(rows, i, scratch.point)[0]
+                nearest = pointer(labels, i), pointer(scratch.point, size), np.intp(1)
                 # The reference's own rounding may put first a centre that is a little farther.
-                nearest = pointer(labels, i), pointer(scratch.point, point.size), rows.size // rows.size
                 _settle(rows, point, centres, lengths, scores, upper + near * near * 2.0**-26, nearest)
                 new, margin = labels[i], 0.0
-        labels[i], values[i] = new, margin
-        queue[moved], old_labels[moved] = i, old
-        moved += new != old
+            labels[i], values[i] = new, margin
+            queue[moved], old_labels[moved] = i, old
+            moved += new != old
+        turn += count
     return moved, is_suspect

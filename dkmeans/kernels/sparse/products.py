@@ -1,4 +1,8 @@
-"""A point's dot product with every centre. No multiply-add is fused, so every processor gives the same bits."""
+"""The dot products of a tile of rows with every centre. None is fused, so every processor gives the same bits.
+
+A row is short, so a loop over its values ends in a mispredicted branch, behind which each miss of the cache would wait
+its turn. So the tile's values are first looked up in one long loop, which also fetches what they will need.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,33 +11,47 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.simd.arithmetic import splat
-from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.simd.memory import load, load_first, pointer, prefetch, store
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.sparse.centres import ByFeature
-from dkmeans.kernels.sparse.rows import Point, RowView, factors_of, point_buffer
+from dkmeans.kernels.sparse.rows import STEP, RowView, factors_of, point_buffer, prefetch_rows, read_point
+
+TILE = 32
+"""The most rows in a tile."""
+_TILE_VALUES, _TILE_PRODUCTS = 512, 2048
+"""A tile takes no more rows once it has so many values or products, so that it stays in the nearest caches."""
+_FETCHED_BYTES = 1024
+"""Of each run. The processor follows a longer one by itself."""
+LENGTH, SQUARE = range(2)
 
 
 class Workspace(NamedTuple):
     point: NDArray[np.float64]
-    products: NDArray[Any]  # For each centre, in the type of the packed ones.
-    values: NDArray[Any]  # Two rows: the point's rescaled values that meet a run, and those that meet a list.
-    places: NDArray[np.int64]  # Three rows: where those runs begin, and where those lists begin and end.
+    products: NDArray[Any]  # Row by centre, in the type of the packed ones.
+    squares: NDArray[np.float64]  # For each row: its LENGTH from `read_point`, and its SQUARE in the packed units.
+    ends: NDArray[np.int64]  # Where each row's values end.
+    values: NDArray[np.float64]
+    columns: NDArray[np.int32]  # Two rows: each value's column and its row.
+    rescaled: NDArray[Any]  # Two rows: the values that meet a run, and those that meet a list.
+    places: NDArray[np.int64]  # Five rows: see `multiply`.
 
 
 def workspace_for(rows: RowView, packed: ByFeature) -> Workspace:
-    dtype, room = packed.runs.dtype, rows.longest + 1
-    products = aligned(packed.runs.shape[1], dtype)
-    return Workspace(point_buffer(rows), products, np.empty((2, room), dtype), np.empty((3, room), np.int64))
+    dtype, pitch, room = packed.runs.dtype, packed.runs.shape[1], _TILE_VALUES + rows.longest + STEP
+    products = aligned((max(1, min(TILE, _TILE_PRODUCTS // pitch)), pitch), dtype)
+    for_rows = np.empty((TILE, 2)), np.empty(TILE, np.int64)
+    for_values = np.empty(room), np.empty((2, room), np.int32), np.empty((2, room), dtype), np.empty((5, room), np.int64)
+    return Workspace(point_buffer(rows), products, *for_rows, *for_values)
 
 
 def _run_adder(lanes: int) -> Any:
     @helper
-    def add_runs(runs: Any, places: Any, values: Any, count: int, products: Any, first: int) -> None:
-        """The products of `lanes` centres from `first` on are added up in registers."""
+    def add_runs(runs: Any, places: Any, values: Any, count: int, products: Any, at: int) -> None:
+        """The products of `lanes` centres are added up in registers."""
         sums = splat(products.dtype.type(0), lanes)
         for q in range(count):
-            sums += load(runs, first + places[q], lanes) * values[q]
-        store(products, first, sums)
+            sums += load(runs, places[q], lanes) * values[q]
+        store(products, at, sums)
 
     return add_runs
 
@@ -42,34 +60,68 @@ _add_one, _add_two, _add_four = (_run_adder(vectors * SINGLES) for vectors in (1
 
 
 @helper
-def multiply(rows: RowView, point: Point, packed: ByFeature, scratch: Workspace) -> float:
-    """Fill `scratch.products`. Returns the point's squared length; both are in the units of the packed centres."""
-    room, pitch, factors = scratch.values.shape[1], packed.runs.shape[1], factors_of(rows)
-    for_runs, for_lists = pointer(scratch.values, 0), pointer(scratch.values, room)
-    places, begins, ends = pointer(scratch.places, 0), pointer(scratch.places, room), pointer(scratch.places, 2 * room)
-    square, runs, lists = 0.0, 0, 0
-    for q in range(point.size):  # Sorted into the two kinds with no branch, which would be mispredicted.
-        value = point.values[q] * factors[point.columns[q]] if rows.is_scaled else point.values[q]
-        value *= packed.scale
-        square += value * value
-        place = pointer(packed.places, 2 * point.columns[q])
-        begin, end = int(place[0]), int(place[1])
-        places[runs], for_runs[runs] = ~begin * pitch, value
-        begins[lists], ends[lists], for_lists[lists] = begin, end, value
+def _read_tile(rows: RowView, which: Any, waiting: int, scale: float, scratch: Workspace) -> int:
+    """Put the scaled values and the columns of the first rows of `which` end to end. Returns how many rows."""
+    columns, owners, count, end = pointer(scratch.columns, 0), pointer(scratch.columns, len(scratch.values)), 0, 0
+    while count < min(waiting, len(scratch.products)) and end < _TILE_VALUES:
+        prefetch_rows(rows, which, count, waiting)
+        point, length = read_point(rows, which[count], pointer(scratch.values, end))
+        for q in range(0, point.size, STEP):
+            store(columns, end + q, load_first(point.columns, q, min(point.size - q, STEP), STEP))
+            store(owners, end + q, splat(np.int32(count), STEP))
+        square = length
+        if rows.is_scaled and length == length:
+            square = 0.0
+            for q in range(point.size):
+                point.values[q] *= factors_of(rows)[point.columns[q]]
+                square += point.values[q] * point.values[q]
+        squares, end = pointer(scratch.squares, 2 * count), end + point.size
+        squares[LENGTH], squares[SQUARE], pointer(scratch.ends, 0)[count] = length, square * scale * scale, end
+        count += 1
+    return count
+
+
+@helper
+def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch: Workspace) -> int:
+    """Fill `scratch.products` and `scratch.squares` for a tile from the `waiting` rows `which`. Returns its rows."""
+    count = _read_tile(rows, which, waiting, packed.scale, scratch)
+    room, pitch, ends = len(scratch.values), packed.runs.shape[1], pointer(scratch.ends, 0)
+    columns, owners, values = pointer(scratch.columns, 0), pointer(scratch.columns, room), pointer(scratch.values, 0)
+    for_runs, for_lists = pointer(scratch.rescaled, 0), pointer(scratch.rescaled, room)
+    run_starts, runs_before = pointer(scratch.places, 0), pointer(scratch.places, room)
+    list_starts, list_ends, list_rows = pointer(runs_before, room), pointer(runs_before, 2 * room), pointer(runs_before, 3 * room)
+    runs = lists = runs_before[0] = 0
+    for q in range(ends[count - 1]):  # Sorted into the two kinds with no branch.
+        place, value = pointer(packed.places, 2 * columns[q]), values[q] * packed.scale
+        begin, end = np.intp(place[0]), np.intp(place[1])
+        run_starts[runs], for_runs[runs] = ~begin * pitch, value
+        list_starts[lists], list_ends[lists], list_rows[lists], for_lists[lists] = begin, end, owners[q] * pitch, value
         runs, lists = runs + (begin < 0), lists + (begin > 0)
-    j = 0
-    while j < pitch:
-        if pitch - j >= 4 * SINGLES:
-            _add_four(packed.runs, places, for_runs, runs, scratch.products, j)
-            j += 4 * SINGLES
-        elif pitch - j >= 2 * SINGLES:
-            _add_two(packed.runs, places, for_runs, runs, scratch.products, j)
-            j += 2 * SINGLES
-        else:
-            _add_one(packed.runs, places, for_runs, runs, scratch.products, j)
-            j += SINGLES
-    products, owners, listed = pointer(scratch.products, 0), pointer(packed.owners, 0), pointer(packed.listed, 0)
+        runs_before[q + 1] = runs
+    for line in range(0, min(pitch, _FETCHED_BYTES // packed.runs.itemsize), 64 // packed.runs.itemsize):
+        for q in range(runs):
+            prefetch(pointer(packed.runs, run_starts[q] + line))
     for q in range(lists):
-        for p in range(begins[q], ends[q]):
-            products[owners[p]] += listed[p] * for_lists[q]
-    return square
+        prefetch(pointer(packed.owners, list_starts[q]))
+        prefetch(pointer(packed.listed, list_starts[q]))
+    first = 0
+    for r in range(count):
+        last, j = runs_before[ends[r]], 0
+        starts, factors = pointer(run_starts, first), pointer(for_runs, first)
+        while j < pitch:
+            table, at = pointer(packed.runs, j), r * pitch + j
+            if pitch - j >= 4 * SINGLES:
+                _add_four(table, starts, factors, last - first, scratch.products, at)
+                j += 4 * SINGLES
+            elif pitch - j >= 2 * SINGLES:
+                _add_two(table, starts, factors, last - first, scratch.products, at)
+                j += 2 * SINGLES
+            else:
+                _add_one(table, starts, factors, last - first, scratch.products, at)
+                j += SINGLES
+        first = last
+    for q in range(lists):
+        products = pointer(scratch.products, list_rows[q])
+        for p in range(list_starts[q], list_ends[q]):
+            products[pointer(packed.owners, 0)[p]] += pointer(packed.listed, 0)[p] * for_lists[q]
+    return count

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.arithmetic import convert, splat
 from dkmeans.kernels.simd.lanes import total
-from dkmeans.kernels.simd.memory import load, load_first, pointer, pointer_at, store
+from dkmeans.kernels.simd.memory import load, load_first, pointer, pointer_at, prefetch, store
 from dkmeans.kernels.space import DOUBLES, normaliser
 
-_STEP = 2 * DOUBLES
+STEP = 4 * DOUBLES
 """Values that are read at once. A buffer for a point has so many places to spare."""
 
 
@@ -54,7 +54,7 @@ class Points(NamedTuple):
 
 
 def point_buffer(rows: RowView) -> NDArray[np.float64]:
-    return np.empty(rows.longest + _STEP)
+    return np.empty(rows.longest + STEP)
 
 
 @helper
@@ -78,17 +78,28 @@ def lane_total(point: Point, lanes: Any) -> Any:
 
 
 @helper
+def prefetch_rows(rows: RowView, which: Any, at: int, count: int) -> None:
+    """For a visit to the `count` rows `which`, now `at` one of them. `~i` stands for row `i` too."""
+    starts, near, far = pointer_at(rows.starts, np.int64), which[min(at + 8, count - 1)], which[min(at + 16, count - 1)]
+    prefetch(pointer(starts, max(far, ~far)))
+    start = starts[max(near, ~near)]
+    values, columns = rows.values + start * (4 if rows.is_single else 8), rows.columns + start * 4
+    for address in values, values + 64, values + 128, columns, columns + 64:
+        prefetch(address)
+
+
+@helper
 def read_point(rows: RowView, i: int, buffer: Any) -> tuple[Point, float]:
     """Row `i`, in a `point_buffer`, and its squared length before scaling, which is NaN unless it is usable."""
     starts, values = pointer_at(rows.starts, np.int64), pointer(buffer, 0)
     start, size = starts[i], starts[i + 1] - starts[i]
-    point, squares = Point(values, pointer(pointer_at(rows.columns, np.int32), start), size), splat(0.0, _STEP)
-    for q in range(0, size, _STEP):
-        left = min(size - q, _STEP)
+    point, squares = Point(values, pointer(pointer_at(rows.columns, np.int32), start), size), splat(0.0, STEP)
+    for q in range(0, size, STEP):
+        left = min(size - q, STEP)
         if rows.is_single:
-            x = convert(load_first(pointer_at(rows.values, np.float32), start + q, left, _STEP), np.float64)
+            x = convert(load_first(pointer_at(rows.values, np.float32), start + q, left, STEP), np.float64)
         else:
-            x = load_first(pointer_at(rows.values, np.float64), start + q, left, _STEP)
+            x = load_first(pointer_at(rows.values, np.float64), start + q, left, STEP)
         store(values, q, x)
         squares += x * x
     square = total(squares)

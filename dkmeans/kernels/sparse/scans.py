@@ -12,7 +12,7 @@ from dkmeans.kernels.simd.memory import pointer, pointer_at
 from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sparse.centres import Lengths
 from dkmeans.kernels.sparse.reference import squared_distance
-from dkmeans.kernels.sparse.rows import Points, RowView, factors_of, point_at, read_point
+from dkmeans.kernels.sparse.rows import Points, RowView, factors_of, point_at, prefetch_rows, read_point
 from dkmeans.kernels.sums.limbs import Sums, add_product, add_with_error, scalar_product_error
 
 # What `survey` keeps for each column, of its stored values. SUM and SQUARES are about PIVOT.
@@ -103,7 +103,8 @@ def measure(
     `order` lists the rows by label, so that each centre is written once into `spread`, a dense row of zeros.
     """
     current, values = -1, pointer(spread, 0)
-    for i in order:
+    for turn, i in enumerate(order):
+        prefetch_rows(rows, pointer(order, 0), turn, len(order))
         label = labels[i]
         if label < 0:
             squared[i] = math.nan

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.lanes import count_bits, lowest_bit
 from dkmeans.kernels.simd.memory import pointer, pointer_at
-from dkmeans.kernels.sparse.rows import RowView, point_buffer, read_point
+from dkmeans.kernels.sparse.rows import RowView, point_buffer, prefetch_rows, read_point
 from dkmeans.kernels.sums.limbs import add_product
 
 
@@ -123,9 +123,11 @@ def _sum(rows: RowView, weights: Any, starts: Any, entries: Any, out: SparseSums
     """For each cluster: mark the columns of its rows, give those their entries, and add the rows' values to them."""
     row_starts, columns = pointer_at(rows.starts, np.int64), pointer_at(rows.columns, np.int32)
     depth, words, units, at = len(out.units), pointer(marks, 0), pointer(out.units, 0), 0
+    is_usual = depth == 2 and not out.weighted  # It has a loop of its own, in which the limbs are unrolled.
     for j in range(len(out.counts)):
         members, count = pointer(entries, starts[j]), starts[j + 1] - starts[j]
         for r in range(count):
+            prefetch_rows(rows, members, r, count)
             i = max(members[r], ~members[r])
             for p in range(row_starts[i], row_starts[i + 1]):
                 words[2 * (columns[p] >> 6)] |= 1 << (columns[p] & 63)
@@ -141,7 +143,11 @@ def _sum(rows: RowView, weights: Any, starts: Any, entries: Any, out: SparseSums
         for r in range(count):
             i, sign = max(members[r], ~members[r]), 1 if members[r] >= 0 else -1
             point, weight = read_point(rows, i, buffer)[0], pointer(weights, 0)[i] if out.weighted else 1.0
-            for q in range(point.size + out.weighted):
+            prefetch_rows(rows, members, r, count)
+            for q in range(point.size if is_usual else 0):
+                limbs = pointer(out.limbs, _rank(marks, point.columns[q]) * 2)
+                add_product(point.values[q], 1.0, False, sign, limbs, 1, units, 2)
+            for q in range(0 if is_usual else point.size + out.weighted):
                 column, value = (np.intp(point.columns[q]), point.values[q]) if q < point.size else (rows.width, 1.0)
                 limbs = pointer(out.limbs, _rank(marks, column) * depth)
                 add_product(value, weight, out.weighted, sign, limbs, 1, units, depth)

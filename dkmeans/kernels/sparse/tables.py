@@ -13,41 +13,42 @@ from dkmeans.kernels.dense.nearest import Nearest
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.memory import pointer
 from dkmeans.kernels.sparse.centres import ByFeature, Lengths
-from dkmeans.kernels.sparse.products import Workspace, multiply
+from dkmeans.kernels.sparse.products import SQUARE, Workspace, multiply
 from dkmeans.kernels.sparse.reference import admit, is_short, measure, reference, tie_slack
-from dkmeans.kernels.sparse.rows import Point, Points, RowView, factors_of, point_at, read_point
+from dkmeans.kernels.sparse.rows import Points, RowView, factors_of, point_at, read_point
 
 _CANCELS = 2.0**-8
 _UNDERFLOWS = 2.0**-900
 
 
 @helper
-def _square_all(
-    rows: RowView, point: Point, centres: Points, lengths: Lengths, packed: ByFeature, scratch: Any
-) -> None:
-    """Leave the squared distance to each centre in `scratch.products`."""
-    square, out, squares = multiply(rows, point, packed, scratch), pointer(scratch.products, 0), lengths.squares
+def _from_products(square: float, products: Any, lengths: Lengths, out: Any) -> bool:
+    """Write the squared distances to `out`, or -1 for one that is in doubt. Says whether any is."""
     doubtful = 0
-    for j in range(len(squares)):
-        both = square + pointer(squares, 0)[2 * j]
-        found = both - 2 * out[j]
+    for j in range(len(lengths.squares)):
+        both = square + pointer(lengths.squares, 0)[2 * j]
+        found = both - 2 * products[j]
         is_sound = (found > both * _CANCELS + _UNDERFLOWS) & (both < math.inf)
         out[j], doubtful = found if is_sound else -1.0, doubtful + (not is_sound)
-    for j in range(len(squares) if doubtful else 0):
-        if out[j] < 0:
-            out[j] = measure(point, centres, lengths, j, factors_of(rows))
+    return doubtful > 0
 
 
 @kernel
 def fill_table(
-    rows: RowView, centres: Points, lengths: Lengths, packed: ByFeature, out: Any, scratch: Workspace
+    rows: RowView, which: Any, centres: Points, lengths: Lengths, packed: ByFeature, out: Any, scratch: Workspace
 ) -> None:
-    """Write the squared distances to `out`, rows by centres; NaN for a row that is not usable."""
-    for i in range(rows.size):
-        point, length = read_point(rows, i, scratch.point)
-        _square_all(rows, point, centres, lengths, packed, scratch)
-        for j in range(out.shape[1]):
-            pointer(out, i * out.shape[1])[j] = pointer(scratch.products, 0)[j] if length == length else math.nan
+    """Write the squared distances to `out`, the rows `which` by the centres; NaN for a row that is not usable."""
+    first, k = 0, out.shape[1]
+    while first < len(which):
+        count = multiply(rows, pointer(which, first), len(which) - first, packed, scratch)
+        for r in range(count):
+            squares, line = pointer(scratch.squares, 2 * r), pointer(out, (first + r) * k)
+            if _from_products(squares[SQUARE], pointer(scratch.products, r * packed.runs.shape[1]), lengths, line):
+                point, length = read_point(rows, which[first + r], scratch.point)
+                for j in range(k):
+                    if line[j] < 0:
+                        line[j] = measure(point, centres, lengths, j, factors_of(rows)) if length == length else math.nan
+        first += count
 
 
 @kernel

@@ -47,10 +47,10 @@ def _texts(location: str) -> Iterator[bytes]:
             raise DataError(f"{storage.display(location)} has a line of over {MAX_LINE_BYTES >> 20} MiB.")
         return text + rest
 
-    with storage.fetch(partial(storage.open_file, location, compression="infer"), location) as file:
-        # Not `fetch`, whose second try would go on from wherever the first had stopped.
-        with storage.blaming(f"{storage.display(location)} cannot be read", storage.BAD_BYTES):
-            yield from iter(partial(more, file), b"")
+    file = storage.fetch(partial(storage.open_file, location, compression="infer"), location)
+    # Reads are not retried: a second try would go on from wherever the first had stopped.
+    with file, storage.blaming(f"{storage.display(location)} cannot be read", storage.BAD_BYTES):
+        yield from iter(partial(more, file), b"")
 
 
 def _parse(text: bytes, wants_labels: bool, first_line: int, name: str) -> tuple[SparseRows, Any]:
