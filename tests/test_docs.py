@@ -22,6 +22,10 @@ OUTCOMES = {
         "assert index.ntotal == len(X) and (found[:, 0] % 20_000 == range(100)).all()"
         " and (labels[:, 0] == model.labels_).all() and np.flatnonzero(~keep).tolist() == [*range(20_000, 20_500)]"
     ),
+    "docs/sparse.md": (
+        "assert set(map(tuple, np.sort(heaviest))) == {('cat', 'dog'), ('oak', 'pine')}"
+        " and (dkmeans.load('topics').predict(X) == dkmeans.load('topics').predict(X.toarray())).all()"
+    ),
     "docs/choosing-k.md": "assert (found.best_k, found.structure) == (8, 'clear')",
 }
 

@@ -63,7 +63,8 @@ class _Iteration:
                 centres = as_padded(start.centres)
             elif not isinstance(centres, SparseRows):
                 centres = problem.survey.sample.hold_centres(centres)
-            state = LloydState(centres, _tolerance(problem, start), problem.settings.max_iter, start.is_grown)
+            state = LloydState(centres, _tolerance(problem, start), problem.settings.max_iter)
+            state.stops_on_gain = start.is_grown or _is_searched_sparsely(problem)
             state.is_rough = start.is_grown and start.labels is None
             if start.labels is not None and not saved:
                 labelled[state] = start.labels
@@ -122,15 +123,23 @@ class _Iteration:
         return {state for state in self.keys if self._with_means and state.is_done and state not in self._means}
 
 
+def _is_searched_sparsely(problem: Problem) -> bool:
+    """Then the iterations stop on their gain, since `tol` of one column's variance is next to nothing."""
+    is_auto = isinstance(problem.settings.init, str) and problem.settings.init == "auto"
+    return is_auto and problem.source.sparsity is not None
+
+
 def _tolerance(problem: Problem, start: Start) -> float:
     """The shift at which to stop. For many centres it is that which gains a share of the inertia.
 
     One far row inflates the variance, so from a good start it counts as at most ten times that within clusters.
     """
-    if start.is_grown:
-        gain = problem.settings.tol * EFFORTS[problem.settings.effort].slack
-        return max(gain * start.spread, noise(problem.space)) * len(start.centres)
     variance = float(np.mean(problem.survey.variance * problem.space.factors**2))
+    if start.is_grown or _is_searched_sparsely(problem):
+        gain, spread = problem.settings.tol * EFFORTS[problem.settings.effort].slack, start.spread
+        if problem.source.sparsity:  # Clusters of texts explain a few percent of the variance, and only that can grow.
+            spread = float(np.clip(variance * problem.source.features - spread, spread / 100, spread))
+        return max(gain * spread, noise(problem.space)) * len(start.centres)
     tolerance = float(problem.settings.tol * min(variance, 10 * start.spread / problem.source.features))
     return max(tolerance, noise(problem.space) * len(start.centres))
 

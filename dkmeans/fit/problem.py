@@ -99,7 +99,7 @@ class Problem(Runner):
     def _needs(self, ks: Sequence[int], limbs: int) -> Needs:
         source, grown = self.source, max((k for k in ks if self.grows_to(k)), default=0)
         sampled = source.rows // self._first_period()
-        searched = min(sampled, 2 * search_rows(source.rows, source.width, self._sampled_k(ks)))
+        searched = min(sampled, 2 * self._search_rows(source.rows, self._sampled_k(ks)))
         sizes = SampleSizes(
             sampled,
             0 if self.settings.starts_as_given else searched,
@@ -109,8 +109,12 @@ class Problem(Runner):
         )
         return needs_of(source, list(ks) * self.settings.restarts, limbs, sizes)
 
+    def _search_rows(self, rows: int, k: int) -> int:
+        return search_rows(rows, self.source.width, k, self.source.sparsity is not None)
+
     def _first_period(self) -> int:
-        wanted = sample_rows(self.source.rows, self.source.width, self._sampled_k(self.ks))
+        source = self.source
+        wanted = sample_rows(source.rows, source.width, self._sampled_k(self.ks), source.sparsity is not None)
         return max(1, self.source.rows // max(wanted if self._wants_sample else 1, 1))
 
     @cached_property
@@ -130,7 +134,7 @@ class Problem(Runner):
             survey.check(source.name, cosine)
             # Where most rows are skipped or weigh nothing, the sample is too thin to search: draw it again.
             k = self._sampled_k(self.ks)
-            drawn, enough = survey.sample.size, search_rows(survey.weighted_rows, source.width, k) // 4
+            drawn, enough = survey.sample.size, self._search_rows(survey.weighted_rows, k) // 4
             if period == 1 or drawn >= max(enough, k) or not self._wants_sample:
                 return survey, replace(space, factors=survey.scale_factors()) if settings.scale else space
             period = max(1, min(period // 2, period * max(drawn, 1) // (4 * enough + 1)))

@@ -12,6 +12,9 @@ _SAMPLE_VALUES, _SAMPLE_ROWS = 2**23, 2**18
 """The usual limits on the sample: 32 MB of float32, which any budget can hold and any network can move."""
 _SMALL = 2**14
 """Up to this many rows, sampling saves nothing."""
+SPARSE_OVERHEAD = 3
+"""An iteration on a sample of sparse rows costs so many times its assignment: the centres store about as many values
+as the rows do. Their sizes go by `Source.width` in place of the features."""
 
 
 FIRST_CENTRES = 64
@@ -86,16 +89,19 @@ def search_effort(rows: int, features: int, k: int) -> float:
     return max(min(20, 4 + k / 2) * one_pass, min(300 * one_pass, 2.5e6 * k, 4e9) + 4.5e6)
 
 
-def search_rows(rows: int, features: int, k: int) -> int:
+def search_rows(rows: int, features: int, k: int, is_sparse: bool = False) -> int:
     """How many rows the swap search works on."""
     affordable = search_effort(rows, features, k) / (60 * row_cost(features, k))  # It needs some 60 iterations.
+    if is_sparse:
+        affordable = max(affordable / SPARSE_OVERHEAD, min(affordable, 400 * k))
     # A search overfits few rows for each centre, the more so in many dimensions.
     useful = max(_SMALL, 400 * k, min(4 * _SMALL, k * (256 + 100 * features)))
     storable = max(_SAMPLE_VALUES // features, min(96 * k, 4 * _SAMPLE_VALUES // features))
     return int(min(rows, max(8 * k, min(affordable, useful, storable))))
 
 
-def sample_rows(rows: int, features: int, k: int) -> int:
+def sample_rows(rows: int, features: int, k: int, is_sparse: bool = False) -> int:
     """The survey's sample: searched in part, polished on as a whole, and scored, for which 40,000 rows are enough."""
     useful = max(rows // 8, 40_000)
-    return min(rows, max(search_rows(rows, features, k), min(useful, _SAMPLE_ROWS, _SAMPLE_VALUES // features)))
+    searched = search_rows(rows, features, k, is_sparse)
+    return min(rows, max(searched, min(useful, _SAMPLE_ROWS, _SAMPLE_VALUES // features)))

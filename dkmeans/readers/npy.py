@@ -130,6 +130,9 @@ def _read_runs(array: ArrayFile, runs: list[tuple[int, NDArray[Any]]]) -> None:
             data = fs.cat_file(path, start=at, end=at + len(into))
             if len(data) < len(into):
                 raise cut_short
+            if len(data) > len(into):
+                shown = storage.display(array.location)
+                raise DataError(f"The server of {shown} ignores range requests; download the file.")
             into[:] = np.frombuffer(data, np.uint8)
         return
     with Path(array.location).open("rb") as file:

@@ -27,6 +27,8 @@ from dkmeans.readers.rows import is_in_memory, read_rows
 
 _POLISH_GAIN = 2e-7
 """Iterations on the sample cost far less than on all rows, so they go on until they gain as little as this."""
+_SPARSE_POLISH_GAIN = 1e-4
+"""On sparse rows they cost nearly as much, and soon gain only by fitting the sample's own rare columns."""
 
 
 def make_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
@@ -52,7 +54,8 @@ def _makers(problem: Problem, ks: Sequence[int], restarts: int) -> list["_StartM
     settings, plan, rows = problem.settings, problem.plan, problem.survey.weighted_rows
     threads = max(1, plan.threads // math.ceil(len(ks) * restarts / plan.workers))
     common = str(settings.init), problem.space, rows, settings.seed, threads, EFFORTS[settings.effort].time
-    return [_StartMaker(k, restart, problem.source.width, *common) for k in ks for restart in range(restarts)]
+    kind = problem.source.width, problem.source.sparsity is not None
+    return [_StartMaker(k, restart, *kind, *common) for k in ks for restart in range(restarts)]
 
 
 def _starts_on_sample(problem: Problem, ks: Sequence[int]) -> list[Start]:
@@ -115,6 +118,7 @@ class _StartMaker(NamedTuple):
     k: int
     restart: int
     width: int
+    is_sparse: bool
     init: str
     space: Space
     rows: int
@@ -124,7 +128,7 @@ class _StartMaker(NamedTuple):
 
     @property
     def size(self) -> int:
-        return search_rows(self.rows, self.width, self.k)
+        return search_rows(self.rows, self.width, self.k, self.is_sparse)
 
     def searched_part(self, sample: Block) -> Block:
         return thinned(sample, self.size, self.seed + 2 + self.restart)
@@ -161,7 +165,8 @@ class _StartMaker(NamedTuple):
 
     def _polish(self, sample: Block, start: Start) -> Start:
         runs = SampleLloyd(sample, self.space, self.k, self.threads)
-        found = runs.run(sample.hold_centres(start.centres), _POLISH_GAIN * self.k * start.spread, 100)
+        gain = _SPARSE_POLISH_GAIN if self.is_sparse else _POLISH_GAIN
+        found = runs.run(sample.hold_centres(start.centres), gain * self.k * start.spread, 100)
         return start._replace(centres=unpadded(found.centres, sample.features), spread=found.error / runs.weight)
 
 

@@ -19,6 +19,7 @@ from dkmeans.blocks.exact import UNIT_VECTORS, AnySums, Extent, add_sums, units_
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
+from dkmeans.fit.sampling import SPARSE_OVERHEAD
 from dkmeans.fit.starts.seeding import plus_plus
 from dkmeans.kernels.dense.centres import empty_packed
 from dkmeans.kernels.dense.placing import cheapest_merges
@@ -98,6 +99,7 @@ def search(
     runs = SampleLloyd(sample, space, k + depth, threads)
     # In few dimensions a swap disturbs only the rows near it, but bounds between all pairs of centres are kept.
     cost = _CALL_COST + sample.size * row_cost(width, min(k, 4 << min(width, 20))) + k * k * (width <= 8) / 4
+    cost *= SPARSE_OVERHEAD if isinstance(centres, SparseRows) else 1
     most_iterations = max(40, effort / cost)
     best = runs.run(centres, 0, 1)
     best = runs.run(best.centres, runs.tolerance(best, _TRIAL_GAIN), 20)

@@ -40,7 +40,12 @@ def workspace_for(rows: RowView, packed: ByFeature) -> Workspace:
     dtype, pitch, room = packed.runs.dtype, packed.runs.shape[1], _TILE_VALUES + rows.longest + STEP
     products = aligned((max(1, min(TILE, _TILE_PRODUCTS // pitch)), pitch), dtype)
     for_rows = np.empty((TILE, 2)), np.empty(TILE, np.int64)
-    for_values = np.empty(room), np.empty((2, room), np.int32), np.empty((2, room), dtype), np.empty((5, room), np.int64)
+    for_values = (
+        np.empty(room),
+        np.empty((2, room), np.int32),
+        np.empty((2, room), dtype),
+        np.empty((5, room), np.int64),
+    )
     return Workspace(point_buffer(rows), products, *for_rows, *for_values)
 
 
@@ -89,7 +94,11 @@ def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch
     columns, owners, values = pointer(scratch.columns, 0), pointer(scratch.columns, room), pointer(scratch.values, 0)
     for_runs, for_lists = pointer(scratch.rescaled, 0), pointer(scratch.rescaled, room)
     run_starts, runs_before = pointer(scratch.places, 0), pointer(scratch.places, room)
-    list_starts, list_ends, list_rows = pointer(runs_before, room), pointer(runs_before, 2 * room), pointer(runs_before, 3 * room)
+    list_starts, list_ends, list_rows = (
+        pointer(runs_before, room),
+        pointer(runs_before, 2 * room),
+        pointer(runs_before, 3 * room),
+    )
     runs = lists = runs_before[0] = 0
     for q in range(ends[count - 1]):  # Sorted into the two kinds with no branch.
         place, value = pointer(packed.places, 2 * columns[q]), values[q] * packed.scale

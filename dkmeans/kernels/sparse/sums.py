@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.lanes import count_bits, lowest_bit
-from dkmeans.kernels.simd.memory import pointer, pointer_at
-from dkmeans.kernels.sparse.rows import RowView, point_buffer, prefetch_rows, read_point
+from dkmeans.kernels.simd.arithmetic import splat
+from dkmeans.kernels.simd.lanes import bits, count_bits, lane_numbers, lowest_bit, where
+from dkmeans.kernels.simd.memory import load_first, pointer, pointer_at, store_first
+from dkmeans.kernels.sparse.rows import STEP, RowView, point_buffer, prefetch_rows, read_point
 from dkmeans.kernels.sums.limbs import add_product
 
 
@@ -52,34 +53,53 @@ def add_sparse_sums(a: SparseSums, b: SparseSums) -> SparseSums:
 
 
 @helper
+def _copy(values: Any, count: int, out: Any) -> None:
+    for p in range(0, count, STEP):
+        left = min(count - p, STEP)
+        store_first(out, p, left, load_first(values, p, left, STEP))
+
+
+@helper
 def _append(sums: SparseSums, first: int, last: int, out: SparseSums, at: int) -> int:
     """Copy the entries from `first` to `last` to `at`, and return where they end."""
     depth = len(out.units)
-    for p in range(last - first):
-        pointer(out.columns, at)[p] = pointer(sums.columns, first)[p]
-    for p in range((last - first) * depth):
-        pointer(out.limbs, at * depth)[p] = pointer(sums.limbs, first * depth)[p]
+    _copy(pointer(sums.columns, first), last - first, pointer(out.columns, at))
+    _copy(pointer(sums.limbs, first * depth), (last - first) * depth, pointer(out.limbs, at * depth))
     return at + last - first
+
+
+@helper
+def _merge(a: SparseSums, b: SparseSums, j: int, depth: int, out: SparseSums) -> int:
+    """Add up one cluster's entries, and leave out those that come to zero. Returns where they end."""
+    p, q, a_end, b_end, at = a.starts[j], b.starts[j], a.starts[j + 1], b.starts[j + 1], out.starts[j]
+    skips = a_end - p > 16 * (b_end - q)  # Late in a fit few rows move, and long stretches are only copied.
+    while p < a_end and q < b_end:
+        if skips:
+            stop = p
+            while stop < a_end - 1 and pointer(a.columns, 0)[stop] < pointer(b.columns, 0)[q]:
+                stop += 1
+            p, at = stop, _append(a, p, stop, out, at)
+        left, right = pointer(a.columns, 0)[p], pointer(b.columns, 0)[q]
+        # From a vector's comparison: the compiler would turn a plain one into a branch, which is mispredicted.
+        order = bits(where(lane_numbers(2) == 0, splat(left - right, 2), right - left) <= 0)
+        from_a, from_b, any_bits = order & 1, order >> 1, 0
+        for limb in range(depth):
+            value = pointer(a.limbs, p * depth)[limb] * from_a
+            value += pointer(b.limbs, q * depth)[limb] * from_b
+            pointer(out.limbs, at * depth)[limb] = value
+            any_bits |= value
+        pointer(out.columns, 0)[at] = min(left, right)
+        p, q, at = p + from_a, q + from_b, at + (any_bits != 0)
+    return _append(b, q, b_end, out, _append(a, p, a_end, out, at))  # type: ignore[no-any-return]
 
 
 @kernel
 def _add(a: SparseSums, b: SparseSums, out: SparseSums) -> None:
-    """Merge each cluster's entries, and leave out those that come to zero."""
-    depth, at = len(out.units), out.starts[0]
+    depth = len(out.units)
     for j in range(len(out.counts)):
-        p, q, a_end, b_end = a.starts[j], b.starts[j], a.starts[j + 1], b.starts[j + 1]
-        while p < a_end and q < b_end:
-            left, right = pointer(a.columns, 0)[p], pointer(b.columns, 0)[q]
-            from_a, from_b, any_bits = np.int64(left <= right), np.int64(right <= left), 0
-            for limb in range(depth):
-                value = pointer(a.limbs, p * depth)[limb] & -from_a
-                value += pointer(b.limbs, q * depth)[limb] & -from_b
-                pointer(out.limbs, at * depth)[limb] = value
-                any_bits |= value
-            pointer(out.columns, 0)[at] = min(left, right)
-            p, q, at = p + from_a, q + from_b, at + (any_bits != 0)
-        at = _append(b, q, b_end, out, _append(a, p, a_end, out, at))
-        out.starts[j + 1], out.counts[j] = at, a.counts[j] + b.counts[j]
+        # The usual depth gets a loop of its own, in which the limbs are unrolled.
+        out.starts[j + 1] = _merge(a, b, j, np.intp(2), out) if depth == 2 else _merge(a, b, j, depth, out)
+        out.counts[j] = a.counts[j] + b.counts[j]
 
 
 def sum_moves(rows: RowView, weights: Any, which: Any, new: Any, old: Any, like: Any) -> SparseSums:

@@ -47,7 +47,9 @@ def fill_table(
                 point, length = read_point(rows, which[first + r], scratch.point)
                 for j in range(k):
                     if line[j] < 0:
-                        line[j] = measure(point, centres, lengths, j, factors_of(rows)) if length == length else math.nan
+                        line[j] = (
+                            measure(point, centres, lengths, j, factors_of(rows)) if length == length else math.nan
+                        )
         first += count
 
 

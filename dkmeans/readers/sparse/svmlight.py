@@ -83,7 +83,7 @@ def open_svmlight(locations: Sequence[str], name: str, options: ReadOptions) -> 
     options.refuse(TABLE_OPTIONS + CUBE_OPTIONS, "an svmlight file")
     scratch, wants_labels = ScratchFolder(options.scratch), isinstance(options.truth, str) and options.truth == _LABEL
     rewriter, classes = Rewriter(scratch, np.dtype(np.float64)), RowBuffer(scratch)
-    lowest, highest, file_rows = 2**31, 0, []
+    lowest, highest, file_rows = 2**31 - 1, 0, []
     for location in locations:
         line, before = 1, rewriter.rows
         for text in _texts(location):
