@@ -17,7 +17,7 @@ from dkmeans.fit.driver import fit
 from dkmeans.fit.problem import Problem
 from dkmeans.jobs.checkpoint import Checkpoint
 from dkmeans.options.fitting import Settings
-from dkmeans.storage.folders import Folder
+from dkmeans.storage.folders import open_folder
 from tests.fit.test_sparse_rows import topics
 from tests.readers.test_sparse import MATRIX, write_anndata
 
@@ -25,10 +25,10 @@ X, CLASSES = topics()
 
 
 def test_the_silhouette_is_exact_for_few_rows_and_estimated_for_many():
-    assert dkmeans.silhouette(X, CLASSES).score == pytest.approx(silhouette_score(X, CLASSES), abs=1e-9)
+    assert dkmeans.silhouette_score(X, CLASSES) == pytest.approx(silhouette_score(X, CLASSES), abs=1e-9)
     rows, classes = topics(12_000, 300)
-    found, expected = dkmeans.silhouette(rows, classes), silhouette_score(rows.toarray(), classes)
-    assert 0 < found.error < 0.005 and abs(found.score - expected) <= found.error
+    found, expected = dkmeans.silhouette_score(rows, classes), silhouette_score(rows.toarray(), classes)
+    assert found == pytest.approx(expected, abs=0.002)
 
 
 @pytest.mark.parametrize(("metric", "features"), [("euclidean", 50_000), ("cosine", 50_000), ("euclidean", 100)])
@@ -59,9 +59,9 @@ def test_a_fit_resumes_from_its_checkpoint(tmp_path):
             raise KeyboardInterrupt
 
     expected, reads = fitted(lambda _: None, None)
-    with pytest.raises(KeyboardInterrupt), Checkpoint(Folder(str(tmp_path)), lambda: None, 0) as journal:
+    with pytest.raises(KeyboardInterrupt), Checkpoint(open_folder(str(tmp_path)), lambda: None, 0) as journal:
         fitted(interrupt, journal)
-    with Checkpoint(Folder(str(tmp_path)), lambda: None, 0) as journal:
+    with Checkpoint(open_folder(str(tmp_path)), lambda: None, 0) as journal:
         assert journal.resumed
         model, fewer = fitted(lambda _: None, journal)
     assert fewer < reads
