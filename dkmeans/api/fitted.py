@@ -19,13 +19,13 @@ from dkmeans.api.progress import Reporter
 from dkmeans.blocks.centres import Centres
 from dkmeans.engine.context import Context
 from dkmeans.errors import OptionError
-from dkmeans.fit.batches import is_small
 from dkmeans.fit.checks import check_shape
 from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.needs import needs_of
 from dkmeans.fit.runner import Runner
-from dkmeans.fit.ward import linkage_matrix
+from dkmeans.fit.streaming.batches import is_small
+from dkmeans.fit.streaming.ward import linkage_matrix
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Model
 from dkmeans.options.fitting import check_count

@@ -12,12 +12,12 @@ from dkmeans.api.label_records import LabelRecord, LabelRecorder
 from dkmeans.api.opening import open_input
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError
-from dkmeans.fit.batches import batch_of
 from dkmeans.fit.driver import fit
-from dkmeans.fit.incremental import first_model, with_batch
 from dkmeans.fit.labelling import LabelCollector
 from dkmeans.fit.missing import MissingCollector, MissingCounts
 from dkmeans.fit.problem import Problem
+from dkmeans.fit.streaming.batches import batch_of
+from dkmeans.fit.streaming.running_means import first_model, with_batch
 from dkmeans.model import Model
 from dkmeans.options.fitting import Settings, check_choice, check_count
 from dkmeans.readers.source import Source

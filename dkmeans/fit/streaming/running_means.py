@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from dkmeans.blocks.exact import means_of
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError
-from dkmeans.fit.batches import Batch
 from dkmeans.fit.driver import solve
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.starts.making import make_starts
 from dkmeans.fit.starts.seeding import random_rows
-from dkmeans.fit.ward import ward_merges
+from dkmeans.fit.streaming.batches import Batch
+from dkmeans.fit.streaming.ward import ward_merges
 from dkmeans.kernels.sums.pooling import pool_means
 from dkmeans.model import Floats, Model, Space
 from dkmeans.options.fitting import Settings
