@@ -116,7 +116,9 @@ def _sparse_needs(source: Source, ks: Sequence[int], limbs: int, sizes: SampleSi
     counts = [entries(k, source.rows) if sizes.searched else k * features for k in ks]
     centres = sum(map(held, ks, counts)) + (_PER_CENTRE + 8 * features * (3 if limbs else 2)) * sum(ks)
     searched = entries(sizes.searched_k, sizes.searched)
-    search = sizes.searched * (row_bytes + _PER_SEARCHED_ROW + int(_PER_SEEDED_VALUE * row_values))
+    seeded = min(sizes.searched, max(8 * sizes.searched_k, sampling.SEEDING_VALUES // source.width))
+    # A search holds the threads' sums, their total and the next. Its centres have the room of the later ones.
+    search = max(int(_PER_SEEDED_VALUE * row_values * seeded), 3 * searched * entry)
     needs = Needs(
         models=len(ks),
         largest_k=max(ks),
@@ -124,7 +126,7 @@ def _sparse_needs(source: Source, ks: Sequence[int], limbs: int, sizes: SampleSi
         sums=sum(entries(k, source.rows) * entry + 32 * k for k in ks),
         workspace=_PER_SURVEYED_FEATURE * features + 2**21,
         sample=sizes.sampled * row_bytes,
-        search=(search + 4 * searched * entry + 2 * held(sizes.searched_k, searched)) * bool(sizes.searched),
+        search=search + sizes.searched * (row_bytes + _PER_SEARCHED_ROW),
         tile_bounds=0,
         passes_once=not limbs,
         kernels=("assignment",),

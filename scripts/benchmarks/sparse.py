@@ -16,7 +16,7 @@ from benchmarks.harness.stores import read_summary
 GCIDE = Path(os.environ.get("GCIDE", "/usr/share/dictd/gcide.dict.dz"))
 """From Debian's dict-gcide."""
 ITERATIONS = 20
-BUDGET, STORE_K = 700 * 10**6, 20
+BUDGET, STORE_K = 800 * 10**6, 20
 
 
 def paragraphs():
