@@ -50,8 +50,8 @@ def read_rows(rows: Rows, start: int, stop: int) -> Any:
 
 
 def is_sparse(value: Any) -> bool:
-    """Whether it is a matrix of SciPy's, or of the `sparse` package."""
-    return is_instance(value, "scipy.sparse", "sparray", "spmatrix") or is_instance(value, "sparse", "SparseArray")
+    """Whether it is a matrix of SciPy's or of the `sparse` package, which another thread may be importing."""
+    return hasattr(type(value), "nnz") and hasattr(type(value), "asformat")
 
 
 def as_values(block: Any) -> Any:

@@ -73,7 +73,7 @@ def test_the_command_line(tmp_path):
         subprocess.run([sys.executable, "-m", "dkmeans", *words], cwd=tmp_path, check=True)
 
     write_anndata(tmp_path / "cells.zarr", MATRIX)
-    run("fit", "cells.zarr", "-k", "2:4", "--truth", "kind", "-o", "fitted")
+    run("sweep", "cells.zarr", "-k", "2:4", "--truth", "kind", "-o", "fitted")
     labels = pd.read_parquet(tmp_path / "fitted/labels.parquet")
     assert labels.obs_names[7] == "cell 7" and "gene" in (tmp_path / "fitted/report.html").read_text()
     np.testing.assert_array_equal(labels.cluster, dkmeans.load(tmp_path / "fitted").predict(MATRIX))

@@ -8,7 +8,6 @@ from dkmeans.blocks.sparse_rows import SparseRows, starts_of
 from dkmeans.errors import DataError
 from dkmeans.limits import MAX_SPARSE_FEATURES
 from dkmeans.readers.arrays.backing import fingerprint_behind
-from dkmeans.readers.rows import is_instance
 from dkmeans.readers.source import Source, Sparsity
 from dkmeans.readers.sparse.checks import check_indices, check_starts, checked_rows, malformed, value_type
 
@@ -27,7 +26,7 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
 
 def as_sparse_rows(matrix: Any, name: str = "X") -> SparseRows:
     """SciPy converts without checking, so each format is checked as it is."""
-    if is_instance(matrix, "sparse", "SparseArray"):
+    if hasattr(matrix, "fill_value"):  # Of the `sparse` package.
         if matrix.fill_value != 0:
             raise DataError(f"What {name} does not store is {matrix.fill_value}, but it must be zero.")
         matrix = matrix.asformat("coo").to_scipy_sparse()
