@@ -23,7 +23,8 @@ _SMALL_BYTES = 4 << 20
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
     """`isinstance` without importing a library that the caller cannot have used."""
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))
+    # Another thread may be halfway through importing it.
+    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
 
 
 def check_numeric(dtype: np.dtype[Any], name: str) -> None:
