@@ -25,7 +25,7 @@ from dkmeans.model import Floats, Model, Space
 from dkmeans.options.fitting import Settings
 from dkmeans.readers.source import Source
 
-_WORSE, _WORTHWHILE = 1.25, 0.1
+_WORSE, _WORTHWHILE = 1.1, 0.1
 """A batch is worth regrouping for if its error is this many times the usual, and more by this share of a cluster's."""
 
 
@@ -137,7 +137,8 @@ def _step(before: _Clusters, batch: Batch, space: Space) -> tuple[_Clusters, flo
 def _fits_badly(before: _Clusters, after: _Clusters) -> bool:
     if not (weight := before.masses.sum()):
         return False
-    usual = before.inertia * (after.masses.sum() - weight) / weight
+    optimism = 1 + 2 * len(before.sizes) / before.sizes.sum()  # Centres fit their own few rows better than new ones.
+    usual = optimism * before.inertia * (after.masses.sum() - weight) / weight
     return bool(after.inertia - before.inertia > _WORSE * usual + _WORTHWHILE * before.inertia / len(before.masses))
 
 
