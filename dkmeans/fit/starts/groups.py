@@ -24,12 +24,12 @@ _BATCH = 2048
 
 
 def _pages(codes: Codes, members: NDArray[Any], groups: NDArray[Any], count: int) -> Pages:
+    """Lay out the `members` of `codes`, which are in these of `count` groups. Each group begins a page."""
     sizes, order = np.bincount(groups, minlength=count), np.argsort(groups, kind="stable")
     starts = np.cumsum([0, *-(-sizes // PAGE)])
     numbers = np.full((starts[-1], PAGE), -1, np.int32)
-    numbers.flat[(starts[:-1] * PAGE - (np.cumsum(sizes) - sizes))[groups[order]] + np.arange(len(order))] = members[
-        order
-    ]
+    unused_before = starts[:-1] * PAGE - (np.cumsum(sizes) - sizes)  # Lanes that earlier groups leave empty.
+    numbers.flat[np.arange(len(order)) + unused_before[groups[order]]] = members[order]
     used = padded(codes.width, SINGLES) // 4 if codes.in_bytes else codes.width
     words = aligned((len(numbers), used, PAGE), np.int32)
     for first in range(0, len(numbers), 64):
@@ -59,7 +59,8 @@ class CentreGroups:
         self._pages = _pages(codes, live, groups[live], self.count)
 
     def renew(self, rows: Codes, shortlists: Labels, probed: int) -> None:
-        """Improve the rows' shortlists from the `probed` groups nearest to each."""
+        """Improve `shortlists`, which are those of the first `rows`, from the `probed` groups nearest to each row."""
+        rows = rows._replace(words=rows.words[: len(shortlists)])
         length = max(_BATCH, min(8 * ROWS * self.count // probed, -(-len(shortlists) // self._threads)))
 
         def renew_batch(start: int) -> None:
@@ -70,6 +71,7 @@ class CentreGroups:
         map_directly(renew_batch, range(0, len(shortlists), length), self._threads)
 
     def _probes(self, rows: Codes, count: int, length: int, start: int) -> Labels:
+        """The `count` groups near each of up to `length` rows from `start` on."""
         probes = np.empty((min(length, len(rows.words) - start), count), np.int32)
         choose_groups(rows, start, self._means, probes, np.empty(ROWS, np.int32), empty_stripes(ROWS))
         return probes

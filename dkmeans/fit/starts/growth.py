@@ -68,11 +68,10 @@ def _schedule(k: int, width: int, effort: Effort) -> list[_Step]:
     first, most = FIRST_CENTRES, int(k * OVERSHOOT)
     levels = math.ceil(math.log(most / first, _GROWTH))
     sizes = [round(first * (most / first) ** (level / levels)) for level in range(1, levels + 1)]
-    # Every third round has a scan: what it misses, later ones find. More rows join there, for the rounds to come.
-    scanned, rows_each = sizes[::-3], max(16, effort.early_rows * width)
-    rows = {
-        size: rows_each * min((one for one in scanned if one > size), default=math.inf) for size in (first, *scanned)
-    }
+    scanned = sizes[::-3]  # Every third round, counting back from the last. What a scan misses, later ones find.
+    # Rows can join only at the start or at a scan, so enough join there for the centres at the next scan.
+    rows_each = max(16, effort.early_rows * width)
+    rows = {size: rows_each * later for size, later in pairwise([first, *reversed(scanned), math.inf])}
     steps = [_Step(first, rows=rows[first])]
     steps += (_Step(size, effort.probes, 1, rows=rows[size]) if size in scanned else _Step(size) for size in sizes)
     swaps = effort.swaps[k * width >= _DEAR_ASSIGNMENT]
@@ -282,7 +281,7 @@ class _Search:
         return int(np.count_nonzero(masses) - before)
 
     def _remove(self, count: int) -> int:
-        """The clusters whose rows would lose least by it, but not one that such rows are counting on."""
+        """Remove up to `count` clusters of least regret, but none that their rows will go to. Returns how many."""
         findings = self.findings
         live, neighbours = np.flatnonzero(self.clusters.masses), findings.neighbours.tolist()
         gone: set[int] = set()

@@ -54,9 +54,9 @@ class Findings(NamedTuple):
 
     masses: NDArray[np.float64]
     errors: NDArray[np.float64]
-    regrets: NDArray[np.float64]
+    regrets: NDArray[np.float64]  # About what the error would rise by if it were gone.
     neighbours: NDArray[np.int32]  # The next best cluster of most of its rows, if there is one such.
-    votes: NDArray[np.int64]
+    votes: NDArray[np.int64]  # That neighbour's lead, while the rows are counted.
     seeds: NDArray[np.int64]  # One of its rows, drawn by its error.
     priorities: NDArray[np.float64]  # With which that row was drawn; 0 if there is none.
 
@@ -114,7 +114,9 @@ def propose(
             saving = -lane(costs, place) if weight < _MOST_SHARE * clusters.masses[own] else -math.inf
         out.targets[i], out.others[i] = best if least_cost < saving else -1, best
         out.errors[i] = weight * square if square == square else least_cost
-        out.regrets[i] = least_cost - weight * square
+        # A heavy row can take a light cluster over cheaply, but only one row can. So the light one is the one to go.
+        outweighs = max(1.0, weight / clusters.masses[best]) if best >= 0 else 1.0
+        out.regrets[i] = least_cost * outweighs - weight * square
 
 
 @kernel
