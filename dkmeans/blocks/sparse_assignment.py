@@ -32,8 +32,8 @@ class SparseAssignment:
     def update(self, centres: Centres) -> SparseSums:
         assert len(centres.values) <= self._most_centres, "Kernels do not check their indices."
         rows, sparse, last = self._rows.view, centres.sparse(self._space), self._last_centres
+        screen, moves = sparse.screen(last), np.empty((2, rows.size), np.int32)
         losses = np.empty(0) if last is None else margin_losses(sparse.squared_moves(last), len(last))
-        screen, moves = sparse.screen(), np.empty((2, rows.size), np.int32)
         scratch = workspace_for(rows, screen.packed)
         moved, is_suspect = assign(rows, sparse.points, sparse.lengths, screen, losses, self._margins, moves, scratch)
         self._last_centres, self._is_suspect = sparse.rows, self._is_suspect or is_suspect

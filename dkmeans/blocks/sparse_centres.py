@@ -53,7 +53,10 @@ class SparseCentres:
         self._last_moves: tuple[SparseRows, Floats] | None = None
         self._packing, self._measuring = threading.Lock(), threading.Lock()
 
-    def screen(self) -> Screen:
+    def screen(self, before: SparseRows | None) -> Screen:
+        """A thread that would wait for another to pack them measures the moves from `before` meanwhile."""
+        if before is not None and self._packing.locked():
+            self.squared_moves(before)
         with self._packing:
             self._screen = self._screen or screen_for(self.points, self.lengths, self._factors)
             return self._screen

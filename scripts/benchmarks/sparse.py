@@ -97,14 +97,17 @@ def time_lloyd(program, path, k):
 def _time_sparsekmeans(rows, k):
     from sparsekmeans import LloydKmeans
 
+    seeding = []
+
     class Timed(LloydKmeans):
         def _initialize_centroids(self, X):
-            self.seeding, centres = best_time(partial(super()._initialize_centroids, X), repeats=1)
+            once, centres = best_time(partial(super()._initialize_centroids, X), repeats=1)
+            seeding.append(once)
             return centres
 
     model = Timed(n_clusters=k, max_iter=ITERATIONS, tol=0, n_threads=os.cpu_count(), random_state=0)
     taken, _ = best_time(partial(model.fit, rows), repeats=1)
-    return {"seconds": taken - model.seeding}
+    return {"seconds": taken - sum(seeding)}
 
 
 def time_default(program, path, k):

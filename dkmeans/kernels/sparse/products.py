@@ -20,7 +20,7 @@ TILE = 32
 """The most rows in a tile."""
 _TILE_VALUES, _TILE_PRODUCTS = 512, 2048
 """A tile takes no more rows once it has so many values or products, so that it stays in the nearest caches."""
-_FETCHED_BYTES = 1024
+_FETCHED_LINES = 16
 """Of each run. The processor follows a longer one by itself."""
 LENGTH, SQUARE = range(2)
 
@@ -100,14 +100,22 @@ def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch
         pointer(runs_before, 3 * room),
     )
     runs = lists = runs_before[0] = 0
-    for q in range(ends[count - 1]):  # Sorted into the two kinds with no branch.
+    has_lists, line_values = len(packed.owners) > 1, 64 // packed.runs.itemsize
+    for q in range(0 if has_lists else ends[count - 1]):  # Up to `RUN_SHARE` centres, every feature has a run or none.
+        begin = np.intp(pointer(packed.places, 2 * columns[q])[0])
+        run_starts[runs], for_runs[runs] = ~begin * pitch, values[q] * packed.scale
+        prefetch(pointer(packed.runs, ~begin * pitch))
+        prefetch(pointer(packed.runs, ~begin * pitch + pitch - 1))
+        runs += begin < 0
+        runs_before[q + 1] = runs
+    for q in range(ends[count - 1] if has_lists else 0):  # Sorted into the two kinds with no branch.
         place, value = pointer(packed.places, 2 * columns[q]), values[q] * packed.scale
         begin, end = np.intp(place[0]), np.intp(place[1])
         run_starts[runs], for_runs[runs] = ~begin * pitch, value
         list_starts[lists], list_ends[lists], list_rows[lists], for_lists[lists] = begin, end, owners[q] * pitch, value
         runs, lists = runs + (begin < 0), lists + (begin > 0)
         runs_before[q + 1] = runs
-    for line in range(0, min(pitch, _FETCHED_BYTES // packed.runs.itemsize), 64 // packed.runs.itemsize):
+    for line in range(0, min(pitch, _FETCHED_LINES * line_values) * has_lists, line_values):
         for q in range(runs):
             prefetch(pointer(packed.runs, run_starts[q] + line))
     for q in range(lists):
