@@ -12,9 +12,9 @@ _SAMPLE_VALUES, _SAMPLE_ROWS = 2**23, 2**18
 """The usual limits on the sample: 32 MB of float32, which any budget can hold and any network can move."""
 _SMALL = 2**14
 """Up to this many rows, sampling saves nothing."""
-SPARSE_OVERHEAD = 4
-"""An iteration on a sample of sparse rows costs so many times its assignment: the centres store about as many values
-as the rows do. Their sizes go by `Source.width` in place of the features."""
+SPARSE_OVERHEAD = 5
+"""An iteration on a sample of sparse rows costs about so many times its `row_cost`, since the centres store about as
+many values as the rows do. For sparse rows, callers give `Source.width` as the features."""
 
 
 FIRST_CENTRES = 64

@@ -16,7 +16,7 @@ from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.lloyd import FarRows
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import EFFORTS, search_effort, search_rows, thinned
+from dkmeans.fit.sampling import EFFORTS, SPARSE_OVERHEAD, search_effort, search_rows, thinned
 from dkmeans.fit.starts.many import grown_starts
 from dkmeans.fit.starts.search import FAR_ERROR, SampleLloyd, Start, merge_costs, search
 from dkmeans.fit.starts.seeding import plus_plus, random_rows
@@ -139,7 +139,8 @@ class _StartMaker(NamedTuple):
             seed = random_rows if self.init == "random" else plus_plus
             return Start(seed(part, self.space, self.k, self._random(0)))
         start = self._search(part, self.k, self._random(0))
-        return self._polish(sample, start) if part is not sample and sample.size < self.rows else start
+        is_cheaper = sample.size * (SPARSE_OVERHEAD if self.is_sparse else 1) < self.rows
+        return self._polish(sample, start) if part is not sample and is_cheaper else start
 
     def remake(self, sample: Block, start: Start, drawn: FarRows, levels: _FarLevels) -> Start:
         """Search again, with the drawn rows standing for all far rows, and the sample for the others."""
