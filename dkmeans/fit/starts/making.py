@@ -54,8 +54,8 @@ def _makers(problem: Problem, ks: Sequence[int], restarts: int) -> list["_StartM
     settings, plan, rows = problem.settings, problem.plan, problem.survey.weighted_rows
     threads = max(1, plan.threads // math.ceil(len(ks) * restarts / plan.workers))
     common = str(settings.init), problem.space, rows, settings.seed, threads, EFFORTS[settings.effort].time
-    kind = problem.source.width, problem.source.sparsity is not None
-    return [_StartMaker(k, restart, *kind, *common) for k in ks for restart in range(restarts)]
+    width, is_sparse = problem.source.width, problem.source.sparsity is not None
+    return [_StartMaker(k, restart, width, is_sparse, *common) for k in ks for restart in range(restarts)]
 
 
 def _starts_on_sample(problem: Problem, ks: Sequence[int]) -> list[Start]:

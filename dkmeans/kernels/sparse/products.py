@@ -39,8 +39,8 @@ class Workspace(NamedTuple):
 def workspace_for(rows: RowView, packed: ByFeature) -> Workspace:
     dtype, pitch, room = packed.runs.dtype, packed.runs.shape[1], _TILE_VALUES + rows.longest + STEP
     products = aligned((max(1, min(TILE, _TILE_PRODUCTS // pitch)), pitch), dtype)
-    for_rows = np.empty((TILE, 2)), np.empty(TILE, np.int64)
-    for_values = (
+    for_rows: Any = np.empty((TILE, 2)), np.empty(TILE, np.int64)
+    for_values: Any = (
         np.empty(room),
         np.empty((2, room), np.int32),
         np.empty((2, room), dtype),
@@ -102,7 +102,7 @@ def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch
     runs = lists = runs_before[0] = 0
     has_lists, line_values = len(packed.owners) > 1, 64 // packed.runs.itemsize
     for q in range(0 if has_lists else ends[count - 1]):  # Up to `RUN_SHARE` centres, every feature has a run or none.
-        begin = np.intp(pointer(packed.places, 2 * columns[q])[0])
+        begin = int(pointer(packed.places, 2 * columns[q])[0])
         run_starts[runs], for_runs[runs] = ~begin * pitch, values[q] * packed.scale
         prefetch(pointer(packed.runs, ~begin * pitch))
         prefetch(pointer(packed.runs, ~begin * pitch + pitch - 1))
@@ -110,7 +110,7 @@ def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch
         runs_before[q + 1] = runs
     for q in range(ends[count - 1] if has_lists else 0):  # Sorted into the two kinds with no branch.
         place, value = pointer(packed.places, 2 * columns[q]), values[q] * packed.scale
-        begin, end = np.intp(place[0]), np.intp(place[1])
+        begin, end = int(place[0]), int(place[1])
         run_starts[runs], for_runs[runs] = ~begin * pitch, value
         list_starts[lists], list_ends[lists], list_rows[lists], for_lists[lists] = begin, end, owners[q] * pitch, value
         runs, lists = runs + (begin < 0), lists + (begin > 0)
@@ -141,4 +141,4 @@ def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch
         products = pointer(scratch.products, list_rows[q])
         for p in range(list_starts[q], list_ends[q]):
             products[pointer(packed.owners, 0)[p]] += pointer(packed.listed, 0)[p] * for_lists[q]
-    return count
+    return int(count)

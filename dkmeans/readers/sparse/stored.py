@@ -111,9 +111,8 @@ class Rewriter:
     def __init__(self, scratch: ScratchFolder, dtype: np.dtype[Any]) -> None:
         self._buffers, self._dtype = [RowBuffer(scratch) for _ in range(3)], dtype
         self.rows = self._stored = 0
-        for buffer, first in zip(
-            self._buffers, (np.empty(0, dtype), np.empty(0, np.int32), starts_of([])), strict=True
-        ):
+        firsts: Any = np.empty(0, dtype), np.empty(0, np.int32), starts_of([])
+        for buffer, first in zip(self._buffers, firsts, strict=True):
             buffer.add(first)
 
     def add(self, rows: SparseRows) -> None:
