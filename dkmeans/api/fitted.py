@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -30,8 +30,12 @@ from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Model
 from dkmeans.options.fitting import check_count
 from dkmeans.options.reading import parse_size
+from dkmeans.readers.cubes.features import centres_dataset
 from dkmeans.readers.rows import read_rows
 from dkmeans.readers.source import Source
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -78,6 +82,11 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         model = self._current_model()
         masses = model.weights if model.weights.any() else np.ones(len(model.centers))
         return linkage_matrix(model.centers, masses, model.space.factors)
+
+    @public
+    def centers_on_grid(self) -> "xr.Dataset":
+        """A cube's centres: each variable along `cluster` and its feature dimensions, and NaN where left out."""
+        return centres_dataset(self._current_model())
 
     @public
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -13,6 +13,7 @@ from dkmeans.api.opening import open_input
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError
 from dkmeans.fit.driver import fit
+from dkmeans.fit.idle_features import without_idle_features
 from dkmeans.fit.labelling import LabelCollector
 from dkmeans.fit.missing import MissingCollector, MissingCounts
 from dkmeans.fit.problem import Problem
@@ -182,7 +183,7 @@ class KMeans(FittedKMeans):
             raise DataError(
                 f"X has {len(X.columns)} columns, but the model given as init has {source.features} features."
             )
-        return source, settings, context
+        return without_idle_features(source, settings.missing, context), settings, context
 
 
 @public

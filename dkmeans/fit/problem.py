@@ -35,6 +35,8 @@ class Problem(Runner):
         self._wants_sample = wants_sample or not settings.starts_as_given
         self._ungrown: set[int] = set()
         check_shape(source)
+        if source.feature_weights is not None and settings.metric == "cosine":
+            raise OptionError("Feature weights cannot be combined with the cosine metric, which normalises whole rows.")
         self._check_ks(ks, source.rows)
         self.ks = [int(k) for k in ks]
         super().__init__(
@@ -136,5 +138,8 @@ class Problem(Runner):
             k = self._sampled_k(self.ks)
             drawn, enough = survey.sample.size, self._search_rows(survey.weighted_rows, k) // 4
             if period == 1 or drawn >= max(enough, k) or not self._wants_sample:
-                return survey, replace(space, factors=survey.scale_factors()) if settings.scale else space
+                factors = survey.scale_factors() if settings.scale else space.factors
+                if source.feature_weights is not None:
+                    factors = factors * source.feature_weights**0.5
+                return survey, replace(space, factors=factors)
             period = max(1, min(period // 2, period * max(drawn, 1) // (4 * enough + 1)))

@@ -12,6 +12,7 @@ from dkmeans.errors import OptionError
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Model, Space
 from dkmeans.readers.cubes.features import feature_order
+from dkmeans.readers.cubes.naming import comparable_names
 from dkmeans.readers.source import Source
 from dkmeans.threads import default_threads, map_directly
 
@@ -26,7 +27,7 @@ two or three radii apart, and fresh fits of them shuffle by as much."""
 
 def centers_for(source: Source, model: Model, option: str) -> NDArray[np.float64]:
     """The model's centres, with their features in the order of the source's."""
-    then, now = model.feature_names, source.feature_names
+    then, now = comparable_names(model, source)
     if then and now and (unshared := sorted(set(then) ^ set(now))):
         raise OptionError(f"{option} needs the same features, but only one side has {unshared[0]!r}.")
     if (width := model.centers.shape[1]) != source.features:

@@ -13,6 +13,7 @@ from dkmeans.errors import OptionError
 from dkmeans.fit import renumbering
 from dkmeans.fit.checks import check_shape
 from dkmeans.fit.driver import fit
+from dkmeans.fit.idle_features import without_idle_features
 from dkmeans.fit.labelling import Collector, LabelCollector, Labeller
 from dkmeans.fit.measure import Measured, measure
 from dkmeans.fit.missing import MissingCollector
@@ -26,6 +27,8 @@ from dkmeans.jobs.summary import command_line, summarise, summarise_sweep, summa
 from dkmeans.model import Model
 from dkmeans.options.job import Job
 from dkmeans.readers.source import Source
+from dkmeans.report.colours import colour
+from dkmeans.results.grids.writing import grid_files_bytes, write_grid_files
 from dkmeans.results.labels import LabelWriter, label_map, nearest_bytes
 from dkmeans.results.models import save_model
 from dkmeans.results.publication import MODEL, REPORT
@@ -73,10 +76,18 @@ class Clustering:
         if model := self.inputs.model:
             on_accepted()
             return self._predict(folder, model)
+        self._leave_out_idle_features()
         previous = self.inputs.previous(self.source)
         with self._problem() as problem:
             on_accepted()
             return self._fit(folder, problem, previous)
+
+    def _leave_out_idle_features(self) -> None:
+        noted = len(self.source.notes)
+        context = self._context_for(self._ks())
+        self.source = without_idle_features(self.source, self.job.missing, context)
+        for note in self.source.notes[noted:]:
+            self.inputs.note(note)
 
     def _ks(self) -> Sequence[int]:
         if self.job.k == "auto":
@@ -107,6 +118,7 @@ class Clustering:
             from dkmeans.report.subject import report_bytes
 
             needed += report_bytes(self.source, max(ks))
+        needed += grid_files_bytes(self.source, max(ks))
         needed += _XARRAY if self.source.grid and "xarray" not in sys.modules else 0
         return replace(self.context, set_aside=needed)
 
@@ -116,6 +128,7 @@ class Clustering:
             sweep = run_sweep(problem, is_auto=self.job.k == "auto")
         writer, collectors = self._collectors(folder, problem)
         if self.job.report:
+            from dkmeans.report.maps.timeline import timeline
             from dkmeans.report.page import render
             from dkmeans.report.subject import collector_for
 
@@ -129,6 +142,7 @@ class Clustering:
             problem.warnings.append(f"The fit had not converged after {model.n_iter} iterations; raise --max-iter.")
         self.context.observe(Progress("write"))
         writer.close()
+        write_grid_files(self.source, model, folder, colour, self.context.scratch)
         write_model(model, folder)
 
         summary = summarise(self.job, self.source, model, measured, problem.reads, problem.warnings)
@@ -137,8 +151,8 @@ class Clustering:
             summary["drift"] = renumbering.drift(model, previous)
         if self.job.report:
             self.context.observe(Progress("report"))
-            picture = label_map(self.source, folder.location)
-            folder.write(REPORT, render(problem, model, measured, summary, sweep, command_line(self.job), picture))
+            maps = label_map(self.source, folder.location), timeline(self.source, model, folder.location)
+            folder.write(REPORT, render(problem, model, measured, summary, sweep, command_line(self.job), *maps))
         return summary
 
     def _predict(self, folder: Folder, model: Model) -> dict[str, Any]:
@@ -150,6 +164,7 @@ class Clustering:
             measured, drift = self._judge(runner, model, collectors, "label")
         self.context.observe(Progress("write"))
         writer.close(partial(update.write_parts, source, folder, measured.find(FileTotals)) if update else None)
+        write_grid_files(source, model, folder, colour, self.context.scratch)
         write_model(model, folder)
         summary = summarise(self.job, source, model, measured, runner.reads, drift.warnings) | drift.summary()
         if self.job.report:

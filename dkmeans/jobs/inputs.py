@@ -50,7 +50,10 @@ class Inputs:
         self._settings = {name: getattr(job, name) for name in options_of(Settings) if name != "init"}
         Settings(**self._settings)  # Refuses bad options before anything is touched.
         self._output = open_folder(storage.resolve_output(job.output)).location
-        self.data = [job.input, *(value for value in (job.weights, job.truth) if value and _is_stored(value))]
+        self.data = [
+            job.input,
+            *(value for value in (job.weights, job.feature_weights, job.truth) if value and _is_stored(value)),
+        ]
         named = {"init": "" if job.init in INITS else str(job.init), "previous": job.previous}
         self._followed = [name for name, at in named.items() if at and open_folder(at).location == self._output]
         elsewhere = {

@@ -36,6 +36,8 @@ class Update:
         self._found = finding.find([job.input])
         if not self._found.files:
             raise OptionError(f"--update needs a folder or a glob of files, and {self._found.name} is one Zarr store.")
+        if self._found.format.is_grid:
+            raise OptionError(f"--update needs a folder or a glob of tables, and {self._found.name} is a grid.")
         self._names = self._found.relative(self._found.files)
         self._files = dict(zip(self._names, self._found.files, strict=True))
         self._key_types = key_types(self._names)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 from dkmeans.errors import OptionError
-from dkmeans.options.declaration import COUNT, apply_checks, option, options_of, spell
+from dkmeans.options.declaration import COUNT, FITTING, apply_checks, option, options_of, spell
 from dkmeans.threads import streaming_threads
 
 if TYPE_CHECKING:
@@ -73,7 +73,14 @@ class InputOptions:
 
     columns: Names = _table("A,B", "The feature columns of a table.", parse_names)
     id: Names = _table("COL", "The columns that identify a row.", parse_names)
-    weights: Any = _reading("COL", "The column or array of row weights.", is_path=names_file)
+    weights: Any = _reading("COL", "The column or array of row weights, or cos(LATITUDE).", is_path=names_file)
+    feature_weights: Any = _reading(
+        "A=2,B=0.5",
+        "What multiplies each feature's squared difference; also an array's name, or cos(LATITUDE).",
+        commands=FITTING,
+        is_path=names_file,
+        python_help="What multiplies each feature's squared difference: by name, one for each, or a DataArray.",
+    )
     truth: Any = _reading("COL", "The column or array of known classes, to score against.", is_path=names_file)
     sheet: str | int | None = _table("NAME", "The sheet of a workbook.")
     header: str | int | None = _table("ROW", "The header's row, counted from 1, or none.", _parse_header)
@@ -84,8 +91,8 @@ class InputOptions:
     delimiter: str | None = _text("CHAR", "What separates the columns of a text table.")
     decimal: str | None = _text("CHAR", "The decimal mark of a text table.", check=partial(_one_of, (".", ",")))
     encoding: str | None = _text("NAME", "The encoding of a text table.")
-    array: str | None = _cube("PATH", "The array, within a Zarr group.")
-    variables: Names = _cube("A,B", "The variables of a cube that make up a row.", parse_names)
+    array: str | None = _cube("PATH", "The array, within a Zarr group or a NetCDF or HDF5 file.")
+    variables: Names = _cube("A,B", "The variables or bands of a cube that make up a row.", parse_names)
     feature_dims: Names = _cube("DIM", "The dimensions of a cube that make up a row.", parse_names)
     first_index: int | None = _reading(
         "0|1", "What the indices of an svmlight file count from.", click.IntRange(0, 1), partial(_one_of, (0, 1))

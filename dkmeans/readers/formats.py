@@ -1,46 +1,67 @@
 """The file formats. To add one, write its opener in a package beside this file, and give it a row in `FORMATS`."""
 
+import importlib.util
 import pkgutil
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from dkmeans import storage
-from dkmeans.errors import DataError
+from dkmeans.errors import DataError, OptionError
 
 
 class Format(NamedTuple):
     name: str
     extensions: str
     """A regular expression for the end of a file's name."""
-    magic: tuple[bytes, ...]
-    """What a file may begin with."""
+    magic: bytes | None
+    """A regular expression for a file's first bytes."""
     opener: str
     """A function `(locations, name, options) -> Source`. It is imported on first use, with its libraries,
     and calls `options.refuse` for the options that it has no use for."""
     is_parsed: bool = False
     """Whether it is read only from start to end. Then the opener gives the `Sheet` of one file to a `TableParser`."""
+    is_grid: bool = False
+    """Whether a file is a whole input by itself, and never a part. Such a format is known only by its first bytes."""
+    geo_libraries: tuple[str, ...] = ()
+    """The modules of the extra `geo` that it needs."""
 
     def load_opener(self) -> Callable[..., Any]:
+        if not all(map(importlib.util.find_spec, self.geo_libraries)):
+            raise OptionError(
+                f"{self.name} files need the extra dkmeans[geo]; in the folder of dkmeans, run: pip install '.[geo]'"
+            )
         opener: Callable[..., Any] = pkgutil.resolve_name(f"dkmeans.readers.{self.opener}")
         return opener
 
 
-ZARR = Format("zarr", "", (), "zarr.groups:open_store")
+ZARR = Format("zarr", "", None, "zarr.groups:open_store")
 """Not a file but a folder or an archive, which is known by the metadata in it."""
-TEXT = Format("text", r"\.(csv|tsv|tab|txt|dat|data|psv|vec)(\.(gz|bz2|xz|zip))?", (), "tables.text:open_text", True)
-_ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-NPY = Format("npy", r"\.npy", (b"\x93NUMPY",), "arrays.inputs:open_npy")
-PARQUET = Format("parquet", r"\.(parquet|parq|pq)(\.(gzip|snappy|zstd))?", (b"PAR1",), "parquet.files:open_parquet")
-NPZ = Format("npz", r"\.npz", (), "sparse.npz:open_npz")
-SVMLIGHT = Format("svmlight", r"\.(svm|svmlight|libsvm)(\.(gz|bz2|xz))?", (), "sparse.svmlight:open_svmlight")
+TEXT = Format("text", r"\.(csv|tsv|tab|txt|dat|data|psv|vec)(\.(gz|bz2|xz|zip))?", None, "tables.text:open_text", True)
+NPY = Format("npy", r"\.npy", rb"\x93NUMPY", "arrays.inputs:open_npy")
+PARQUET = Format("parquet", r"\.(parquet|parq|pq)(\.(gzip|snappy|zstd))?", b"PAR1", "parquet.files:open_parquet")
+NPZ = Format("npz", r"\.npz", None, "sparse.npz:open_npz")
+SVMLIGHT = Format("svmlight", r"\.(svm|svmlight|libsvm)(\.(gz|bz2|xz))?", None, "sparse.svmlight:open_svmlight")
+VECS = Format("vecs", r"\.[fbi]vecs", None, "arrays.vecs:open_vecs")
+_ZIP_OR_OLE = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
+_HDF5 = rb"(.{512})?\x89HDF\r\n"  # MATLAB puts a header of its own first.
+_PICTURE = (
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0{4}|....ftypavif|\0{3}\x0cjP  |P[56]\s(#.*?\n)*\d+\s\d+\s"
+)
+_grid = partial(Format, is_grid=True)
 FORMATS = (
     NPY,
     NPZ,
     SVMLIGHT,
     PARQUET,
-    Format("workbook", r"\.(xlsx|xlsm|xlsb|xls|ods)", (_ZIP, _OLE), "tables.workbooks:open_workbook", True),
+    Format("workbook", r"\.(xlsx|xlsm|xlsb|xls|ods)", _ZIP_OR_OLE, "tables.workbooks:open_workbook", True),
     TEXT,
+    VECS,
+    _grid("GeoTIFF", "", rb"II[*+]\0|MM\0[*+]", "grids.geotiff:open_geotiff", geo_libraries=("rasterio",)),
+    _grid("NetCDF", "", rb"CDF[\x01\x02\x05]", "grids.netcdf:open_classic", geo_libraries=("netCDF4",)),
+    _grid("NetCDF-4 and HDF5", "", _HDF5, "grids.netcdf:open_hdf5", geo_libraries=("h5py", "hdf5plugin", "netCDF4")),
+    _grid("picture", "", _PICTURE, "grids.pictures:open_picture"),
 )
 
 
@@ -53,16 +74,7 @@ class _Unread(NamedTuple):
 
 
 _UNREAD = (
-    _Unread(
-        rb"\x89HDF|CDF[\x01\x02\x05]|II[*+]\x00|MM\x00[*+]",
-        None,
-        "is NetCDF, HDF5 or TIFF; open it with xarray and pass that to dkmeans.open, or save it as Zarr",
-    ),
-    _Unread(
-        rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0{4}|....ftyp(avif|hei[cx])",
-        "svg",
-        "is a picture; save its pixels as .npy, with a row for each pixel and a column for each channel",
-    ),
+    _Unread(rb"....ftyphei[cx]", "svg", "is a picture of a kind that dkmeans does not read; save it as PNG"),
     _Unread(rb"RIFF....(WAVE|AVI )|\0...ftyp|ID3[\x02-\x04]|fLaC|OggS\0", None, "is sound or video, not a table"),
     _Unread(rb"%PDF-|\{\\rtf", "docx?|pptx?|odt", "is a document; save its table as CSV or as a workbook"),
     _Unread(rb"SQLite format 3|.{8}DUCK", None, "is a database; export the table as Parquet or CSV"),
@@ -83,16 +95,18 @@ _CONTROL = re.compile(rb"[\x02-\x08\x0e-\x19]")  # Hive delimits text with 1, an
 
 def by_extension(location: str) -> Format | None:
     plain = storage.display(location).lower()
-    return next((format for format in FORMATS if re.search(format.extensions + "$", plain)), None)
+    return next((format for format in FORMATS if format.extensions and re.search(format.extensions + "$", plain)), None)
 
 
 def by_content(location: str) -> Format:
     """Binary formats are known by their first bytes, whatever the file is called."""
     start, shown = storage.parse_file(location, lambda file: file.read(1024)), storage.display(location)
-    known = next((format for format in FORMATS if start.startswith(format.magic)), None)
+    if (named := by_extension(location)) is VECS:  # It may begin with any bytes.
+        return VECS
+    known = next((each for each in FORMATS if each.magic and re.match(each.magic, start, re.DOTALL)), None)
     if known and not known.is_parsed:
         return known
-    if (named := by_extension(location)) in (NPZ, SVMLIGHT) or _SVMLIGHT_START.match(start):
+    if named in (NPZ, SVMLIGHT) or _SVMLIGHT_START.match(start):
         return NPZ if named == NPZ else SVMLIGHT
     for unread in _UNREAD:
         has_start = unread.start and re.match(unread.start, start, re.DOTALL)

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dkmeans.errors import DataError
 from dkmeans.model import Model
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.cubes import features
+from dkmeans.readers.cubes.naming import comparable_names
 from dkmeans.readers.names import listing
-from dkmeans.readers.rows import select_features, take_features
+from dkmeans.readers.rows import LEFT_OUT, leave_out, select_features, take_features
 from dkmeans.readers.source import Source
 
 
@@ -28,9 +31,12 @@ def match_features(source: Source, options: ReadOptions) -> Source:
         source = replace(source, warnings=tuple(dict.fromkeys((*source.warnings, *warnings))))
     order = features.feature_order(source, like, any_bands=options.variables is not None)
     if order is None:
-        source = _match_names(_match_labels(source, like), like.feature_names, options)
+        source = _match_names(_match_labels(source, like), like, options)
+        if (gone := like.reading.get(LEFT_OUT)) and source.features == gone["of"]:
+            source = leave_out(source, np.isin(np.arange(source.features), gone["positions"]))
     elif order.tolist() != list(range(source.features)):
-        reading = {**source.reading, features.KEY: like.reading[features.KEY]}
+        reading = {**source.reading, features.KEY: like.reading[features.KEY], LEFT_OUT: like.reading.get(LEFT_OUT)}
+        reading = {key: value for key, value in reading.items() if value is not None}
         source = replace(take_features(source, order.tolist()), feature_names=like.feature_names, reading=reading)
     if source.features != like.centers.shape[1]:
         raise DataError(
@@ -60,10 +66,11 @@ def _match_labels(source: Source, like: Model) -> Source:
     return replace(take_features(source, [position[label] for label in wanted]), feature_names=names)
 
 
-def _match_names(source: Source, wanted: tuple[str, ...] | None, options: ReadOptions) -> Source:
+def _match_names(source: Source, like: Model, options: ReadOptions) -> Source:
     """For tables, and for cubes where the model has no record of its coordinates."""
-    present = source.feature_names
+    wanted, present = comparable_names(like, source)
     if wanted and present and wanted != present:
+        source = replace(source, feature_names=present)
         lacking, bands, found = sorted(set(wanted) - set(present)), _bands(wanted), _bands(present)
         if not lacking:
             source = select_features(source, wanted)

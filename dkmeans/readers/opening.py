@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from dkmeans import storage
-from dkmeans.errors import OptionError
-from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions, is_name
+from dkmeans.errors import DataError, OptionError
+from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions, is_name, names_file
 from dkmeans.readers import finding
 from dkmeans.readers.arrays import inputs
+from dkmeans.readers.cubes.feature_weights import checked_weights, feature_weights_of
 from dkmeans.readers.matching import match_features
 from dkmeans.readers.names import check_width
-from dkmeans.readers.rows import as_column, chosen_nodata, is_instance, is_sparse, with_nodata
+from dkmeans.readers.rows import as_column, chosen_nodata, is_instance, is_sparse, read_rows, with_nodata
 from dkmeans.readers.source import Rows, Source
 
 
@@ -28,6 +29,10 @@ def open_with(source: Any, options: ReadOptions) -> Source:
     if not opened.sparsity:  # That has a limit of its own.
         check_width(opened.features, opened.name)
     opened = _attach(opened, options, is_read_here=not isinstance(source, Source))
+    if options.feature_weights is not None and (isinstance(source, Source) or opened.feature_weights is None):
+        opened = _attach_feature_weights(opened, options)
+    if opened.feature_weights is not None:
+        opened = replace(opened, feature_weights=checked_weights(opened))
     if opened.fingerprint:
         opened = replace(opened, opened_as=opened.fingerprint())
     return match_features(opened, options) if options.like else opened
@@ -133,10 +138,18 @@ def _attach(source: Source, options: ReadOptions, is_read_here: bool) -> Source:
             continue
         if role == "truth":
             source = replace(source, truth_names=None)
-        if source.grid and is_instance(value, "xarray", "DataArray") and set(value.dims) == set(source.grid.dims):
-            from dkmeans.readers.cubes.xarray_input import on_coordinates_of
+        if (
+            source.grid
+            and is_instance(value, "xarray", "DataArray")
+            and value.dims
+            and set(value.dims) <= set(source.grid.dims)
+        ):
+            from dkmeans.readers.cubes.xarray_input import on_coordinates_of, repeated
 
             value = on_coordinates_of(source.grid, value, f"The {role}")
+            if value.ndim < len(source.grid.dims):
+                source = replace(source, **{role: as_column(repeated(source.grid, value), source.rows, role)})  # type: ignore[arg-type]
+                continue
         if isinstance(value, str | os.PathLike):
             if not storage.exists(value):
                 raise OptionError(f"--{role} {storage.display(value)} is neither an array of {source.name} nor a file.")
@@ -156,6 +169,16 @@ def _attach(source: Source, options: ReadOptions, is_read_here: bool) -> Source:
             rows = rows.reshape(-1)
         source = replace(source, **{role: as_column(rows, source.rows, f"The {role}")})  # type: ignore[arg-type]
     return source
+
+
+def _attach_feature_weights(source: Source, options: ReadOptions) -> Source:
+    value = options.feature_weights
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and names_file(value)):
+        stored = open_with(value, ReadOptions(scratch=options.scratch, memory=options.memory))
+        if stored.stored != source.features:
+            raise DataError(f"{stored.name} has {stored.stored:,} weights, but there are {source.features:,} features.")
+        value = read_rows(stored.data, 0, stored.rows).reshape(-1)
+    return replace(source, feature_weights=feature_weights_of(source, value))
 
 
 def _classes(value: Any) -> tuple[Rows, list[str] | None]:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
 from dkmeans.readers.source import Reader, Rows, Source
 
+LEFT_OUT = "left_out"
 _SMALL_BYTES = 4 << 20
 """Rows in memory up to this size are converted at once: the copy is smaller than a block."""
 
@@ -231,9 +232,25 @@ def take_features(source: Source, positions: Sequence[int]) -> Source:
         data = ReaderView(rows, shape, columns=columns) if is_reader(rows) else rows[:, list(columns)]
     locate = source.locate
     relocate = (lambda row, feature: locate(row, columns[feature])) if locate else None
-    # These two describe all the features, in their former order.
-    reading = {key: value for key, value in source.reading.items() if key not in ("cube", "column_labels")}
-    return replace(source, data=data, locate=relocate, reading=reading)
+    # These describe all the features, in their former order.
+    reading = {key: value for key, value in source.reading.items() if key not in ("cube", "column_labels", LEFT_OUT)}
+    weights = None if source.feature_weights is None else source.feature_weights[list(columns)]
+    return replace(source, data=data, locate=relocate, reading=reading, feature_weights=weights)
+
+
+def leave_out(source: Source, is_unwanted: NDArray[np.bool_]) -> Source:
+    """Without these features. `reading` still describes them all, and tells `predict` which are gone."""
+    kept, width = np.flatnonzero(~is_unwanted), source.reading.get(LEFT_OUT, {}).get("of", source.features)
+    gone = np.delete(np.arange(width), np.arange(width)[kept_positions(source.reading)][kept])
+    reading = {**source.reading, LEFT_OUT: {"of": width, "positions": gone.tolist()}}
+    names = source.feature_names and tuple(source.feature_names[position] for position in kept)
+    return replace(take_features(source, kept.tolist()), feature_names=names, reading=reading)
+
+
+def kept_positions(reading: Mapping[str, Any]) -> NDArray[np.intp] | slice:
+    """Of the features that were not left out, among all."""
+    gone = reading.get(LEFT_OUT)
+    return np.delete(np.arange(gone["of"]), gone["positions"]) if gone else slice(None)
 
 
 def natural_edges(data: Any) -> NDArray[np.int64] | None:

@@ -70,6 +70,16 @@ class Grid:
     """The CF `grid_mapping` attribute of the variables."""
 
 
+class LabelsFile(NamedTuple):
+    """The file of the input's own format in which its labels go back."""
+
+    name: str
+    details: Mapping[str, Any] = {}
+    """What its writer needs to know of the input, such as a raster's place on the earth."""
+    dims: tuple[str, ...] | None = None
+    """The only grid that the format can hold, if it cannot hold any."""
+
+
 _ORIGINS = ("file_rows", "file_names", "keys")
 
 
@@ -132,6 +142,9 @@ class Source:
     records: Records | None = None
     sparsity: Sparsity | None = None
     """Only for sparse rows."""
+    feature_weights: NDArray[np.float64] | None = None
+    """What a fit multiplies each feature's squared difference by."""
+    labels_file: LabelsFile | None = None
 
     @property
     def rows(self) -> int:

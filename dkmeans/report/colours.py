@@ -24,6 +24,8 @@ PALETTE = _FIRST + tuple(
 """Readable on a light page and on a dark one."""
 GREY = "#98a1b0"
 BELOW, ABOVE = "#2f6fd6", "#e2562d"
+FIELD = ("#173f8f", "#6fa3ea", "#ffffff", "#f2936b", "#a3230f")
+"""The scale of a map of differences, as `.scale` in style.css shows it."""
 FULL_DEVIATION = 2.0
 """Standard deviations from the overall mean at which a shade is strongest."""
 _STRONGEST = 170
@@ -52,6 +54,24 @@ def _png(pixels: NDArray[Any], colours: Sequence[str]) -> str:
 def labels_picture(labels: NDArray[np.int32]) -> str:
     """A data URL of a grid of cluster numbers; -1 is transparent."""
     return _png(np.where(labels < 0, len(PALETTE), labels % len(PALETTE)), [*PALETTE, "#00000000"])
+
+
+def field_picture(values: NDArray[np.float64]) -> str:
+    """From blue at -1 through white to red at 1; NaN is transparent."""
+    steps = 32
+    ramp = np.array([list(bytes.fromhex(end[1:])) for end in FIELD]) / 255
+    levels = np.linspace(0, len(FIELD) - 1, 2 * steps + 1)
+    colours = np.column_stack([np.interp(levels, range(len(FIELD)), channel) for channel in ramp.T])
+    pixels = np.where(np.isnan(values), len(colours), np.rint(steps * values) + steps)
+    return _png(pixels, [*map(_hex, colours), "#00000000"])
+
+
+def lanes_picture(numbers: Sequence[int], shares: NDArray[np.float64]) -> str:
+    """A line for each cluster, in its colour, and as opaque as each of its shares is large."""
+    steps = 256 // len(numbers)
+    opacities = np.linspace(0, 255, steps).astype(int)
+    pixels = np.ceil(shares * (steps - 1)) + steps * np.arange(len(numbers))[:, None]
+    return _png(pixels, [f"{colour(number)}{opacity:02x}" for number in numbers for opacity in opacities])
 
 
 def deviations_picture(deviations: NDArray[np.float64]) -> str:

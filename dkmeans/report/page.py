@@ -16,6 +16,7 @@ from dkmeans.model import Model
 from dkmeans.report import curves, distributions
 from dkmeans.report.chart import Chart
 from dkmeans.report.colours import colour, labels_picture
+from dkmeans.report.maps.centres import centre_maps
 from dkmeans.report.profiles import Profiles, silhouette_profile
 from dkmeans.report.scatter import HEIGHT, Plane
 from dkmeans.report.subject import CROWD, Subject, gather
@@ -83,6 +84,7 @@ def render(
     sweep: SweepResult | None,
     command: str,
     label_map: NDArray[np.int32] | None = None,
+    timeline: Mapping[str, Any] | None = None,
 ) -> str:
     """`measured` is of the model's centres, with `collector_for(problem, k)` among its collectors."""
     subject = gather(problem, model, measured)
@@ -91,7 +93,7 @@ def render(
         agreed = subject.silhouette._replace(score=row["silhouette"], error=row["silhouette_error"])
         subject = replace(subject, silhouette=agreed)
     contingency = None if problem.source.truth is None else measured.find(Contingency)
-    plane, profiles = Plane(subject), Profiles(subject)
+    plane, profiles, maps = Plane(subject), Profiles(subject), centre_maps(subject)
     return fill(
         "page.html",
         input=problem.source.name,
@@ -108,6 +110,8 @@ def render(
         is_too_costly=not len(subject.silhouette.values) and np.count_nonzero(subject.masses) > 1,
         error=subject.silhouette.error,
         map=None if label_map is None else _map(subject, label_map),
+        centre_maps=maps,
+        timeline=timeline,
         is_many=subject.is_many,
         is_sparse=subject.is_sparse,
         distributions=distributions.charts(subject) if subject.is_many else (),

@@ -77,6 +77,7 @@ def _attributes(source: Source) -> dict[str, Any]:
     return {
         "feature_names": source.feature_names and list(source.feature_names),
         "truth_names": source.truth_names and list(source.truth_names),
+        "feature_weights": None if source.feature_weights is None else source.feature_weights.tolist(),
         "has_nodata": source.has_nodata,
         "reading": dict(source.reading),
         "ids": list(source.records.ids) if source.records else [],

@@ -133,6 +133,10 @@ def _open_array(location: str, name: str, *, writable: bool = False) -> ArrayHan
     return ArrayHandle.of(open_array(storage.store(location, writable=writable), name, location), location)
 
 
+def open_labels(folder: storage.PathLike) -> ArrayHandle:
+    return _open_array(storage.join(storage.resolve(folder), "labels.zarr"), "labels")
+
+
 def label_map(source: Source, folder: storage.PathLike, longest: int = 600) -> NDArray[np.int32] | None:
     """A cube's labels over its last two dimensions, thinned to at most `longest` a side, with north up.
 
@@ -140,7 +144,7 @@ def label_map(source: Source, folder: storage.PathLike, longest: int = 600) -> N
     """
     if source.grid is None or len(source.grid.shape) < 2 or not source.rows:
         return None
-    labels = _open_array(storage.join(storage.resolve(folder), "labels.zarr"), "labels")
+    labels = open_labels(folder)
     *leading, height, width = labels.shape
     step = -(-max(height, width) // longest)
     band = step * max(1, _LARGEST_CHUNK // (step * width))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
@@ -13,6 +13,9 @@ from dkmeans import storage
 from dkmeans.readers.npy import rows_within
 from dkmeans.readers.source import Grid
 from dkmeans.readers.zarr.chunks import MARK, quietly
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _CHUNK_BYTES = 4 << 20
 
@@ -67,6 +70,11 @@ def write_coordinates(grid: Grid, location: str) -> dict[str, str]:
     coordinates = grid.coordinates().drop_encoding()
     with quietly():
         coordinates.to_zarr(storage.store(location, writable=True), mode="a", zarr_format=3, consolidated=False)
+    return references_to(coordinates, grid)
+
+
+def references_to(coordinates: "xr.Dataset", grid: Grid) -> dict[str, str]:
+    """The CF attributes by which an array on the grid names its coordinates."""
     others = [str(k) for k, v in coordinates.coords.items() if k not in v.dims and set(v.dims) <= set(grid.dims)]
     return {key: value for key, value in (("grid_mapping", grid.mapping), ("coordinates", " ".join(others))) if value}
 

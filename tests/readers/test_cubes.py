@@ -129,7 +129,7 @@ def test_beyond_two_dimensions_nothing_is_guessed(tmp_path):
     source = dkmeans.open(tmp_path, variables="heat,rain,height", feature_dims="time")
     expected = np.concatenate([CELLS[..., 0], CELLS[..., 1], CELLS[:1, ..., 2]]).reshape(9, 30).T
     np.testing.assert_array_equal(whole(source.data), expected)
-    assert source.feature_names[3:5] == ("heat[time=3]", "rain[time=0]")
+    assert source.feature_names[3:5] == ("heat[time=1970-01-04]", "rain[time=1970-01-01]")
 
 
 @pytest.mark.parametrize("has_room", [True, False])

@@ -98,11 +98,10 @@ def test_a_lake_table_on_s3_is_refused_and_its_neighbour_is_not(s3):
     assert dkmeans.open(f"{s3}/lake/u").rows == 3
 
 
-@pytest.mark.parametrize("kind", ["png", "jpeg", "gif", "bmp", "webp", "pdf"])
-def test_a_picture_is_refused_for_what_it_is(tmp_path, kind):
-    Image.new("RGB", (4, 4)).save(tmp_path / "photo", kind)
+def test_a_document_is_refused_for_what_it_is(tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "photo", "pdf")
     for given in (tmp_path / "photo", tmp_path):
-        with pytest.raises(DataError, match="photo is a " + ("document" if kind == "pdf" else "picture")):
+        with pytest.raises(DataError, match="photo is a document"):
             dkmeans.open(given)
 
 

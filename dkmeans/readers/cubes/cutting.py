@@ -6,7 +6,7 @@ from dataclasses import replace
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
 from dkmeans.readers.boxes import run_shape, slab_shape
-from dkmeans.readers.cubes.reader import CubeReader
+from dkmeans.readers.cubes.reader import CubeReader, read_whole
 from dkmeans.readers.rows import held
 from dkmeans.readers.source import Rows
 from dkmeans.readers.staging import via_scratch
@@ -18,8 +18,8 @@ _RESULT_BYTES = 48
 def from_memory(reader: CubeReader) -> Rows:
     """The caller's own array if its values lie as rows already; otherwise rows that are gathered block by block."""
     first, *others = reader.variables
-    if not (others or first.encoding.copies):
-        values = reader.arrange(first, first.stored.read(tuple(slice(0, size) for size in first.stored.shape)))
+    if not (others or first.encoding.copies or reader.is_repeated):
+        values = reader.arrange(first, read_whole(first.stored))
         if values.flags.c_contiguous or (len(reader.dims) == 1 and values.ndim == 2):
             return values.reshape(reader.shape)
     cells = npy.rows_within(npy.EDGE_BYTES, reader.row_bytes)
@@ -32,6 +32,8 @@ def within_memory(reader: CubeReader, options: ReadOptions) -> tuple[Rows, tuple
     Rows keep the grid's order whatever the chunks are, so that the model does not depend on them. Where a slab of
     whole chunks is too large, each chunk is decoded once for every part of the slab, or the rows are copied once.
     """
+    if reader.is_repeated:  # Few values stand for many rows, so it matters little where they are cut.
+        return replace(reader, run=run_shape(reader.grid, npy.rows_within(npy.EDGE_BYTES, reader.row_bytes))), ()
     slab = math.prod(slab_shape(reader.grid, reader.chunks))
     one_chunk = max(math.prod(variable.stored.chunks) for variable in reader.variables) * reader.dtype.itemsize
     room = max(1, options.max_read_bytes // (reader.row_bytes + _RESULT_BYTES), one_chunk // reader.row_bytes)

@@ -5,8 +5,9 @@ The record is `reading["cube"]`:
     {"variables": {NAME: {"dims": [its feature dimensions], "stored": TYPE, "packing": [SCALE, OFFSET], "units": TEXT}},
      "dims": {NAME: {"size": N, "kind": "text" | "number" | "longitude" | "time" | "other", "values": [...]}}}
 
-A dimension whose values are those of a coordinate of another name has that name as "by".
-Features run through the variables in turn, and through each one's dimensions in C order.
+A dimension whose values are those of a coordinate of another name has that name as "by", and any may have "units".
+Features run through the variables in turn, and through each one's dimensions in C order. Those that a fit has left out
+are still in the record; see `rows.leave_out`.
 """
 
 from __future__ import annotations
@@ -22,9 +23,12 @@ from numpy.typing import NDArray
 from dkmeans.errors import DataError
 from dkmeans.readers.cubes.encoding import Encoding
 from dkmeans.readers.names import listing
+from dkmeans.readers.rows import kept_positions
 from dkmeans.readers.source import Source
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from dkmeans.model import Model
 
 Record: TypeAlias = Mapping[str, Any]
@@ -66,7 +70,12 @@ def describe_dimension(name: str, values: NDArray[Any], attributes: Mapping[str,
         kind = "time" if any(hasattr(part, "year") for part in parts) else "text" if is_text else "other"
         listed = [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in listed]
     is_usable = len(set(listed)) == len(listed) and all(isinstance(x, str) or math.isfinite(x) for x in listed)
-    return {"size": len(listed), "kind": kind, "values": listed} if is_usable else {"size": len(listed)}
+    units = (
+        {"units": attributes["units"]}
+        if isinstance(attributes.get("units"), str) and values.dtype.kind in "iuf"
+        else {}
+    )
+    return {"size": len(listed), "kind": kind, "values": listed, **units} if is_usable else {"size": len(listed)}
 
 
 def identifies_features(record: Record) -> bool:
@@ -102,7 +111,70 @@ def feature_order(source: Source, model: Model, *, any_bands: bool = False) -> P
         own = then["variables"][old]["dims"]
         axes = [now["variables"][new]["dims"].index(dims[dim]) for dim in own]
         order.append(np.ravel(positions[new].transpose(axes)[np.ix_(*(steps[dim] for dim in own))]))
-    return np.concatenate(order)
+    wanted, own = np.concatenate(order)[kept_positions(model.reading)], kept_positions(source.reading)
+    if isinstance(own, slice):
+        return wanted
+    return np.searchsorted(own, wanted) if np.isin(wanted, own).all() else None
+
+
+def spread(record: Record, dims: Sequence[str], values: NDArray[Any]) -> NDArray[np.float64]:
+    """A value for each feature, from values along some of the feature dimensions."""
+    parts = []
+    for name, variable in record["variables"].items():
+        own = variable["dims"]
+        if lacking := [dim for dim in dims if dim not in own]:
+            raise DataError(f"The feature weights lie along {lacking[0]!r}, and the variable {name!r} does not.")
+        ordered = values.transpose([dims.index(dim) for dim in own if dim in dims])
+        ordered = np.expand_dims(ordered, [axis for axis, dim in enumerate(own) if dim not in dims])
+        parts.append(np.broadcast_to(ordered, [record["dims"][dim]["size"] for dim in own]).ravel())
+    return np.concatenate(parts, dtype=np.float64)
+
+
+def aligned(record: Record, array: xr.DataArray, what: str) -> NDArray[Any]:
+    """An array's values at the coordinates of the record's dimensions."""
+    steps = []
+    for dim in map(str, array.dims):
+        if dim not in record["dims"]:
+            raise DataError(f"{what} lie along {dim!r}, which is not a dimension of the features.")
+        own = describe_dimension(dim, array[dim].to_numpy(), array[dim].attrs) if dim in array.coords else {}
+        steps.append(_steps(record["dims"][dim], {"size": array.sizes[dim]} | own, f"{dim!r} of {what.lower()}", False))
+    return array.to_numpy()[np.ix_(*steps)]
+
+
+def on_feature_grid(model: Model, values: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+    """Rows of the model's features, by variable, and along its dimensions. Features that were left out are NaN."""
+    record = model.reading[KEY]
+    shapes = {name: [record["dims"][dim]["size"] for dim in each["dims"]] for name, each in record["variables"].items()}
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    whole = np.full((len(values), ends[-1]), np.nan)
+    whole[:, kept_positions(model.reading)] = values
+    parts = zip(shapes.items(), np.split(whole, ends[:-1], axis=1), strict=True)
+    return {name: part.reshape(len(values), *shape) for (name, shape), part in parts}
+
+
+def centres_dataset(model: Model) -> xr.Dataset:
+    """The centres along `cluster` and the feature dimensions, with their coordinates."""
+    import xarray as xr
+
+    if KEY not in model.reading:
+        raise DataError("This model was not fitted on a cube, so its features have no grid.")
+    record = model.reading[KEY]
+    cluster = "cluster" if "cluster" not in {*record["dims"], *record["variables"]} else "dkmeans_cluster"
+
+    def units(described: Record) -> dict[str, str]:
+        return {"units": described["units"]} if "units" in described else {}
+
+    coordinates: dict[str, Any] = {cluster: model.cluster_ids}
+    for name, dim in record["dims"].items():
+        if "values" in dim:
+            is_date = dim["kind"] == "time" and re.fullmatch(r"[\d-]+T[\d:.]+", str(dim["values"][0]))
+            values = np.array(dim["values"], "datetime64[us]" if is_date else None)
+            coordinates[dim.get("by", name)] = name, values, units(dim)
+    variables = {}
+    for name, values in on_feature_grid(model, model.centers).items():
+        described = record["variables"][name]
+        variables[name.replace("/", "_") or "centers"] = (cluster, *described["dims"]), values, units(described)
+    return xr.Dataset(variables, coordinates)
 
 
 def check_units(source: Source, model: Model) -> list[str]:

@@ -3,72 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import TABLE_OPTIONS, ReadOptions
 from dkmeans.readers.cubes import features
+from dkmeans.readers.cubes.cube import BAND, ArrayInfo, Cube, beside, references
 from dkmeans.readers.cubes.cutting import from_memory, within_memory
-from dkmeans.readers.cubes.reader import CubeReader, Variable
-from dkmeans.readers.names import check_width, listing, named_roles, pick, pick_all
+from dkmeans.readers.cubes.named_arrays import ROLES, NamedArray
+from dkmeans.readers.cubes.naming import names_of
+from dkmeans.readers.cubes.reader import CubeReader, Variable, read_whole
+from dkmeans.readers.names import check_width, listing, pick, pick_all
 from dkmeans.readers.rows import as_column, check_numeric, chosen_nodata
 from dkmeans.readers.source import Grid, Rows, Source
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-
-@dataclass(frozen=True)
-class ArrayInfo:
-    """What is known of an array in a cube without opening it for reading."""
-
-    dims: tuple[str, ...]
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    attributes: Mapping[str, Any]
-    is_coordinate: bool = False
-    has_named_dims: bool = True
-
-
-@dataclass(frozen=True)
-class Cube:
-    """A Zarr group or an xarray dataset: its arrays by name, and how to open one."""
-
-    name: str
-    members: Mapping[str, ArrayInfo]
-    variable: Callable[[str], Variable]
-    gather: Callable[[Sequence[str]], xr.Dataset]
-    """These arrays as the coordinates of a dataset."""
-    coordinate: Callable[[str], NDArray[Any]]
-    """The values of a dimension's coordinate, with times decoded."""
-    in_memory: bool = False
-
-
-def references(name: str, member: ArrayInfo) -> list[str]:
-    """The other arrays that CF attributes say describe this one."""
-    words = " ".join(str(member.attributes.get(key, "")) for key in ("coordinates", "bounds", "grid_mapping"))
-    return [_beside(name, word) for word in words.replace(":", " ").split()]
-
-
-def _beside(name: str, other: str) -> str:
-    """The path of an array in the same group."""
-    return name[: name.rfind("/") + 1] + other
 
 
 def open_cube(cube: Cube, options: ReadOptions) -> Source:
     options.refuse(TABLE_OPTIONS, "an array store or a cube")
     if options.array is not None and options.variables is not None:
         raise OptionError("Give either --array or --variables, not both.")
-    extras = {
-        role: str(name) for role, name in named_roles(options).items() if name != "" and str(name) in cube.members
-    }
-    names, as_variables = _choose_variables(cube, options, list(extras.values()))
+    extras = {role: named for role in ROLES if (named := NamedArray.find(cube, role, getattr(options, role)))}
+    names, as_variables = _choose_variables(cube, options, [named.member for named in extras.values()])
     members = [cube.members[name] for name in names]
     sizes = _sizes(cube, names)
     widest = max(members, key=lambda member: len(member.dims))
@@ -93,26 +52,21 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
     def column(role: str) -> Rows | None:
         if role not in extras:
             return None
-        member = cube.members[extras[role]]
-        check_numeric(member.dtype, f"The {role} {extras[role]!r}")
-        own = member.dims if member.has_named_dims and widest.has_named_dims else dims
-        if sorted(own) != sorted(dims) or member.shape != tuple(sizes[dim] for dim in own):
-            raise DataError(f"The {role} {extras[role]!r} has shape {member.shape}, but the rows' grid is {grid}.")
-        variable = replace(cube.variable(extras[role]), dims=own)
-        if role == "weights":  # A weight of 0 leaves its row out as it is, and NaN is no weight.
-            others = tuple(value for value in variable.encoding.nodata if value != 0 or variable.encoding.scaling)
-            variable = replace(variable, encoding=replace(variable.encoding, nodata=others, doubtful=None))
+        variable = extras[role].along(dict(zip(dims, grid, strict=True)), widest.has_named_dims)
         return as_column(rows_of([variable], ()), math.prod(grid), role)
 
     nodata = chosen_nodata(options)
     variables = [replace(each, encoding=each.encoding.with_nodata(nodata)) for each in map(cube.variable, names)]
-    data = rows_of(variables, feature_dims)
+    data = (
+        rows_of(cube.stack(variables), (BAND,)) if cube.bands and not feature_dims else rows_of(variables, feature_dims)
+    )
     record = _describe_features(cube, dict(zip(names, variables, strict=True)), feature_dims, sizes)
     is_matrix = not as_variables and len(dims) == 1 and len(widest.dims) <= 2
-    feature_names = None if is_matrix else _feature_names(record)
+    feature_names = None if is_matrix else names_of(record)
     reading: dict[str, Any] = {
         "variables" if as_variables else "array": names if as_variables else names[0],
         "nodata": nodata,
+        "bands": len(cube.bands) or None,
     }
     if widest.has_named_dims or not is_matrix:
         reading["feature_dims"] = list(feature_dims)
@@ -127,8 +81,14 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
         cell = ", ".join(f"{dim}={index}" for dim, index in zip(dims, np.unravel_index(row, grid), strict=True))
         return f"{feature_names[feature] if feature_names else feature}, {cell}"
 
+    feature_weights = None
+    if named := extras.get("feature_weights"):
+        weights = named.along({dim: sizes[dim] for dim in feature_dims}, widest.has_named_dims)
+        feature_weights = features.spread(record, weights.dims, weights.encoding.decode(read_whole(weights.stored)))
     return Source(
         data,
+        feature_weights=feature_weights,
+        labels_file=cube.labels_file if cube.labels_file and cube.labels_file.dims in (None, dims) else None,
         weights=column("weights"),
         truth=column("truth"),
         feature_names=feature_names,
@@ -157,6 +117,8 @@ def _choose_variables(cube: Cube, options: ReadOptions, taken: Sequence[str]) ->
         names, as_variables = pick_all(options.variables, everything, "variable", cube.name), True
     elif options.array is not None:
         names, as_variables = [pick(options.array.strip("/"), everything, "array", cube.name)], False
+    elif cube.bands:
+        names, as_variables = _choose_bands(cube, options, taken), True
     elif learned and set(learned) <= set(everything):
         names, as_variables = list(learned), True
     elif options.learned("array") in candidates:
@@ -180,6 +142,20 @@ def _choose_variables(cube: Cube, options: ReadOptions, taken: Sequence[str]) ->
     for name in names:
         check_numeric(cube.members[name].dtype, f"{name} in {cube.name}" if name else cube.name)
     return names, as_variables
+
+
+def _choose_bands(cube: Cube, options: ReadOptions, taken: Sequence[str]) -> list[str]:
+    """The model's, or else all. Bands that have only numbers are the model's only if there are as many as then."""
+    learned, count = options.learned("variables"), options.learned("bands")
+    if not learned:
+        return [band for band in cube.bands if band not in taken]
+    is_doubtful = learned[0].startswith("band_") and count not in (None, len(cube.bands))
+    if is_doubtful or not set(learned) <= set(cube.bands):
+        raise DataError(
+            f"{cube.name} has the bands {listing(cube.bands)}, and the model's are {listing(learned)}"
+            f"{f' of {count}' * is_doubtful}; say which stand for them with --variables."
+        )
+    return list(learned)
 
 
 def _sizes(cube: Cube, names: Sequence[str]) -> dict[str, int]:
@@ -232,7 +208,7 @@ def _describe_features(
 
 def _describe_dimension(cube: Cube, owner: str, dim: str, size: int) -> dict[str, Any]:
     """By its own coordinate, or else by the first other one along it whose values tell its steps apart."""
-    own = _beside(owner, dim)
+    own = beside(owner, dim)
     described = references(owner, cube.members[owner])
     others = [
         n for n, member in cube.members.items() if member.dims == (dim,) and (member.is_coordinate or n in described)
@@ -246,29 +222,16 @@ def _describe_dimension(cube: Cube, owner: str, dim: str, size: int) -> dict[str
     return {"size": size}
 
 
-def _feature_names(record: features.Record) -> tuple[str, ...]:
-    """Each variable's name, with its place along each feature dimension: a band's name, or else a position."""
-    steps = {}
-    for name, dim in record["dims"].items():
-        is_named = dim.get("kind") == "text" and "by" not in dim
-        steps[name] = [f"{name}={step}" for step in (dim["values"] if is_named else range(dim["size"]))]
-    return tuple(
-        f"{name}[{', '.join(place)}]" if place else name
-        for name, variable in record["variables"].items()
-        for place in product(*(steps[dim] for dim in variable["dims"]))
-    )
-
-
 def _grid(cube: Cube, names: Sequence[str], dims: tuple[str, ...], shape: tuple[int, ...]) -> Grid:
     sizes, members = dict(zip(dims, shape, strict=True)), cube.members
     described = {other for name in names for other in references(name, members[name])}
     kept = [
         name
         for name, member in members.items()
-        if name in described or (member.is_coordinate and _beside(name, "") == _beside(names[0], ""))
+        if name in described or (member.is_coordinate and beside(name, "") == beside(names[0], ""))
         if member.shape == tuple(map(sizes.get, member.dims))
     ]
-    bounds = [_beside(name, str(members[name].attributes.get("bounds"))) for name in kept]
+    bounds = [beside(name, str(members[name].attributes.get("bounds"))) for name in kept]
     kept += [name for name in bounds if name in members]
     mapping = next(filter(None, (members[name].attributes.get("grid_mapping") for name in names)), None)
     return Grid(dims, shape, lambda: cube.gather(kept), mapping)

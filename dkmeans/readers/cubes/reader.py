@@ -9,6 +9,8 @@ from typing import IO, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.errors import DataError
+from dkmeans.limits import MAX_CHUNK_BYTES
 from dkmeans.readers import npy
 from dkmeans.readers.boxes import Box, box_shape, boxes, boxes_of, run_edges, run_shape, slab_shape, tiles, within
 from dkmeans.readers.cubes.encoding import Encoding
@@ -29,6 +31,30 @@ class ChunkedArray(Protocol):
     @property
     def working_bytes(self) -> int: ...
     def read(self, box: Box) -> NDArray[Any]: ...
+
+
+def read_whole(array: ChunkedArray) -> NDArray[Any]:
+    return array.read(tuple(slice(0, size) for size in array.shape))
+
+
+def check_chunk(size: int, name: str) -> None:
+    if size > MAX_CHUNK_BYTES:
+        raise DataError(
+            f"One chunk of {name} decodes to {size / 2**30:,.1f} GiB, and the limit is {MAX_CHUNK_BYTES >> 30} GiB; "
+            "save it in smaller chunks."
+        )
+
+
+class InMemory:
+    """A small array as a `ChunkedArray`."""
+
+    working_bytes = 0
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.values, self.shape, self.chunks, self.dtype = values, values.shape, values.shape, values.dtype
+
+    def read(self, box: Box) -> NDArray[Any]:
+        return self.values[box]
 
 
 @dataclass(frozen=True)
@@ -87,13 +113,19 @@ class CubeReader:
         return np.result_type(*(variable.dtype for variable in self.variables))
 
     @property
+    def is_repeated(self) -> bool:
+        """Whether the grid has a dimension that no variable has, as it may for weights."""
+        return not set(self.dims) <= {dim for variable in self.variables for dim in variable.dims}
+
+    @property
     def row_bytes(self) -> int:
         return max(1, self.shape[1] * self.dtype.itemsize)
 
     @property
     def chunks(self) -> tuple[int, ...]:
         """The largest chunk of any variable, along each dimension of the grid."""
-        return tuple(max(v.stored.chunks[v.dims.index(d)] for v in self.variables if d in v.dims) for d in self.dims)
+        own = [dict(zip(variable.dims, variable.stored.chunks, strict=True)) for variable in self.variables]
+        return tuple(max(chunks.get(dim, 1) for chunks in own) for dim in self.dims)
 
     @property
     def edges(self) -> Sequence[int]:
@@ -127,7 +159,7 @@ class CubeReader:
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         parts = list(boxes(start, stop, self.grid))
-        if len(parts) == 1 and len(self.variables) == 1 and not self.in_memory:
+        if len(parts) == 1 and len(self.variables) == 1 and not (self.in_memory or self.is_repeated):
             variable = self.variables[0]
             values = self.arrange(variable, variable.stored.read(self._own_box(variable, parts[0])))
             return np.ascontiguousarray(values).reshape(stop - start, self.shape[1])
@@ -145,7 +177,7 @@ class CubeReader:
     def copy_part(self, index: int, file: IO[bytes]) -> None:
         """Decode a slab tile by tile, and write each tile's runs of rows where they belong."""
         (slab,) = boxes(self.part_edges[index], self.part_edges[index + 1], self.grid)
-        for tile in tiles(slab, _tile_shape(box_shape(slab), self.chunks, self._tile_cells)):
+        for tile in tiles(slab, tile_shape(box_shape(slab), self.chunks, self._tile_cells)):
             values = np.empty((*box_shape(tile), self.shape[1]), self.dtype)
             self.read_box(tile, values)
             axis = max((axis for axis, size in enumerate(box_shape(tile)) if size < self.grid[axis]), default=0)
@@ -186,7 +218,7 @@ class CubeReader:
         return np.expand_dims(values, [axis for axis, dim in enumerate(self.dims) if dim not in variable.dims])
 
 
-def _tile_shape(slab: Sequence[int], chunks: Sequence[int], cells: int) -> list[int]:
+def tile_shape(slab: Sequence[int], chunks: Sequence[int], cells: int) -> list[int]:
     """At most so many cells: whole chunks if they fit, and as long along the last dimensions as can be."""
     steps = [min(chunk, size) for chunk, size in zip(chunks, slab, strict=True)]
     for axis in reversed(range(len(steps))):

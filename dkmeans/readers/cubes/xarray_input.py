@@ -13,10 +13,12 @@ from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.arrays.backing import fingerprint_behind
 from dkmeans.readers.boxes import Box, run_shape
+from dkmeans.readers.cubes.cube import ArrayInfo, Cube
+from dkmeans.readers.cubes.cutting import from_memory
 from dkmeans.readers.cubes.encoding import SCALING, VALID, Encoding, decoded_times
-from dkmeans.readers.cubes.layout import ArrayInfo, Cube, open_cube
-from dkmeans.readers.cubes.reader import Variable
-from dkmeans.readers.source import Grid, Source
+from dkmeans.readers.cubes.layout import open_cube
+from dkmeans.readers.cubes.reader import CubeReader, InMemory, Variable
+from dkmeans.readers.source import Grid, Rows, Source
 
 
 class XarrayArray:
@@ -102,14 +104,23 @@ def _encoding(variable: xr.Variable, name: str, warnings: list[str]) -> Encoding
 
 
 def on_coordinates_of(grid: Grid, values: xr.DataArray, name: str) -> xr.DataArray:
-    """Values that have the grid's dimensions, in the order of its cells."""
-    values = values.transpose(*grid.dims)
+    """Values that have some of the grid's dimensions, in the order of its cells."""
+    values = values.transpose(*grid.dims, missing_dims="ignore")
     for dim, index in xr.decode_cf(grid.coordinates()).indexes.items():
         if dim in values.indexes and dim in grid.dims and not values.indexes[dim].equals(index):
             if not (values.indexes[dim].is_unique and index.isin(values.indexes[dim]).all()):
                 raise DataError(f"{name} and the rows differ in their coordinate {dim!r}.")
             values = values.sel({dim: index})
     return values
+
+
+def repeated(grid: Grid, values: xr.DataArray) -> Rows:
+    """A row for each cell, from values that lack some of the grid's dimensions."""
+    sizes = dict(zip(grid.dims, grid.shape, strict=True))
+    if any(sizes[str(dim)] != size for dim, size in values.sizes.items()):
+        raise DataError(f"Values of shape {dict(values.sizes)} do not fit the rows' grid, {sizes}.")
+    variable = Variable(tuple(map(str, values.dims)), InMemory(values.to_numpy()), Encoding(values.dtype))
+    return from_memory(CubeReader((variable,), grid.dims, grid.shape, ()))
 
 
 def _free_name(array: xr.DataArray) -> str:

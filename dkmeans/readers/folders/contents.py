@@ -12,7 +12,10 @@ from dkmeans.readers.folders.packed import open_unpacked
 from dkmeans.readers.formats import NPY, PARQUET, TEXT, Format, by_content, by_extension
 from dkmeans.threads import in_order
 
-_BESIDE_A_MODEL = ("labels.csv", "labels.parquet", "labelled-files.json", "report.html", "summary.json")
+_BESIDE_A_MODEL = (
+    *("labels.csv", "labels.parquet", "labels.tif", "labels.nc", "labels.png", "centers.nc"),
+    *("labelled-files.json", "report.html", "summary.json"),
+)
 _OUR_OWN = re.compile(r"/work/(dkmeans\.lock|job-\w+/(result|scratch|checkpoint)/)|/(model|labels)\.zarr/")
 _HIDDEN = re.compile(r"/[.~]|/_(?![^/]*=[^/]*/)")  # A partition key may begin with an underscore.
 _BOOKKEEPING = re.compile(r"/[.~]|/_(SUCCESS|(common_)?metadata|(committed|started)_[^/]*)$|\.crc$")
@@ -90,9 +93,10 @@ def _stem(file: storage.File) -> str:
 @lru_cache(maxsize=1 << 16)  # A job lists its input several times. A file that has changed is another key.
 def format_of(file: storage.File) -> Format | None:
     try:
-        return by_extension(file.location) or by_content(file.location)
+        format = by_extension(file.location) or by_content(file.location)
     except DataError:
         return None
+    return None if format.is_grid else format
 
 
 def _is_part(text: storage.File, sample: storage.File, format: Format) -> bool:

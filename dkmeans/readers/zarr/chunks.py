@@ -19,8 +19,8 @@ from zarr.storage import MemoryStore
 
 from dkmeans import storage
 from dkmeans.errors import DataError
-from dkmeans.limits import MAX_CHUNK_BYTES
 from dkmeans.readers.boxes import Box, box_shape, tiles, within
+from dkmeans.readers.cubes.reader import check_chunk
 from dkmeans.readers.zarr.zarrs_internals import LocalCodec, chunk_key
 from dkmeans.storage.zarr_files import is_http
 
@@ -53,11 +53,7 @@ class ArrayHandle:
             chunks = tuple(int(max(sizes)) for sizes in array.read_chunk_sizes)  # type: ignore[attr-defined,unused-ignore]
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
         handle = cls(location, array.path, array.shape, dtype, chunks, array.store, array.metadata.zarr_format)
-        if handle.chunk_bytes > MAX_CHUNK_BYTES:
-            raise DataError(
-                f"One chunk of {handle.name} decodes to {handle.chunk_bytes / 2**30:,.1f} GiB, and the limit is "
-                f"{MAX_CHUNK_BYTES >> 30} GiB; save it in smaller chunks."
-            )
+        check_chunk(handle.chunk_bytes, handle.name)
         return handle
 
     @property

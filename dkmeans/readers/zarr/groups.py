@@ -6,19 +6,20 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import zarr
-from numpy.typing import NDArray
 from zarr.storage import LocalStore, ZipStore
 
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers.cubes.encoding import SCALING, Encoding, decoded_times, numbers_in
-from dkmeans.readers.cubes.layout import ArrayInfo, Cube, open_cube
+from dkmeans.readers.cubes.cube import ArrayInfo
+from dkmeans.readers.cubes.encoding import Encoding
+from dkmeans.readers.cubes.layout import open_cube
 from dkmeans.readers.cubes.reader import Variable
+from dkmeans.readers.cubes.stored import stored_cube
 from dkmeans.readers.names import listing
 from dkmeans.readers.rows import chosen_nodata
 from dkmeans.readers.source import Source
@@ -28,9 +29,6 @@ from dkmeans.readers.zarr.presence import check_present
 from dkmeans.storage.zarr_files import files_of, is_http, location_of, zipped_files
 from dkmeans.storage.zarr_internals import ZipAnywhere
 from dkmeans.threads import in_order
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 T = TypeVar("T")
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -103,15 +101,6 @@ def open_node(
         encoding = _encoding(arrays[key], storage.display(storage.join(name, key)), chosen_nodata(options))
         return Variable(members[key].dims, handle(key), encoding)
 
-    def coordinate(key: str) -> NDArray[Any]:
-        values = ArrayHandle.of(arrays[key], location or name).read((slice(0, arrays[key].shape[0]),))
-        if any(attribute in arrays[key].attrs for attribute in SCALING):
-            values = Encoding.of(arrays[key].attrs, values.dtype, repr(key)).decode(values)
-        return decoded_times(values, arrays[key].attrs)
-
-    def gather(keys: Sequence[str]) -> xr.Dataset:
-        return _gather({key: arrays[key] for key in keys}, members)
-
     def fingerprint() -> str:
         # Only what is read: a store may be given other arrays, even these labels, while a model is in use.
         return storage.digest([file for path in used for file in files_of(node.store, location, path)])
@@ -126,9 +115,8 @@ def open_node(
         if (matrix := sparse_matrix_in(groups, options)) is not None:
             return finished(AnnData(groups, arrays, handle, name).open(matrix, options))
     members = {key: _describe(key, array) for key, array in arrays.items()}
-    source = open_cube(
-        Cube(name, members, variable, gather, coordinate), imported.cube_options(options, arrays) if ours else options
-    )
+    cube = stored_cube(name, members, variable, lambda key: ArrayHandle.of(arrays[key], location or name))
+    source = open_cube(cube, imported.cube_options(options, arrays) if ours else options)
     if ours and source.reading.get("array") == "data":
         source = imported.restore(source, ours, [handle(f"id_{i}") for i in range(len(ours.get("ids", ())))], options)
     elif not isinstance(node, zarr.Group) and source.grid and len(source.grid.dims) == 1:
@@ -143,15 +131,8 @@ def _dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
 
 
 def _describe(key: str, array: zarr.Array[Any]) -> ArrayInfo:
-    names = _dimension_names(array)
-    return ArrayInfo(
-        names or tuple(f"dim_{axis + 1}" for axis in range(array.ndim)),
-        array.shape,
-        np.dtype(array.dtype),
-        dict(array.attrs),
-        is_coordinate=names == (key.rpartition("/")[2],),
-        has_named_dims=names is not None,
-    )
+    attributes = {name: value for name, value in array.attrs.items() if name not in ("_ARRAY_DIMENSIONS", MARK)}
+    return ArrayInfo.of(key, _dimension_names(array), array.shape, np.dtype(array.dtype), attributes)
 
 
 def _encoding(array: zarr.Array[Any], name: str, chosen: float | None) -> Encoding:
@@ -184,20 +165,3 @@ def _is_usual_nodata(fill: Any) -> bool:
     """Whether nobody would take the value for data: nines, the end of an integer type, or a vast magnitude."""
     ends = {127, 128, 255, 32767, 32768, 65535}
     return abs(float(fill)) >= 1e9 or abs(float(fill)) in ends or bool(re.fullmatch(r"-?99+(\.9+)?0*", f"{fill:.6g}"))
-
-
-def _gather(arrays: dict[str, zarr.Array[Any]], members: dict[str, ArrayInfo]) -> xr.Dataset:
-    import dask.array as da
-    import xarray as xr
-
-    coordinates = {}
-    for key, array in arrays.items():
-        attributes = {k: v for k, v in array.attrs.items() if k not in ("_ARRAY_DIMENSIONS", MARK)}
-        if attributes.get("bounds") not in [other.rpartition("/")[2] for other in arrays]:
-            attributes.pop("bounds", None)
-        large = array.ndim > 1 and array.nbytes > 1 << 24  # Such as a latitude for each cell: left lazy.
-        values = da.from_array(array, chunks=array.chunks, name=False) if large else np.asarray(array[...])
-        if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
-            (attributes["_FillValue"],) = numbers_in(fill, f"The _FillValue of {key!r}")
-        coordinates[key.rpartition("/")[2]] = (members[key].dims, values, attributes)
-    return xr.Dataset(coords=coordinates)

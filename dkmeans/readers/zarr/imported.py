@@ -4,6 +4,8 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dkmeans.errors import OptionError
 from dkmeans.options.reading import ReadOptions, names_file
 from dkmeans.readers.names import listing, named_roles, pick, pick_all
@@ -46,6 +48,8 @@ def restore(source: Source, attributes: dict[str, Any], ids: list[ArrayHandle], 
         records=records if attributes.get("table") else None,
         notes=(),
     )
+    if options.feature_weights is None and (weights := attributes.get("feature_weights")):
+        source = replace(source, feature_weights=np.array(weights))
     if not features and options.columns is not None:
         raise OptionError(f"{source.name} has no column names, so --columns does not apply to it.")
     if options.weights is None and source.weights is not None:

@@ -1,0 +1,104 @@
+"""An image as a cube: a variable for each band, on the dimensions y and x."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.readers.boxes import Box
+from dkmeans.readers.cubes.cube import BAND, ArrayInfo, Cube
+from dkmeans.readers.cubes.encoding import Encoding
+from dkmeans.readers.cubes.reader import InMemory, Variable
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+DIMS = ("y", "x")
+
+
+class Image(Protocol):
+    """Pixels that are read by windows. `shape` and `chunks` are along y and x."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def chunks(self) -> tuple[int, ...]: ...
+    @property
+    def working_bytes(self) -> int: ...
+
+    def read(self, window: Box, bands: Sequence[int]) -> NDArray[Any]:
+        """Along y, x and these bands, which are counted from 0. A masked pixel is NaN."""
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Some of an image's bands as a `ChunkedArray`. Only several have a dimension of bands, which is the last."""
+
+    image: Image
+    numbers: tuple[int, ...]
+
+    def _with_bands(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        return (*sizes, len(self.numbers)) if len(self.numbers) > 1 else sizes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._with_bands(self.image.shape)
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return self._with_bands(self.image.chunks)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.image.dtype
+
+    @property
+    def working_bytes(self) -> int:
+        return self.image.working_bytes
+
+    def read(self, box: Box) -> NDArray[Any]:
+        pixels = self.image.read(box[:2], self.numbers)
+        return pixels if len(self.numbers) > 1 else pixels[..., 0]
+
+
+def band_cube(
+    name: str,
+    image: Image,
+    bands: Mapping[str, tuple[int, Mapping[str, Any]]],
+    coordinates: Mapping[str, tuple[NDArray[Any], Mapping[str, Any]]],
+) -> Cube:
+    """`bands` have their numbers and CF attributes. A coordinate lies along the dimension of its name, or is scalar."""
+    members = {key: ArrayInfo(DIMS, image.shape, image.dtype, attributes) for key, (_, attributes) in bands.items()}
+    for key, (values, attributes) in coordinates.items():
+        members[key] = ArrayInfo((key,) * values.ndim, values.shape, values.dtype, attributes, is_coordinate=True)
+
+    def variable(key: str) -> Variable:
+        encoding = Encoding.of(members[key].attributes, members[key].dtype, repr(key))
+        stored = Bands(image, (bands[key][0],)) if key in bands else InMemory(coordinates[key][0])
+        return Variable(members[key].dims, stored, encoding)
+
+    def gather(keys: Sequence[str]) -> xr.Dataset:
+        import xarray as xr
+
+        return xr.Dataset(coords={key: (members[key].dims, *coordinates[key]) for key in keys})
+
+    return Cube(name, members, variable, gather, lambda key: coordinates[key][0], bands=tuple(bands), stack=_stack)
+
+
+def _stack(variables: Sequence[Variable]) -> list[Variable]:
+    """Neighbouring bands that are decoded alike as one variable, since a tile often holds them all."""
+    stacked = []
+    for (image, encoding), run in groupby(variables, lambda each: (getattr(each.stored, "image", None), each.encoding)):
+        alike: list[Any] = list(run)
+        if image and len(alike) > 1:
+            numbers = tuple(each.stored.numbers[0] for each in alike)
+            alike = [Variable((*DIMS, BAND), Bands(image, numbers), encoding)]
+        stacked += alike
+    return stacked

@@ -1,0 +1,1 @@
+"""Labels in the format of a gridded input: GeoTIFF, NetCDF or a picture."""
