@@ -11,7 +11,17 @@ import pytest
 PAGE = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("title", ["An analyst's spreadsheet", "An engineer's embeddings", "A scientist's cube"])
+@pytest.mark.parametrize(
+    "title",
+    [
+        "An analyst's spreadsheet",
+        "An engineer's embeddings",
+        "A scientist's cube",
+        "A satellite scene",
+        "Weather regimes",
+        "A photograph in 16 colours",
+    ],
+)
 def test_a_worked_example(title, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     section = PAGE.partition(f"## {title}\n")[2].partition("\n## ")[0]
