@@ -27,7 +27,7 @@ from dkmeans.jobs.summary import command_line, summarise, summarise_sweep, summa
 from dkmeans.model import Model
 from dkmeans.options.job import Job
 from dkmeans.readers.source import Source
-from dkmeans.report.colours import colour
+from dkmeans.reports.colours import colour
 from dkmeans.results.grids.writing import grid_files_bytes, write_grid_files
 from dkmeans.results.labels import LabelWriter, label_map, nearest_bytes
 from dkmeans.results.models import save_model
@@ -115,7 +115,7 @@ class Clustering:
         if self.job.sweeps:
             needed += silhouette_bytes(self.source, ks)
         elif self.job.report and not self.inputs.model:
-            from dkmeans.report.subject import report_bytes
+            from dkmeans.reports.subject import report_bytes
 
             needed += report_bytes(self.source, max(ks))
         needed += grid_files_bytes(self.source, max(ks))
@@ -128,9 +128,9 @@ class Clustering:
             sweep = run_sweep(problem, is_auto=self.job.k == "auto")
         writer, collectors = self._collectors(folder, problem)
         if self.job.report:
-            from dkmeans.report.maps.timeline import timeline
-            from dkmeans.report.page import render
-            from dkmeans.report.subject import collector_for
+            from dkmeans.reports.maps.timeline import timeline
+            from dkmeans.reports.page import render
+            from dkmeans.reports.subject import collector_for
 
             collectors.append(collector_for(problem, sweep.best_k if sweep else problem.ks[0]))
         model, measured, next_id = fit(problem, collectors, previous, sweep.solution if sweep else None)
@@ -169,7 +169,7 @@ class Clustering:
         summary = summarise(self.job, source, model, measured, runner.reads, drift.warnings) | drift.summary()
         if self.job.report:
             self.context.observe(Progress("report"))
-            from dkmeans.report.prediction import render
+            from dkmeans.reports.prediction import render
 
             folder.write(REPORT, render(model, drift, summary, command_line(self.job)))
         return summary

@@ -19,7 +19,7 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         *("pytest", "filelock", "s3fs", "pyarrow.csv", "scipy.optimize", "distributed", "dkmeans.cli"),
-        *("dkmeans.jobs.running", "dkmeans.jobs.clustering", "dkmeans.scoring.sweep", "dkmeans.report.page"),
+        *("dkmeans.jobs.running", "dkmeans.jobs.clustering", "dkmeans.scoring.sweep", "dkmeans.reports.page"),
     ]
 )
 PATIENCE = 180

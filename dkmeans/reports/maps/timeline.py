@@ -12,7 +12,7 @@ from dkmeans.readers.cubes.encoding import decoded_times
 from dkmeans.readers.cubes.features import describe_dimension
 from dkmeans.readers.cubes.naming import step_names
 from dkmeans.readers.source import Source
-from dkmeans.report.colours import lanes_picture
+from dkmeans.reports.colours import lanes_picture
 from dkmeans.results.labels import open_labels
 
 _MOST_LANES, _MOST_COLUMNS, _TICKS = 24, 1000, 3

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dkmeans.report.prediction import render
+from dkmeans.reports.prediction import render
 from tests.scoring.test_drift import draw, drift_of, fitted
 
 MARKUP = "<script>alert(1)</script>"

@@ -14,7 +14,7 @@ from dkmeans.fit.measure import Measured
 from dkmeans.fit.problem import Problem
 from dkmeans.model import Floats, Model
 from dkmeans.readers.source import Source
-from dkmeans.report.spreads import Spreads, SpreadsCollector, split_variance
+from dkmeans.reports.spreads import Spreads, SpreadsCollector, split_variance
 from dkmeans.scoring import scores
 from dkmeans.scoring.memory import silhouette_bytes
 from dkmeans.scoring.sample import EXACT_ROWS, SilhouetteSample

@@ -13,14 +13,14 @@ from dkmeans import __version__
 from dkmeans.fit.measure import Measured
 from dkmeans.fit.problem import Problem
 from dkmeans.model import Model
-from dkmeans.report import curves, distributions
-from dkmeans.report.chart import Chart
-from dkmeans.report.colours import colour, labels_picture
-from dkmeans.report.maps.centres import centre_maps
-from dkmeans.report.profiles import Profiles, silhouette_profile
-from dkmeans.report.scatter import HEIGHT, Plane
-from dkmeans.report.subject import CROWD, Subject, gather
-from dkmeans.report.templating import fill
+from dkmeans.reports import curves, distributions
+from dkmeans.reports.chart import Chart
+from dkmeans.reports.colours import colour, labels_picture
+from dkmeans.reports.maps.centres import centre_maps
+from dkmeans.reports.profiles import Profiles, silhouette_profile
+from dkmeans.reports.scatter import HEIGHT, Plane
+from dkmeans.reports.subject import CROWD, Subject, gather
+from dkmeans.reports.templating import fill
 from dkmeans.scoring.agreement import Contingency
 from dkmeans.scoring.sweep import SweepResult
 

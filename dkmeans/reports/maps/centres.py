@@ -7,9 +7,9 @@ import numpy as np
 from dkmeans.model import Floats
 from dkmeans.readers.cubes import features
 from dkmeans.readers.cubes.naming import compass, step_names
-from dkmeans.report import words
-from dkmeans.report.colours import colour, field_picture
-from dkmeans.report.subject import Subject
+from dkmeans.reports import words
+from dkmeans.reports.colours import colour, field_picture
+from dkmeans.reports.subject import Subject
 
 _MOST_CLUSTERS, _MOST_VARIABLES = 24, 4
 _LONGEST = 240

@@ -4,8 +4,8 @@ import numpy as np
 
 from dkmeans.api.plotting import TITLES, is_geometric, is_steep
 from dkmeans.model import Model
-from dkmeans.report import words
-from dkmeans.report.chart import Axis, Chart, linear_axis, log_axis
+from dkmeans.reports import words
+from dkmeans.reports.chart import Axis, Chart, linear_axis, log_axis
 from dkmeans.scoring.sweep import SweepResult
 
 _CAPTIONS = {

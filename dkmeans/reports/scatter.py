@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.model import Floats
-from dkmeans.report import words
-from dkmeans.report.chart import Chart, linear_axis
-from dkmeans.report.colours import GREY, PALETTE, colour
-from dkmeans.report.subject import CROWD, Subject
+from dkmeans.reports import words
+from dkmeans.reports.chart import Chart, linear_axis
+from dkmeans.reports.colours import GREY, PALETTE, colour
+from dkmeans.reports.subject import CROWD, Subject
 from dkmeans.scoring.agreement import is_known
 
 HEIGHT = 420

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.report import words
-from dkmeans.report.chart import Chart, linear_axis
-from dkmeans.report.colours import colour
-from dkmeans.report.subject import Subject
+from dkmeans.reports import words
+from dkmeans.reports.chart import Chart, linear_axis
+from dkmeans.reports.colours import colour
+from dkmeans.reports.subject import Subject
 
 _BINS = 40
 _TAIL = 0.995

@@ -4,11 +4,11 @@ from typing import Any
 
 import jinja2
 
-from dkmeans.report import words
+from dkmeans.reports import words
 
 
 def fill(template: str, **values: Any) -> str:
-    loader = jinja2.PackageLoader("dkmeans.report")
+    loader = jinja2.PackageLoader("dkmeans.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     for spell in words.number, words.fixed, words.percent, words.counted, words.shortened:
         environment.filters[spell.__name__] = spell

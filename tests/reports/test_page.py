@@ -10,9 +10,9 @@ import xarray as xr
 from PIL import Image, ImageColor
 from sklearn.metrics import silhouette_score
 
-from dkmeans.report import words
-from dkmeans.report.chart import linear_axis
-from dkmeans.report.colours import colour
+from dkmeans.reports import words
+from dkmeans.reports.chart import linear_axis
+from dkmeans.reports.colours import colour
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.model import Floats
-from dkmeans.report import words
-from dkmeans.report.chart import Axis, Chart, linear_axis
-from dkmeans.report.colours import colour, deviations_picture, shade
-from dkmeans.report.subject import CROWD, Subject
+from dkmeans.reports import words
+from dkmeans.reports.chart import Axis, Chart, linear_axis
+from dkmeans.reports.colours import colour, deviations_picture, shade
+from dkmeans.reports.subject import CROWD, Subject
 from dkmeans.scoring.agreement import Contingency
 
 _FEW = 6

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dkmeans.report import words
+from dkmeans.reports import words
 
 
 class Axis(NamedTuple):

@@ -10,8 +10,8 @@ from dkmeans.engine.context import Context
 from dkmeans.fit.driver import fit
 from dkmeans.fit.problem import Problem
 from dkmeans.options.fitting import Settings
-from dkmeans.report import subject
-from dkmeans.report.page import render
+from dkmeans.reports import subject
+from dkmeans.reports.page import render
 from tests.fit.test_sparse_rows import topics
 
 FEATURES = 60_000

@@ -7,10 +7,10 @@ import numpy as np
 
 from dkmeans.fit.baseline import LEVELS
 from dkmeans.model import Model
-from dkmeans.report import words
-from dkmeans.report.chart import Axis, Chart, linear_axis
-from dkmeans.report.colours import GREY, colour
-from dkmeans.report.templating import fill
+from dkmeans.reports import words
+from dkmeans.reports.chart import Axis, Chart, linear_axis
+from dkmeans.reports.colours import GREY, colour
+from dkmeans.reports.templating import fill
 from dkmeans.scoring.column_drift import Columns
 from dkmeans.scoring.drift import Drift
 
