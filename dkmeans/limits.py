@@ -4,6 +4,8 @@ MAX_FEATURES = 1_000_000
 MAX_SPARSE_FEATURES = 2**24
 """A centre then takes 134 MB."""
 MAX_CLUSTERS = 1_000_000
+MAX_BOUNDED_CLUSTERS = 2**14
+"""With bounds on their sizes."""
 MAX_CLASSES = 100_000
 """Distinct known classes in a column of a table."""
 MAX_CHUNK_BYTES = 8 << 30

@@ -68,6 +68,10 @@ class Model:
     baseline: Baseline | None = None
     lengths: Floats | None = None
     """After `partial_fit` under cosine: the length of each cluster's mean, of which the centre is the direction."""
+    prices: Floats | None = None
+    """After a fit with bounds on the sizes: what each centre adds to a new row's squared distance."""
+    fitted_pricing: Any = None
+    """The `Pricing` that gave the fitted rows their labels. It is not saved."""
     may_regroup: bool = False
     """Whether `partial_fit` found the centres itself, and so may split and join their clusters."""
 

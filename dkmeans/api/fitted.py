@@ -16,7 +16,9 @@ from dkmeans.api.label_records import LabelRecord
 from dkmeans.api.opening import open_input
 from dkmeans.api.per_row import PerRow
 from dkmeans.api.progress import Reporter
+from dkmeans.blocks.block import Block
 from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense import as_block
 from dkmeans.engine.context import Context
 from dkmeans.errors import OptionError
 from dkmeans.fit.checks import check_shape
@@ -27,7 +29,7 @@ from dkmeans.fit.runner import Runner
 from dkmeans.fit.streaming.batches import is_small
 from dkmeans.fit.streaming.ward import linkage_matrix
 from dkmeans.kernels.space import as_padded
-from dkmeans.model import Floats, Model
+from dkmeans.model import Floats, Labels, Model
 from dkmeans.options.fitting import check_count
 from dkmeans.options.reading import parse_size
 from dkmeans.readers.cubes.features import centres_dataset
@@ -36,6 +38,8 @@ from dkmeans.readers.source import Source
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_BY_CLUSTER = ("sizes", "masses", "lengths", "prices")
 
 
 class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -49,7 +53,7 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
 
     @public
     def predict(self, X: Any) -> Any:
-        """The label of each row's nearest centre."""
+        """The label of each row's nearest centre or, with `prices_`, of that of least squared distance plus price."""
         source = self._open_like(X)
         return PerRow.labels(self._labeller(source)).over(source, self._context(), is_eager(X, source))
 
@@ -146,6 +150,7 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         if not is_streaming:
             self.cluster_centers_ = model.centers.copy()
         self.cluster_sizes_, self.cluster_ids_ = model.sizes, model.cluster_ids
+        self.prices_ = model.prices
         self.inertia_, self.n_iter_, self.converged_ = model.inertia, model.n_iter, model.converged
         self.n_features_in_, self.notes_ = model.centers.shape[1], ()
         self.history_ = [{"shift": shift} for shift in model.shifts.tolist()]
@@ -163,7 +168,10 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         if record.kept:
             self._make_labels = partial(np.concatenate, record.kept, dtype=np.int32)
         else:
-            labels = PerRow.labels(Labeller.for_new_rows(self._model, source), record)
+            labeller = Labeller.for_new_rows(self._model, source)._replace(pricing=self._model.fitted_pricing)
+            labels = PerRow.labels(labeller, record)
+            if labeller.pricing and source.weights is not None:
+                labels = labels._replace(fill=partial(_with_weights, source.weights, labels.fill))
             self._make_labels = partial(labels.over, source, self._context(), is_in_memory, check_unchanged)
 
     def _label_batch(self, source: Source, check_unchanged: Callable[[], None], is_in_memory: bool) -> None:
@@ -206,14 +214,18 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         return source
 
 
+def _with_weights(weights: Any, fill: Callable[..., object], block: Block, out: Labels) -> None:
+    fill(as_block(block.values, read_rows(weights, block.start, block.start + block.size), start=block.start), out)
+
+
 def _with_centres(model: Model, centres: Floats) -> Model:
     """The sizes and paths follow centres that were only put in another order. After any other edit they are unknown."""
     places = {centre.tobytes(): place for place, centre in enumerate(model.centers)}
     order = [places.get(centre.tobytes(), -1) for centre in centres]
     if sorted(order) == list(range(len(model.centers))):
-        masses, lengths = (None if each is None else each[order] for each in (model.masses, model.lengths))
-        moved = {"sizes": model.sizes[order], "masses": masses, "lengths": lengths, "trail": model.trail[:, order]}
-        return replace(model, centers=centres, **moved)  # type: ignore[arg-type]
+        moved = {name: values[order] for name in _BY_CLUSTER if (values := getattr(model, name)) is not None}
+        return replace(model, centers=centres, trail=model.trail[:, order], **moved)
     sizes, trail = np.zeros(len(centres), np.int64), np.empty((0, *centres.shape))
     ids = model.ids if len(centres) == len(model.centers) else None
-    return replace(model, centers=centres, sizes=sizes, masses=None, lengths=None, baseline=None, trail=trail, ids=ids)
+    unknown: dict[str, Any] = dict.fromkeys(_BY_CLUSTER) | {"sizes": sizes}
+    return replace(model, centers=centres, baseline=None, trail=trail, ids=ids, **unknown)

@@ -11,7 +11,7 @@ from dkmeans.api.fitted import FittedKMeans
 from dkmeans.api.label_records import LabelRecord, LabelRecorder
 from dkmeans.api.opening import open_input
 from dkmeans.engine.context import Context
-from dkmeans.errors import DataError
+from dkmeans.errors import DataError, OptionError
 from dkmeans.fit.driver import fit
 from dkmeans.fit.idle_features import without_idle_features
 from dkmeans.fit.labelling import LabelCollector
@@ -49,6 +49,10 @@ class KMeans(FittedKMeans):
         Applied on the fly, stored in the model and applied again by `predict`. Centres are in the input's units.
     missing : "auto", "error", "skip" or "mean"
         "auto" skips rows with declared nodata and refuses any other NaN. A skipped row has the label -1.
+    size_min, size_max : int or None
+        Hard bounds on each cluster's rows, whatever they weigh. `labels_` is the cheapest assignment within them.
+    equal_sizes : bool
+        Sizes differ by one row at most.
     memory : str, int or None
         A cap, such as "2GB", on what the fit adds to each process that does the work.
     verbose : bool
@@ -63,6 +67,7 @@ class KMeans(FittedKMeans):
         `labels_` is a lazy Dask array unless the rows were in memory.
     cluster_sizes_ : the number of rows in each cluster
     cluster_ids_ : each centre's label, which is its position unless numbers were kept from an earlier result
+    prices_ : with bounds, what `predict` adds to the squared distance to each centre; otherwise None
     converged_ : whether `tol` was met on all rows
     history_ : a dict for each iteration, with its "shift" and, while they are small, its "centers"
     notes_ : the choices made in reading the input, such as the role of each column, as sentences
@@ -81,6 +86,9 @@ class KMeans(FittedKMeans):
         metric: str = Settings.metric,
         scale: str | None = Settings.scale,
         missing: str = Settings.missing,
+        size_min: int | None = Settings.size_min,
+        size_max: int | None = Settings.size_max,
+        equal_sizes: bool = Settings.equal_sizes,
         memory: str | int | None = None,
         verbose: bool = False,
         algorithm: str = "lloyd",
@@ -96,6 +104,9 @@ class KMeans(FittedKMeans):
         self.metric = metric
         self.scale = scale
         self.missing = missing
+        self.size_min = size_min
+        self.size_max = size_max
+        self.equal_sizes = equal_sizes
         self.memory = memory
         self.verbose = verbose
         self.algorithm = algorithm
@@ -127,6 +138,8 @@ class KMeans(FittedKMeans):
         It goes on from a fit or a loaded model. Otherwise the first batch decides the scaling and the first centres.
         `labels_` are then those of this batch, while `inertia_` and `cluster_sizes_` count all batches.
         """
+        if self.size_min or self.size_max or self.equal_sizes or getattr(self, "prices_", None) is not None:
+            raise OptionError("partial_fit cannot keep bounds on the sizes, which need all rows at once; use fit.")
         if hasattr(self, "_model"):
             source, context, model = self._open_like(X, sample_weight), self._context(), self._current_model()
         else:

@@ -18,6 +18,7 @@ from dkmeans.fit.labelling import Collector, Labeller
 from dkmeans.fit.measure import Measured, measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.renumbering import Previous, renumber
+from dkmeans.fit.sizes.starts import exact_pricing
 from dkmeans.fit.starts.making import make_starts
 from dkmeans.model import Model
 
@@ -47,9 +48,13 @@ def fit(
     order, ids, next_id = renumber(solution.centers, previous, problem.space)
     if previous:
         solution = solution._replace(centers=solution.centers[order], trail=solution.trail[:, order])
-    labeller = Labeller.of(solution.centers, problem.space, ids)
+    pricing = exact_pricing(problem, solution.centers, solution.balancing, order) if solution.balancing else None
+    labeller = Labeller.of(solution.centers, problem.space, ids, pricing)
     [measured] = measure(problem, [labeller], [*collectors, ThinSampler.plan(problem.source)], "label", is_last=True)
     model = replace(build_model(problem, solution, measured, ids), baseline=baseline_of(measured.find(ThinSample)))
+    if pricing:  # A new row has no weight, and so counts as one of the mean weight.
+        prices = pricing.prices * (measured.sizes.sum() / measured.masses.sum())
+        model = replace(model, prices=prices, fitted_pricing=pricing)
     return Fit(model, measured, next_id)
 
 
@@ -59,7 +64,7 @@ def solve(problem: Problem, ks: Sequence[int], with_means: bool = False) -> dict
     name, restarts = f"{ks[0]}-{ks[-1]}-{len(ks)}", problem.settings.restarts
     solutions = iterate(problem, make_starts(problem, ks), f"lloyd-{name}", with_means)
     if restarts > 1:
-        labellers = [Labeller.of(solution.centers, problem.space) for solution in solutions]
+        labellers = [solution.labeller(problem.space) for solution in solutions]
         inertias = [measured.inertia for measured in measure(problem, labellers, name=f"restarts-{name}")]
         best = np.reshape(inertias, (len(ks), restarts)).argmin(axis=1)
         solutions = [solutions[position * restarts + restart] for position, restart in enumerate(best)]

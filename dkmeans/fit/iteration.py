@@ -18,6 +18,8 @@ from dkmeans.fit.lloyd import FarRows, LloydState, UpdateStep, lloyd, noise
 from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sampling import EFFORTS
+from dkmeans.fit.sizes.balancing import Balancing
+from dkmeans.fit.sizes.starts import balanced_start, balancer_of
 from dkmeans.fit.starts.search import Start
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Labels, Space
@@ -38,6 +40,11 @@ class Solution(NamedTuple):
     tolerance: float
     means: Floats | None = None
     """On request: of the rows that `centers` label. They are not normalised, and zero for an empty cluster."""
+    balancing: Balancing | None = None
+    """With bounds on the sizes: prices that nearly keep them."""
+
+    def labeller(self, space: Space) -> Labeller:
+        return Labeller.of(self.centers, space, None, self.balancing.pricing if self.balancing else None)
 
 
 def iterate(problem: Problem, starts: Sequence[Start], name: str, with_means: bool) -> list[Solution]:
@@ -53,19 +60,23 @@ class _Iteration:
         self.keys: dict[LloydState, ModelKey] = {}
         self._trails: dict[LloydState, list[Floats]] = {}
         self._means: dict[LloydState, Floats] = {}
+        self._balancings: dict[LloydState, Balancing] = {}
         labelled: dict[LloydState, Labels] = {}
         for key, start in zip(keys_for([len(start.centres) for start in starts]), starts, strict=True):
+            start, balancing = balanced_start(problem, start, key[1]) if problem.settings.is_bounded else (start, None)
             first_trail = [start.centres.copy()] if start.centres.size <= _LARGEST_TRAIL else []
             saved = problem.context.journal and problem.context.journal.take(f"{name}-{key}")
-            centres, shifts, trail = saved or (start.centres, [], first_trail)
+            centres, shifts, trail, balancing = saved or (start.centres, [], first_trail, balancing)
             if start.is_grown:  # Its array is this run's own, and may be large.
                 start.centres[:] = centres
                 centres = as_padded(start.centres)
             elif not isinstance(centres, SparseRows):
                 centres = problem.survey.sample.hold_centres(centres)
             state = LloydState(centres, _tolerance(problem, start), problem.settings.max_iter)
-            state.stops_on_gain = start.is_grown or _is_searched_sparsely(problem)
-            state.is_rough = start.is_grown and start.labels is None
+            state.stops_on_gain = _stops_on_gain(problem, start)
+            state.is_rough = state.stops_on_gain if balancing else start.is_grown and start.labels is None
+            if balancing:
+                self._balancings[state] = balancing
             if start.labels is not None and not saved:
                 labelled[state] = start.labels
             state.shifts, self.keys[state], self._trails[state] = list(map(float, shifts)), key, list(trail)
@@ -91,12 +102,23 @@ class _Iteration:
         shift = slowest.shifts[-1] if slowest.shifts else None
         progress = Progress("iterate", iteration=len(slowest.shifts) + 1, shift=shift, tolerance=slowest.tolerance)
         self._centres = {key: self._centres[key].moved_to(state.centres) for key, state in states.items()}
-        found = [(states[key], sums) for key, sums in sum_clusters(self._problem, self._centres, progress).items()]
+        if self._balancings:
+            sums_by_key = _share_sums(self._problem, {key: self._priced(states[key]) for key in states}, progress)
+        else:
+            sums_by_key = sum_clusters(self._problem, self._centres, progress)
+        found = [(states[key], sums) for key, sums in sums_by_key.items()]
         self._means |= {state: means_of(sums, self._problem.space)[0] for state, sums in found if state in finished}
         return [(state, sums) for state, sums in found if state not in finished]
 
+    def _priced(self, state: LloydState) -> Labeller:
+        """Bring a state's prices up to date with its centres."""
+        problem, centres = self._problem, self._centres[self.keys[state]]
+        self._balancings[state] = balancing = balancer_of(problem).follow(centres, self._balancings[state])
+        return Labeller(centres, problem.space, pricing=balancing.pricing)
+
     def find_farthest(self, state: LloydState, count: int) -> FarRows:
-        labeller = Labeller(Centres(state.centres), self._problem.space)
+        pricing = self._balancings[state].pricing if self._balancings else None
+        labeller = Labeller(Centres(state.centres), self._problem.space, pricing=pricing)
         [measured] = measure(self._problem, [labeller], [_FarthestRows(count)], None, keys=[self.keys[state]])
         return measured.find(FarRows)
 
@@ -107,7 +129,8 @@ class _Iteration:
         if journal := self._problem.context.journal:
             centres = state.centres if isinstance(state.centres, SparseRows) else state.centres[:, :features]
             save = journal.offer if state.stops_on_gain else journal.record
-            save(f"{self._name}-{self.keys[state]}", (centres, np.array(state.shifts), np.array(trail)))
+            values = centres, np.array(state.shifts), np.array(trail), self._balancings.get(state)
+            save(f"{self._name}-{self.keys[state]}", values)
 
     def solutions(self) -> list[Solution]:
         while self._lacking_means():
@@ -116,26 +139,27 @@ class _Iteration:
         for state, trail in self._trails.items():
             centres = np.ascontiguousarray(unpadded(state.centres, self._problem.source.features))
             history = np.array(state.shifts), np.reshape(trail, (-1, *centres.shape))
-            solutions.append(Solution(centres, state.converged, *history, state.tolerance, self._means.get(state)))
+            more = self._means.get(state), self._balancings.get(state)
+            solutions.append(Solution(centres, state.converged, *history, state.tolerance, *more))
         return solutions
 
     def _lacking_means(self) -> set[LloydState]:
         return {state for state in self.keys if self._with_means and state.is_done and state not in self._means}
 
 
-def _is_searched_sparsely(problem: Problem) -> bool:
-    """Then the iterations stop on their gain, since `tol` of one column's variance is next to nothing."""
+def _stops_on_gain(problem: Problem, start: Start) -> bool:
+    """After a search, where an iteration is dear, or where `tol` of one sparse column's variance is next to nothing."""
     is_auto = isinstance(problem.settings.init, str) and problem.settings.init == "auto"
-    return is_auto and problem.source.sparsity is not None
+    return start.is_grown or (is_auto and (problem.source.sparsity is not None or problem.settings.is_bounded))
 
 
 def _tolerance(problem: Problem, start: Start) -> float:
-    """The shift at which to stop. For many centres it is that which gains a share of the inertia.
+    """The shift at which to stop. With `_stops_on_gain` it is that which gains a share of the inertia.
 
     One far row inflates the variance, so from a good start it counts as at most ten times that within clusters.
     """
     variance = float(np.mean(problem.survey.variance * problem.space.factors**2))
-    if start.is_grown or _is_searched_sparsely(problem):
+    if _stops_on_gain(problem, start):
         gain, spread = problem.settings.tol * EFFORTS[problem.settings.effort].slack, start.spread
         if problem.source.sparsity:  # Clusters of texts explain a few percent of the variance, and only that can grow.
             spread = float(np.clip(variance * problem.source.features - spread, spread / 100, spread))
@@ -201,7 +225,7 @@ class _GivenLabels(NamedTuple):
 
 
 def _share_sums(
-    problem: Problem, models: Mapping[ModelKey, Centres | _GivenLabels], progress: Progress
+    problem: Problem, models: Mapping[ModelKey, Centres | Labeller | _GivenLabels], progress: Progress
 ) -> dict[ModelKey, AnySums]:
     plan, passes = problem.plan, problem.passes
     step = _SharedSumsPass(models, problem.space, problem.units, plan, None if passes.client else {})
@@ -214,7 +238,7 @@ class _SharedSumsPass(NamedTuple):
     Blocks add their rows to one set of sums: that of `totals` or, on a cluster, where tasks may run twice, the task's.
     """
 
-    models: Mapping[ModelKey, Centres | _GivenLabels]
+    models: Mapping[ModelKey, Centres | Labeller | _GivenLabels]
     space: Space
     units: Floats
     plan: Plan
@@ -226,6 +250,8 @@ class _SharedSumsPass(NamedTuple):
         for key, model in self.models.items():
             if isinstance(model, _GivenLabels):
                 k, labels = model.k, model.labels[handle.start : handle.start + handle.size].copy()
+            elif isinstance(model, Labeller):
+                k, labels = model.k, model.assign(block)
             else:
                 k, labels = len(model.values), block.labels(self.space, model)[0]
                 if self.plan.assignment_bytes:

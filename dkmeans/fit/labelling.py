@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Assignment, Block
 from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.prices import Pricing
 from dkmeans.fit.checks import Checks
 from dkmeans.kernels.space import as_padded
 from dkmeans.limits import LARGEST_VALUE
@@ -30,24 +31,29 @@ class Labeller(NamedTuple):
     """Each centre's cluster number, where that is not its position."""
     checks: Checks | None = None
     """For rows that no survey has checked."""
+    pricing: Pricing | None = None
+    """For clusters of bounded size."""
 
     @classmethod
-    def of(cls, centres: Floats, space: Space, ids: Labels | None = None) -> Labeller:
-        return cls(Centres(as_padded(centres)), space, ids)
+    def of(cls, centres: Floats, space: Space, ids: Labels | None = None, pricing: Pricing | None = None) -> Labeller:
+        return cls(Centres(as_padded(centres)), space, ids, None, pricing)
 
     @classmethod
     def for_new_rows(cls, model: Model, source: Source, centres: Centres | None = None) -> Labeller:
         """`centres` are the model's, where an earlier call has packed them already."""
         checks = Checks.of(source, model.options["missing"], model.space.cosine)
-        return cls(centres or Centres(as_padded(model.centers)), model.space, model.ids, checks)
+        pricing = None if model.prices is None else Pricing(model.prices)
+        return cls(centres or Centres(as_padded(model.centers)), model.space, model.ids, checks, pricing)
 
     @property
     def k(self) -> int:
         return len(self.centres.values)
 
     def assign(self, block: Block, assignment: Assignment | None = None) -> Labels:
-        """The position of each row's nearest centre, or -1. An earlier `assignment` of the block saves work."""
-        if assignment:
+        """The position of each row's centre, or -1. An earlier `assignment` of the block saves work."""
+        if self.pricing:
+            labels, met_bad_values = self.pricing.label(block, self.space, self.centres)
+        elif assignment:
             assignment.update(self.centres)
             labels, met_bad_values = assignment.labels, assignment.met_bad_values
         else:

@@ -73,7 +73,7 @@ class _MeasurePass(NamedTuple):
                 del cached[key]
         found = []
         for position, (key, labeller) in enumerate(self.models.items()):
-            assignment = cached.get(key)
+            assignment = None if labeller.pricing else cached.get(key)
             if assignment is None and self.policy.units is not None:
                 assignment = self.policy.new(block, labeller.space, labeller.k)
             known, labels = handle.cached.labels.get(key, (None, None))

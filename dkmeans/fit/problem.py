@@ -15,6 +15,7 @@ from dkmeans.fit.missing import emptiest_column
 from dkmeans.fit.needs import SampleSizes, expected_limbs, needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.fit.sampling import FIRST_CENTRES, coded_rows, sample_rows, search_rows, suits_growth, thinned
+from dkmeans.fit.sizes.bounds import Bounds, check_bounds, with_room_to_balance
 from dkmeans.fit.survey import MeansPass, Survey, SurveyPass, column_means
 from dkmeans.model import Floats, Space
 from dkmeans.options.fitting import Settings, check_count
@@ -32,12 +33,13 @@ class Problem(Runner):
     ) -> None:
         self.source, self.settings = source, settings
         self.warnings = list(source.warnings)
-        self._wants_sample = wants_sample or not settings.starts_as_given
+        self._wants_sample = wants_sample or not settings.starts_as_given or settings.is_bounded
         self._ungrown: set[int] = set()
         check_shape(source)
         if source.feature_weights is not None and settings.metric == "cosine":
             raise OptionError("Feature weights cannot be combined with the cosine metric, which normalises whole rows.")
         self._check_ks(ks, source.rows)
+        check_bounds(source, settings, ks)
         self.ks = [int(k) for k in ks]
         super().__init__(
             source,
@@ -66,6 +68,8 @@ class Problem(Runner):
     def make_room(self, ks: Sequence[int]) -> None:
         """Divide the memory anew, to fit these Ks together."""
         self._check_ks(ks, self.survey.rows)
+        if self.settings.is_bounded:
+            Bounds.of(self.settings, self.survey.rows, ks[0])
         self.replan(self._needs(ks, len(self.units)))
 
     def _check_ks(self, ks: Sequence[int], rows: int) -> None:
@@ -109,7 +113,8 @@ class Problem(Runner):
             grown and coded_rows(source.rows, grown, self.settings.effort),
             grown,
         )
-        return needs_of(source, list(ks) * self.settings.restarts, limbs, sizes)
+        needs = needs_of(source, list(ks) * self.settings.restarts, limbs, sizes)
+        return with_room_to_balance(needs, source.rows) if self.settings.is_bounded else needs
 
     def _search_rows(self, rows: int, k: int) -> int:
         return search_rows(rows, self.source.width, k, self.source.sparsity is not None)

@@ -32,7 +32,7 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)  # NumPy's small integers would overflow.
 
 
-def check_choice(choices: tuple[str | None, ...], name: str, value: Any) -> Any:
+def check_choice(choices: tuple[Any, ...], name: str, value: Any) -> Any:
     if value not in choices:
         raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
@@ -44,6 +44,14 @@ def _check_tolerance(name: str, value: Any) -> Any:
     if not 0 <= float(value) < math.inf:
         raise OptionError(f"{name} must be finite and at least 0, not {value}.")
     return value
+
+
+def _check_size(least: int, name: str, value: Any) -> int | None:
+    return None if value is None else check_count(name, value, least)
+
+
+def _check_flag(name: str, value: Any) -> bool:
+    return bool(check_choice((False, True), name, value))
 
 
 _model = partial(option, "model", commands=FITTING)
@@ -78,6 +86,11 @@ class FitOptions:
     missing: str = _choice(
         ("auto", "error", "skip", "mean"), "error, skip or mean; auto skips only declared nodata.", commands=COMMANDS
     )
+    size_min: int | None = _model(
+        None, "N", "The fewest rows in a cluster.", click.IntRange(0), partial(_check_size, 0)
+    )
+    size_max: int | None = _model(None, "N", "The most rows in a cluster.", COUNT, partial(_check_size, 1))
+    equal_sizes: bool = _model(False, "", "Sizes differ by one row at most.", click.BOOL, _check_flag)
     seed: int = _model(
         0, "N", "The same seed gives the same model.", click.IntRange(0), lambda _, n: check_count("The seed", n, 0)
     )
@@ -91,6 +104,12 @@ class Settings(FitOptions):
         apply_checks(self)
         if self.metric == "cosine" and self.scale:
             raise OptionError("scale cannot be combined with the cosine metric, which normalises whole rows.")
+        if self.equal_sizes and (self.size_min is not None or self.size_max is not None):
+            raise OptionError("--equal-sizes sets both bounds itself, so give it without --size-min and --size-max.")
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.equal_sizes or self.size_min is not None or self.size_max is not None
 
     @property
     def starts_as_given(self) -> bool:

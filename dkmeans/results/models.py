@@ -1,7 +1,8 @@
 """A model as a Zarr group: arrays and JSON attributes, and no pickle.
 
 Formats 1 and 2 have one layout. A model is of format 2 if its `reading` holds something that `predict` must apply and
-a reader of format 1 would ignore, such as coordinates or a decimal comma. Any other is written as format 1.
+a reader of format 1 would ignore, such as coordinates or a decimal comma, or if it has prices. Any other is written as
+format 1.
 """
 
 from collections.abc import Mapping
@@ -39,6 +40,7 @@ _DIMS = {
     "fill": ("feature",),
     "sizes": ("cluster",),
     "ids": ("cluster",),
+    "prices": ("cluster",),
     "shifts": ("iteration",),
     "trail": ("step", "cluster", "feature"),
     "others": ("other", "feature"),
@@ -65,7 +67,7 @@ def save_model(model: Model, location: storage.PathLike) -> None:
     if misfit := _misfit(arrays):
         raise OptionError(f"The model cannot be saved: its {misfit} do not match its centres.")
     attributes = {
-        "format_version": _format_version(model.reading),
+        "format_version": 2 if model.prices is not None else _format_version(model.reading),
         **{name: kind(values[name]) for name, kind in _ATTRIBUTES.items()},
         "more_options": {key: value for key, value in model.options.items() if key not in _FORMAT_1_OPTIONS},
         "may_regroup": model.may_regroup,
@@ -156,6 +158,7 @@ def _assemble(attributes: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mo
         shifts=arrays["shifts"],
         trail=arrays["trail"],
         ids=arrays.get("ids"),
+        prices=arrays.get("prices"),
         masses=arrays.get("masses"),
         lengths=arrays.get("lengths"),
         may_regroup=attributes.get("may_regroup", False),

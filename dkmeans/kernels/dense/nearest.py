@@ -66,12 +66,41 @@ def _admit(rows: RowView, point: Any, centres: Any, j: int, labels: Any, squares
 
 
 @helper
+def least_square(square: float, width: int) -> Any:
+    """A lower bound on a rescaled row's square, from the screen's upper one."""
+    return square * (1 - 4 * rounding(width)) - 2.0**-80
+
+
+@helper
+def prepare_tiles(rows: RowView, k: int, scratch: Workspace) -> Any:
+    """For `score_tile`. Returns where it leaves the scores' lower ends, centre by row."""
+    for f in range(rows.width):
+        scratch.lines[f] = rows.address
+    for j in range(k + GROUP):
+        scratch.chosen[0, j] = min(j, k)
+    return pointer(scratch.floats, RESULTS_SIZE + 2 * TILE * rows.stride)
+
+
+@helper
+def score_tile(
+    rows: RowView, start: int, k: int, packed: PackedCentres, scores: Any, scratch: Workspace, floats_left: int
+) -> int:
+    """Screen the tile of rows from `start` on against every centre. Returns for how many tiles not to try bytes."""
+    which, lines, count = pointer(scratch.lists, 0), pointer(scratch.lines, 0), min(TILE, rows.size - start)
+    for r in range(2 * TILE + LOOKAHEAD):
+        which[r] = min(start + r, rows.size - 1)
+    prefetches = lines, screen.list_prefetches(rows, pointer(which, TILE), count, lines)
+    tries_bytes = target.AVX2 and len(packed.quantised) > 0 and floats_left <= 0
+    shortlist, cap = Shortlist(pointer(scratch.chosen, 0), k, k > 0, scores), np.float32(math.inf)
+    by_bytes = screen_tile(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)
+    return PATIENCE if tries_bytes and not by_bytes else floats_left - 1
+
+
+@helper
 def _limit(farthest: float, square: float, scale: float, width: int) -> float:
     """Above the score of any centre that is as near as `farthest`, for a rescaled row of at most this `square`."""
-    least_square = square * (1 - 4 * rounding(width)) - 2.0**-80
-    return (
-        (farthest * scale * scale * (1 + 2.0**-20) - least_square) / 2 if square < screen.LARGEST_SQUARE else math.inf
-    )
+    limit = (farthest * scale * scale * (1 + 2.0**-20) - least_square(square, width)) / 2
+    return limit if square < screen.LARGEST_SQUARE else math.inf
 
 
 @helper
@@ -89,23 +118,14 @@ def find_nearest(
     rows: RowView, centres: Any, first: int, k: int, packed: PackedCentres, out: Nearest, scratch: Workspace
 ) -> None:
     """Update `out` with the `k` padded `centres` from `first` on, from which `packed` is laid out."""
-    results, which, lines = pointer(scratch.floats, 0), pointer(scratch.lists, 0), pointer(scratch.lines, 0)
-    everyone, scores = pointer(scratch.chosen, 0), pointer(results, RESULTS_SIZE + 2 * TILE * rows.stride)
+    results, which, scores = pointer(scratch.floats, 0), pointer(scratch.lists, 0), prepare_tiles(rows, k, scratch)
     point, winners = pointer(scratch.points, 0), pointer(recast(results, np.int32), LABEL)
     wanted, floats_left = out.labels.shape[1], k - k  # A zero of k's type, as in `assign`.
-    for f in range(rows.width):
-        lines[f] = rows.address
-    for j in range(k + GROUP):
-        everyone[j] = min(j, k)
     for start in range(0, rows.size, TILE):
-        count = min(TILE, rows.size - start)
-        for r in range(2 * TILE + LOOKAHEAD):
-            which[r] = min(start + r, rows.size - 1)
-        prefetches = lines, screen.list_prefetches(rows, pointer(which, TILE), count, lines)
-        tries_bytes = target.AVX2 and len(packed.quantised) > 0 and floats_left <= 0
-        shortlist, cap = Shortlist(everyone, k, k > 0, scores), np.float32(math.inf)
-        by_bytes = screen_tile(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)
-        floats_left = PATIENCE if tries_bytes and not by_bytes else floats_left - 1
+        count, floats_left = (
+            min(TILE, rows.size - start),
+            score_tile(rows, start, k, packed, scores, scratch, floats_left),
+        )
         # UPPER is each row's limit. It is NaN, which no score is under, for a row that needs no more.
         unsound = 0
         for r in range(TILE):

@@ -1,0 +1,85 @@
+"""Prices that keep clusters within bounds on their size. A row goes to the centre of least cost plus price."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.blocks.block import Block
+from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.dense import DenseBlock
+from dkmeans.kernels.dense.assign import workspace_for
+from dkmeans.kernels.dense.nearest import SHARD
+from dkmeans.kernels.dense.rows import view_rows
+from dkmeans.kernels.dense.screen import TILE
+from dkmeans.kernels.jit import aligned
+from dkmeans.kernels.sizes.cheapest import BOUNDS_SIZE, Cheapest, Costing, find_cheapest, rank_distances, to_costs
+from dkmeans.limits import LARGEST_VALUE
+from dkmeans.model import Floats, Labels, Space
+
+_TABLE_VALUES = 2**17
+"""Rows that have no screen are measured against every centre, a megabyte of distances at a time."""
+
+
+class Pricing(NamedTuple):
+    """With prices alone it is for new rows, which all weigh 1 and whose ties go to the lower label."""
+
+    prices: Floats
+    typical: float = 0
+    """A typical cost, which sets the size of the tie-breaks."""
+    rows: NDArray[np.int64] = np.empty(0, np.int64)
+    labels: Labels = np.empty(0, np.int32)
+    """The *pinned* rows, ascending, and their labels, which hold whatever the prices say. Some lie on a tie."""
+
+    def pinned(self, index: NDArray[np.int64]) -> tuple[NDArray[Any], Labels]:
+        """The places in an ascending `index` of the rows that are pinned, and their labels."""
+        within = slice(*np.searchsorted(self.rows, [index[0], index[-1] + 1]) if len(index) else [0])
+        places = np.searchsorted(index, self.rows[within])
+        is_there = index[places] == self.rows[within]
+        return places[is_there], self.labels[within][is_there]
+
+    def unpinned(self) -> "Pricing":
+        return Pricing(self.prices, self.typical)
+
+    def label(self, block: Block, space: Space, centres: Centres) -> tuple[Labels, Callable[[], bool]]:
+        """As `Block.labels`."""
+        places, pinned = self.pinned(block.index)
+        if len(places) == block.size:
+            return pinned, lambda: False
+        labels, costs = self.cheapest(block, space, centres, 1)
+        labels[places, 0] = pinned
+        return labels[:, 0], lambda: not costs.max() < LARGEST_VALUE
+
+    def cheapest(
+        self, block: Block, space: Space, centres: Centres, count: int, reach: Floats | None = None
+    ) -> Cheapest:
+        """Each row's `count` centres of least cost plus price, less perhaps those over `reach` above its least."""
+        found = Cheapest(np.full((block.size, count), -1, np.int32), np.full((block.size, count), math.inf))
+        costing, k, prices = self._costing(block), len(self.prices), np.require(self.prices, requirements=["C", "W"])
+        if isinstance(block, DenseBlock):
+            rows, reach = view_rows(block.values, space), np.full(block.size, math.inf) if reach is None else reach
+            buffers = aligned((TILE, rows.stride), np.float64), aligned(BOUNDS_SIZE, np.float64)
+            for first in range(0, k if block.size else 0, SHARD):
+                packed, shard = centres.shard(rows, first), (first, min(SHARD, k - first))
+                workspace = workspace_for(rows, packed, keeps_scores=True)
+                find_cheapest(rows, costing, centres.values, prices, *shard, packed, reach, found, workspace, *buffers)
+            return found
+        length = 1 + _TABLE_VALUES // k
+        for start in range(0, block.size, length):
+            part = block.take(slice(start, start + length))
+            part.distance_table(space, centres, table := np.empty((part.size, k)))
+            rank_distances(table, start, costing, prices, found)
+        return found
+
+    def costs(self, block: Block, space: Space, centres: Centres, labels: Labels) -> Floats:
+        """Each row's cost at the centre of its label, without the price; infinite for the label -1."""
+        if labels.max(initial=-1) < 0:
+            return np.full(block.size, math.inf)
+        to_costs(squared := block.distances(space, centres, labels).squared, labels, self._costing(block))
+        return squared
+
+    def _costing(self, block: Block) -> Costing:
+        weights = block.weights_or_ones if self.typical else np.ones(block.size)
+        return Costing(weights, np.require(block.index, requirements=["C", "W"]), float(self.typical))

@@ -1,0 +1,1 @@
+"""Clusters of bounded size. Begin at `balancing`."""

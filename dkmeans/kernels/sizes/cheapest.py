@@ -1,0 +1,171 @@
+"""The few cheapest centres of each row, where each centre has a price.
+
+A row's *cost* at a centre is its weighted squared distance, plus a tie-break: a tiny amount that is drawn from the
+row's position and the centre's. So even identical rows differ, and prices can divide them in any proportion.
+Centres are ranked by cost plus price. The screens' scores are lower bounds, and say which costs need measuring.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.kernels.dense import screen
+from dkmeans.kernels.dense.assign import Workspace
+from dkmeans.kernels.dense.centres import PackedCentres
+from dkmeans.kernels.dense.nearest import least_square, prepare_tiles, score_tile
+from dkmeans.kernels.dense.rows import RowView, read_points
+from dkmeans.kernels.dense.screen import SQUARE, TILE
+from dkmeans.kernels.jit import helper, kernel
+from dkmeans.kernels.simd.arithmetic import convert, lesser, multiply_add, splat
+from dkmeans.kernels.simd.lanes import bits, lowest_bit, where
+from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.space import FACTOR, squared_distance
+
+TIE_BREAK = 2.0**-32
+"""The most that a tie-break adds, as a share of the cost plus a typical cost. Float64 has a million steps in it."""
+_SLACK = 2.0**-40
+"""Covers the rounding of a bound, as a share of the terms in it."""
+_SLOPE, _OFFSET, _LIMIT, _WINNER = range(0, 4 * TILE, TILE)
+BOUNDS_SIZE = 4 * TILE
+
+
+class Costing(NamedTuple):
+    """What turns some rows' squared distances into costs."""
+
+    weights: NDArray[np.float64]
+    positions: NDArray[np.int64]
+    typical: float
+    """A typical cost; or 0, for no tie-break."""
+
+
+class Cheapest(NamedTuple):
+    """Row by rank. They start as -1 and infinity, and a skipped row's stay so."""
+
+    labels: NDArray[np.int32]
+    costs: NDArray[np.float64]
+
+
+@helper
+def _cost(costing: Costing, i: int, j: int, square: float) -> Any:
+    state = np.uint64(costing.positions[i]) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(j) * np.uint64(
+        0xD1342543DE82EF95
+    )
+    state = (state ^ state >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ state >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
+    cost, share = costing.weights[i] * square, np.int64(state >> np.uint64(11)) * (2.0**-53 * TIE_BREAK)
+    return cost + share * (cost + costing.typical) if costing.typical else cost
+
+
+@helper
+def _admit(out: Cheapest, i: int, j: int, cost: float, prices: Any, reach: float) -> Any:
+    """Put centre `j` in its place among row `i`'s cheapest. Returns the cost plus price above which none has one."""
+    count = out.labels.shape[1]
+    labels, costs, place = pointer(out.labels, i * count), pointer(out.costs, i * count), count
+    while place and cost < math.inf:
+        rival = labels[place - 1]
+        if rival == j:
+            place = count
+            break
+        ours, theirs = cost + prices[j], costs[place - 1] + prices[max(rival, 0)]
+        if not (ours < theirs or (ours == theirs and j < rival)):
+            break
+        place -= 1
+    for at in range(count - 1, place - 1, -1):
+        labels[at], costs[at] = (j, cost) if at == place else (labels[at - 1], costs[at - 1])
+    return _limit(out, i, prices, reach)
+
+
+@helper
+def _limit(out: Cheapest, i: int, prices: Any, reach: float) -> Any:
+    count = out.labels.shape[1]
+    labels, costs = pointer(out.labels, i * count), pointer(out.costs, i * count)
+    best, worst = costs[0] + prices[max(labels[0], 0)], costs[count - 1] + prices[max(labels[count - 1], 0)]
+    return min(worst, best + reach) + _SLACK * (costs[0] + abs(best))
+
+
+@helper
+def _lower_bounds(scores: Any, j: int, price: float, bounds: Any) -> Any:
+    """Of each row's cost plus price at centre `j`, less the row's _OFFSET."""
+    score = convert(load(scores, j * TILE, TILE), np.float64)
+    return multiply_add(score, load(bounds, _SLOPE, TILE), price - _SLACK * abs(price))
+
+
+@kernel
+def find_cheapest(
+    rows: RowView,
+    costing: Costing,
+    centres: Any,
+    prices: Any,
+    first: int,
+    k: int,
+    packed: PackedCentres,
+    reach: Any,
+    out: Cheapest,
+    scratch: Workspace,
+    points: Any,
+    bounds: Any,
+) -> None:
+    """Update `out` with the `k` padded `centres` from `first` on, from which `packed` is laid out.
+
+    A centre that is more than a row's `reach` above its cheapest may be left out. `points` has room for a tile's.
+    """
+    results, which, factors = (
+        pointer(scratch.floats, 0),
+        pointer(scratch.lists, 0),
+        pointer(rows.space, FACTOR * rows.stride),
+    )
+    scores, floats_left = prepare_tiles(rows, k, scratch), k - k
+    # The best of each stripe comes first, which lowers the limits before every centre is looked at.
+    stripes, prices = min(k, out.labels.shape[1] if out.labels.shape[1] > 2 else 1), pointer(prices, 0)
+    for start in range(0, rows.size, TILE):
+        count, floats_left = (
+            min(TILE, rows.size - start),
+            score_tile(rows, start, k, packed, scores, scratch, floats_left),
+        )
+        read_points(rows, which, count, pointer(points, 0))
+        unsound = usable = 0
+        for r in range(count):
+            weight = costing.weights[start + r] / packed.scale[0] / packed.scale[0] * (1 - _SLACK)
+            bounds[_SLOPE + r], bounds[_OFFSET + r] = 2 * weight, weight * least_square(results[SQUARE + r], rows.width)
+            bounds[_LIMIT + r] = _limit(out, start + r, prices, reach[start + r]) - bounds[_OFFSET + r]
+            unsound |= (not (results[SQUARE + r] < screen.LARGEST_SQUARE and weight < 2.0**800)) << r
+            usable |= 1 << r
+        for turn in range(stripes + k):
+            if turn < stripes:
+                least, winners = splat(math.inf, TILE), splat(np.float64(turn), TILE)
+                for j in range(turn, k, stripes):
+                    lower = _lower_bounds(scores, j, prices[first + j], bounds)
+                    least, winners = lesser(lower, least), where(lower < least, j, winners)
+                store(bounds, _WINNER, winners)
+            else:
+                least = _lower_bounds(scores, turn - stripes, prices[first + turn - stripes], bounds)
+            waiting = (bits(least <= load(bounds, _LIMIT, TILE)) | unsound) & usable
+            if waiting and turn >= stripes == 1:
+                waiting &= bits(load(bounds, _WINNER, TILE) != turn - stripes)
+            while waiting:
+                r, waiting = lowest_bit(waiting), waiting & (waiting - 1)
+                i, j = start + r, first + (int(bounds[_WINNER + r]) if turn < stripes else turn - stripes)
+                point, centre = pointer(points, r * rows.stride), pointer(centres, j * rows.stride)
+                cost = _cost(costing, i, j, squared_distance(point, centre, factors, rows.width))
+                bounds[_LIMIT + r] = _admit(out, i, j, cost, prices, reach[i]) - bounds[_OFFSET + r]
+                usable &= ~((not cost < math.inf) << r)
+
+
+@kernel
+def rank_distances(distances: Any, start: int, costing: Costing, prices: Any, out: Cheapest) -> None:
+    """Fill `out`, from row `start` on, from a table of those rows' distances to every centre."""
+    for r in range(len(distances)):
+        limit, i = math.inf, start + r
+        for j in range(distances.shape[1]):
+            square = distances[r, j] * distances[r, j]
+            if costing.weights[i] * square + prices[j] <= limit:
+                limit = _admit(out, i, j, _cost(costing, i, j, square), pointer(prices, 0), math.inf)
+
+
+@kernel
+def to_costs(squares: Any, labels: Any, costing: Costing) -> None:
+    """Turn each row's squared distance to the centre of its label into its cost there, in place."""
+    for i in range(len(squares)):
+        squares[i] = _cost(costing, i, labels[i], squares[i]) if labels[i] >= 0 else math.inf

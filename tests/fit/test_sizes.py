@@ -1,0 +1,188 @@
+"""Bounds on the clusters' sizes hold, at the least cost, and keep every promise that a fit makes."""
+
+import pickle
+import re
+import tracemalloc
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse
+import zarr
+from distributed import Client
+from scipy.optimize import linear_sum_assignment, linprog
+
+import dkmeans
+from dkmeans import KMeans
+from dkmeans.fit.sizes import balancing
+from tests.fit.test_many_centres import least_budget
+from tests.reference import overlapping
+
+ROWS = overlapping(12_000, 5, 9).astype("f4")
+
+
+def least_cost(costs, least, most):
+    rows, k = costs.shape
+    each, sizes = (
+        scipy.sparse.kron(scipy.sparse.eye(rows), np.ones(k)),
+        scipy.sparse.hstack([scipy.sparse.eye(k)] * rows),
+    )
+    within = scipy.sparse.vstack([sizes, -sizes]), [most] * k + [-least] * k
+    return linprog(costs.ravel(), *within, each, np.ones(rows)).fun
+
+
+def squared_distances(rows, centres):
+    return np.square(np.float64(rows)[:, None] - centres).sum(axis=2)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_labels_cost_what_a_linear_program_finds(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    count, k, width = int(random.integers(40, 400)), int(random.integers(1, 16)), int(random.choice([1, 2, 7, 40]))
+    rows = overlapping(count, width, 4) + 100 * (seed % 5 == 0) * random.integers(3, size=(count, 1))
+    rows = rows.round() if seed % 3 == 0 else rows  # Repeated rows and exact ties.
+    weights = random.exponential(size=count).round(1) if seed % 4 == 1 else None
+    least, most = int(random.integers(count // k + 1)), int(-(-count // k) + random.integers(10))
+    least, most = (count // k, -(-count // k)) if seed % 2 else (least, most)
+    options = {"equal_sizes": True} if seed % 2 else {"size_min": least, "size_max": most}
+    options |= {"init": rows[:k], "max_iter": 1} if seed % 7 < 2 else {}
+    if seed >= 20:  # Draw candidates, as from many rows.
+        monkeypatch.setattr(balancing, "wanted_candidates", lambda rows, k, listed=5: 8 * k)
+    model = KMeans(k, random_state=seed, **options).fit(rows, sample_weight=weights)
+    costs = squared_distances(rows, model.cluster_centers_) * (1 if weights is None else weights[:, None])
+    assert np.array_equal(np.bincount(model.labels_, minlength=k), model.cluster_sizes_)
+    assert least <= model.cluster_sizes_.min() <= model.cluster_sizes_.max() <= most
+    assert model.inertia_ == pytest.approx(costs[np.arange(count), model.labels_].sum(), rel=1e-12)
+    assert model.inertia_ == pytest.approx(least_cost(costs, least, most), rel=1e-9, abs=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("options", [{}, {"metric": "cosine"}, {"scale": "standard"}])
+def test_in_the_space_of_the_fit_and_for_sparse_rows(options, form):
+    rows = np.maximum(overlapping(600, 12, 4), 0) * np.arange(1, 13) + np.eye(600, 12, dtype=int) + np.arange(12) // 11
+    model = KMeans(6, equal_sizes=True, random_state=0, **options).fit(form(rows))
+    costs = np.repeat(np.square(model.transform(form(rows))), 100, axis=1)
+    assert (model.cluster_sizes_ == 100).all()
+    assert model.inertia_ == pytest.approx(costs[linear_sum_assignment(costs)].sum(), rel=1e-9)
+
+
+HARD = {
+    "one row, repeated": lambda random: np.ones((30_000, 2)),
+    "few distinct rows": lambda random: random.integers(3, size=(30_000, 2)),
+    "far groups": lambda random: (
+        random.normal(size=(30_000, 2)) + 1e4 * np.repeat([0, 1, 3], [27_000, 2997, 3])[:, None]
+    ),
+    "one very far row": lambda random: np.r_[random.normal(size=(29_999, 2)), [[1e30, 0]]],
+    "tiny units": lambda random: 1e-100 * random.exponential(size=(30_000, 1)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::dkmeans.errors.ClusteringWarning")
+@pytest.mark.parametrize("name", HARD)
+def test_the_bounds_are_hard(name):
+    model = KMeans(20, equal_sizes=True, random_state=0).fit(HARD[name](np.random.default_rng(0)))
+    assert (np.bincount(model.labels_) == 1500).all()
+
+
+def test_a_cluster_for_each_row_and_many_centres():
+    assert sorted(KMeans(300, equal_sizes=True, random_state=0).fit(ROWS[:300]).labels_) == list(range(300))
+    assert KMeans(2100, size_max=7, random_state=0).fit(ROWS).cluster_sizes_.max() == 7
+
+
+@pytest.mark.filterwarnings("ignore:Column 0 has no value")
+def test_skipped_rows_do_not_count():
+    rows = ROWS.copy()
+    rows[::4, 0] = np.nan
+    model = KMeans(9, size_max=1000, missing="skip", random_state=0).fit(rows)
+    assert (model.labels_[::4] == -1).all()
+    assert (model.cluster_sizes_ == 1000).all()
+    with pytest.raises(ValueError, match=r"9,000 rows .* size_min=1000 would do"):
+        KMeans(9, size_min=1001, missing="skip").fit(rows)
+
+
+def test_bounds_that_do_not_bind_cost_nothing():
+    plain, bounded = (KMeans(9, random_state=0, size_max=most).fit(ROWS) for most in (None, 6000))
+    assert plain.prices_ is None
+    assert not bounded.prices_.any()
+    assert bounded.inertia_ == pytest.approx(plain.inertia_, rel=1e-4)
+
+
+@pytest.mark.parametrize("weights", [None, np.random.default_rng(0).integers(4, size=len(ROWS))])
+def test_one_model_for_any_threads_chunks_budget_and_cluster(weights, tmp_path, cluster_address):
+    rows = ROWS.round()
+
+    def outcome(data, **more):
+        model = KMeans(7, equal_sizes=True, random_state=1, **more).fit(data, sample_weight=weights)
+        return [np.asarray(each).tobytes() for each in (model.cluster_centers_, model.prices_, model.labels_)]
+
+    expected, store = outcome(rows), zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(701, 5))
+    for threads in 1, 3:
+        with dask.config.set(num_workers=threads):
+            assert outcome(da.from_array(rows, chunks=(5000 // threads, 2))) == expected
+    assert outcome(store, memory=least_budget(lambda memory: outcome(store, memory=memory))) == expected
+    with Client(cluster_address):
+        assert outcome(store) == expected
+
+
+def test_memory_stays_within_the_least_budget_that_is_accepted(tmp_path):
+    store = zarr.create_array(tmp_path / "rows.zarr", data=overlapping(400_000, 2, 9).astype("f4"), chunks=(50_000, 2))
+
+    def fit(memory):
+        return KMeans(8, equal_sizes=True, effort="quick", random_state=0, memory=memory).fit(store)
+
+    budget = least_budget(fit)
+    KMeans(8, equal_sizes=True).fit(ROWS)
+    tracemalloc.start()
+    fit(budget)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < budget
+
+
+def test_predict_adds_the_prices_which_are_saved(tmp_path):
+    rows, new = np.split(np.random.default_rng(0).permutation(ROWS), 2)
+    model = KMeans(6, equal_sizes=True, random_state=0).fit(rows)
+    assert np.array_equal(model.predict(rows), model.labels_)
+    expected = (squared_distances(new, model.cluster_centers_) + model.prices_).argmin(axis=1)
+    assert np.bincount(expected) == pytest.approx([1000] * 6, rel=0.15)
+    model.save(tmp_path / "model.zarr")
+    assert zarr.open_group(tmp_path / "model.zarr").attrs["format_version"] == 2
+    for each in model, dkmeans.load(tmp_path / "model.zarr"), pickle.loads(pickle.dumps(model)):
+        assert np.array_equal(each.predict(new), expected)
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(np.full((1, 5), np.nan))
+    model.cluster_centers_ = model.cluster_centers_[::-1]
+    assert np.array_equal(model.predict(new), 5 - expected)
+
+
+def test_prices_suit_new_rows_whatever_the_unit_of_the_weights():
+    light, heavy = (KMeans(6, equal_sizes=True, random_state=0).fit(ROWS, sample_weight=w) for w in (None, 1024))
+    np.testing.assert_allclose(heavy.prices_, light.prices_, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"size_min": 1715}, "Up to size_min=1714 would do, and from size_max=1715 on"),
+        ({"size_max": 1714}, "Up to size_min=1714 would do, and from size_max=1715 on"),
+        ({"size_min": 5, "size_max": 4}, "at most 4 rows"),
+        ({"size_max": 0}, "at least 1"),
+        ({"size_max": 2000, "equal_sizes": True}, "sets both bounds"),
+    ],
+)
+def test_bounds_that_cannot_be_met_are_refused_before_any_read(options, message):
+    def unread(rows):
+        raise AssertionError
+
+    with pytest.raises(ValueError, match=re.escape(message)):
+        KMeans(7, **options).fit(da.from_array(ROWS).map_blocks(unread, meta=ROWS[:0]))
+
+
+def test_what_cannot_keep_bounds_says_so():
+    with pytest.raises(ValueError, match="choose K first"):
+        dkmeans.sweep(ROWS, [2, 3], equal_sizes=True)
+    with pytest.raises(ValueError, match="use fit"):
+        KMeans(3, equal_sizes=True).partial_fit(ROWS)
+    with pytest.raises(ValueError, match="past the limit"):
+        KMeans(20_000, equal_sizes=True).fit(np.zeros((20_000, 1)))
