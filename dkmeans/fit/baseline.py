@@ -43,14 +43,19 @@ def drawn_from(labelled: Labelled, period: int) -> NDArray[np.int64]:
     return drawn[labelled.labels[drawn] >= 0]
 
 
+def column_period(rows: int, features: int) -> int:
+    """One in so many rows is drawn for the columns' quantiles."""
+    wanted = max(_LEAST_COLUMN_ROWS, min(_COLUMN_ROWS, _COLUMN_VALUES // features))
+    return -(-rows // wanted) or 1
+
+
 class ThinSampler(NamedTuple):
     distance_period: int
     column_period: int
 
     @classmethod
     def plan(cls, source: Source) -> Self:
-        column_rows = max(_LEAST_COLUMN_ROWS, min(_COLUMN_ROWS, _COLUMN_VALUES // source.features))
-        return cls(-(-source.rows // DISTANCE_ROWS) or 1, -(-source.rows // column_rows) or 1)
+        return cls(-(-source.rows // DISTANCE_ROWS) or 1, column_period(source.rows, source.features))
 
     def collect(self, labelled: Labelled) -> ThinSample:
         block, space, points = labelled.block, labelled.labeller.space, np.empty((0, 0))

@@ -70,6 +70,11 @@ class Drift(NamedTuple):
     warnings: Sequence[str] = ()
     columns: Columns | None = None
 
+    @property
+    def moved_share(self) -> float:
+        """The least share of the rows that would have to change cluster, to give the fitted shares."""
+        return float(np.abs(self.shares - self.fitted_shares).sum() / 2)
+
     def summary(self) -> dict[str, Any]:
         return {
             "fit_ratio": self.fit_ratio,
@@ -82,6 +87,8 @@ class Drift(NamedTuple):
 
 def compare(model: Model, measured: Measured) -> Drift:
     """`measured` is of new rows under the model's centres, with a `DriftCollector` among its collectors."""
+    if not measured.sizes.any():
+        return Drift(warnings=["None of these rows got a cluster; see whether their values are missing."])
     if not model.sizes.any() or not measured.masses.any():
         return Drift()
     floor = _rounding(model)
@@ -94,12 +101,14 @@ def compare(model: Model, measured: Measured) -> Drift:
         return drift
 
     means, fitted_means = sample.totals / len(sample.thin.squared), _fitted_means(model, then)
-    columns = Columns(model, today, math.sqrt(then * _optimism(model)))
+    columns = Columns(model, today, len(sample.thin.points), math.sqrt(then * _optimism(model)))
     order = np.lexsort((-np.abs(means - fitted_means) * model.space.factors, -columns.changes))[:_MOST_COLUMNS]
     moved = [MovedColumn(i, columns.name(i), float(means[i]), float(fitted_means[i])) for i in order.tolist()]
-    far = _far_share(model, sample.thin.squared, then, floor)
+    far = _far_share(model, sample.thin.squared, then, floor, drift.moved_share)
     is_far = bool(far) or ratio > _CERTAIN_RATIO * _optimism(model) * (1 + 1000 * _unseen_share(model))
-    cause = columns.fault(is_far) or (is_far and _cause_of_far_rows(far, moved[0]))
+    # A real slip moves the shares about as far as the column, and chance moves them by under sqrt(K / rows) / 2.
+    excused_gap = 0.75 * (drift.moved_share - math.sqrt(len(model.sizes) / rows) / 2)
+    cause = columns.fault(is_far, excused_gap) or (is_far and _cause_of_far_rows(far, moved[0]))
     times = f"{ratio:,.0f}" if 100 <= ratio < 1e12 else f"{ratio:.3g}"
     warning = f"These rows do not fit the model: {cause}. Their error is {times} times that of the fitted rows."
     return drift._replace(moved=moved, warnings=[warning] if cause else [], columns=columns)
@@ -142,8 +151,11 @@ def _unseen_share(model: Model) -> float:
     return float((model.sizes[model.sizes <= 4].sum() + 2) / model.sizes.sum())
 
 
-def _far_share(model: Model, squared: Floats, mean_squared: float, floor: float) -> float:
-    """The share of rows beyond one of the fitted rows' distances, if clearly more are than should be; otherwise 0."""
+def _far_share(model: Model, squared: Floats, mean_squared: float, floor: float, moved_share: float) -> float:
+    """The share of rows beyond one of the fitted rows' distances, if clearly more are than should be; otherwise 0.
+
+    The first distance is a usual one. More rows in the wider clusters put up to `moved_share` more beyond it.
+    """
     rows, unseen = int(model.sizes.sum()), _unseen_share(model)
     if model.baseline:
         pairs = zip(model.baseline.distances.tolist(), DISTANCE_LEVELS, strict=True)
@@ -153,9 +165,10 @@ def _far_share(model: Model, squared: Floats, mean_squared: float, floor: float)
         tails += [(8 * high, 0.003 + unseen), (10 * farthest, unseen / 10)]  # Presumed, with room for heavy tails.
     else:
         tails = [(multiple * mean_squared, share + unseen) for multiple, share in _TAILS_BY_MEAN]
-    for limit, expected in tails:
+    for position, (limit, expected) in enumerate(tails):
         share = float(np.mean(squared > max(limit, floor, 1e-6 * mean_squared) * _optimism(model)))
-        if share >= max(_LEAST_FAR_SHARE, 1.5 * expected) and is_beyond_chance(share, expected, len(squared)):
+        explained = expected + (moved_share if position == 0 else 0)
+        if share >= max(_LEAST_FAR_SHARE, 1.5 * expected) and is_beyond_chance(share, explained, len(squared)):
             return share
     return 0.0
 

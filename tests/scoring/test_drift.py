@@ -61,6 +61,14 @@ def test_a_unit_slip_is_named(model, column, factor):
     assert drift.moved[0][1:3] == (column, pytest.approx(day[column].mean()))
 
 
+@pytest.mark.parametrize("k", [4, 200])
+@pytest.mark.parametrize("factor", [2.2, 1 / 1.6])
+def test_a_small_slip_is_named_though_it_moves_the_shares(k, factor):
+    day = draw(600, 0)
+    day["age"] *= factor
+    assert "'age' is about" in drift_of(fitted(draw(8000, 1), k, scale="standard"), day).warnings[0]
+
+
 def test_swapped_columns_are_named(model):
     day = draw(300, 0)
     day[["age", "visits"]] = day[["visits", "age"]].to_numpy()
@@ -80,6 +88,33 @@ def test_other_shares_of_the_same_groups_are_reported_with_no_warning(model):
     drift, labels = drift_of(model, day), dkmeans.KMeans._from_model(model).predict(day)
     expected = np.bincount(labels, minlength=4) / len(day) - model.sizes / 20_000
     assert drift.summary()["share_changes"] == pytest.approx(expected, abs=1e-8) and not drift.warnings
+
+
+def test_a_day_of_only_the_widest_group_gets_no_warning():
+    random, groups = np.random.default_rng(0), np.arange(8000) % 4
+    X = 50 * np.eye(4, 8)[groups] + random.normal(size=(8000, 8)) * np.where(groups, 1, 2)[:, None]
+    drift = drift_of(fitted(X[:4000]), X[4000::4])
+    assert drift.fit_ratio > 2 and not drift.warnings
+
+
+@pytest.mark.parametrize(("factor", "words"), [(0, "is 0 throughout"), (-1, "has left its range")])
+def test_a_zeroed_or_negated_column_is_named(factor, words):
+    day = draw(300, 0)
+    day["spend"] *= factor
+    [warning] = drift_of(fitted(draw(5000, 1), scale="minmax"), day).warnings
+    assert f"'spend' {words}" in warning
+
+
+@pytest.mark.parametrize("has_baseline", [True, False])
+def test_lost_values_are_named_though_their_means_fit_well(has_baseline):
+    def with_gaps(rows, seed):
+        return draw(rows, seed).mask(np.random.default_rng(seed).random((rows, 4)) < 0.45)
+
+    model = fitted(with_gaps(2100, 1000), scale="standard", missing="mean")
+    model = model if has_baseline else replace(model, baseline=None)
+    assert not any(drift_of(model, with_gaps(rows, seed)).warnings for seed in range(10) for rows in (5, 300))
+    drift = drift_of(model, with_gaps(300, 0).assign(score=np.nan))
+    assert drift.fit_ratio < 1 and "'score' has no value in 100% of them" in drift.warnings[0]
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": "minmax"}, {"metric": "cosine"}, {"missing": "mean"}])
@@ -109,7 +144,8 @@ def test_few_rows_for_each_centre_are_allowed_for():
 
 def test_there_is_no_ratio_without_rows_on_both_sides():
     model = fitted(X := draw(100, 0), missing="skip")
-    assert drift_of(model, X * np.nan).fit_ratio is None
+    empty = drift_of(model, X * np.nan)
+    assert empty.fit_ratio is None and "None of these rows got a cluster" in empty.warnings[0]
     assert drift_of(replace(model, sizes=0 * model.sizes), X).fit_ratio is None
 
 
