@@ -101,7 +101,8 @@ class _Attempt:
         summary = self.output.summary()
         is_same_job = self._inputs.is_job_of(summary)
         may_stand = is_same_job and (has_just_published or not self._job.overwrite or self._inputs.follows_itself)
-        if summary and may_stand and self.output.is_whole(summary):
+        is_unjudged = summary and self._job.max_drift and "fit_ratio" not in summary  # As version 0.1 left it.
+        if summary and may_stand and not is_unjudged and self.output.is_whole(summary):
             self._listener.note(f"{self.output.name} already holds this job's result.")
             if self._job.update and not has_just_published:
                 return with_nothing_labelled(summary)

@@ -26,6 +26,9 @@ from dkmeans.results.row_arrays import RowArrays
 from dkmeans.storage.folders import Folder
 from dkmeans.threads import in_order
 
+_LEARNED = ("decimal", "delimiter", "first_index")
+"""How files are written, which some of them prove and others leave open."""
+
 
 class Update:
     """One run's change to a result. Call `open`, then `write_parts` if that gave rows, and then `finish`."""
@@ -45,10 +48,10 @@ class Update:
         self._old = old = Manifest.read(result.folder) if self._standing else None
         known = {name: entry for name, entry in (old.files if old else {}).items() if self._is_unchanged(name, entry)}
         self._arrived = [name for name in self._names if name not in known]
-        self._present = set(result.folder.files(LABEL_TABLE))
         self._kept: dict[str, LabelledFile] = {}
         if old and old.key == inputs.labelling_key and old.layout.key_types == self._key_types and not job.overwrite:
-            self._kept = {name: entry for name, entry in known.items() if not entry.rows or entry.part in self._present}
+            parts = set(result.folder.files(LABEL_TABLE))
+            self._kept = {name: entry for name, entry in known.items() if not entry.rows or entry.part in parts}
         self._written: dict[str, LabelledFile] = {}
         self._counts: Counts = Counter()
 
@@ -67,6 +70,7 @@ class Update:
             if not (source := self._open_later_files(self.to_label, scratch)):
                 return None
             if fitted := _fitted_to(self._layout, source):
+                self._layout = self._layout._replace(learned=self._layout.learned | _learned_from(source))
                 return fitted
             self._inputs.note("The new files have other types of columns than the labels, so all are labelled again.")
         self._kept = {}
@@ -118,7 +122,7 @@ class Update:
             return None
         chosen = self._found._replace(chosen=[self._files[name] for name in names])
         try:
-            source = self._inputs.open(scratch, chosen, self._layout.ids, self._layout.number_format)
+            source = self._inputs.open(scratch, chosen, self._layout.ids, self._layout.learned)
         except NoRowsError:
             return None
         except OptionError as error:  # The options served for the earlier files, so the fault is in the new ones.
@@ -164,8 +168,12 @@ def _layout_of(source: Source, types: dict[str, str]) -> Layout:
         keys=list(records.keys),
         key_types=types,
         feature_names=list(source.feature_names or ()),
-        number_format={name: source.reading[name] for name in ("decimal", "delimiter") if name in source.reading},
+        learned=_learned_from(source),
     )
+
+
+def _learned_from(source: Source) -> dict[str, Any]:
+    return {name: source.reading[name] for name in _LEARNED if name in source.reading}
 
 
 def _fitted_to(layout: Layout, source: Source) -> Source | None:
@@ -179,7 +187,10 @@ def _fitted_to(layout: Layout, source: Source) -> Source | None:
         return None
 
     def batches() -> Iterator[pa.Table]:
-        return (table.cast(schema) for table in records.batches())
+        for own_ids in records.batches():
+            with storage.blaming(f"The new ids in {source.name} do not fit the earlier ones' type", (pa.ArrowInvalid,)):
+                table = own_ids.cast(schema)
+            yield table
 
     keys = tuple(layout.keys)
     return replace(source, records=replace(records, batches=batches, keys=keys, ids_repeat=layout.ids_repeat))

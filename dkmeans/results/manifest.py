@@ -44,8 +44,8 @@ class Layout(NamedTuple):
     key_types: dict[str, str]
     """Of every partition key, whatever its role."""
     feature_names: list[str]
-    number_format: dict[str, Any]
-    """A text table's decimal mark and delimiter."""
+    learned: dict[str, Any]
+    """What the files so far have shown of how they are written, such as a decimal mark, as in `Source.reading`."""
 
 
 class Manifest(NamedTuple):

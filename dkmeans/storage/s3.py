@@ -26,6 +26,5 @@ def open_s3(url: str) -> tuple[S3FileSystem, str]:
     """The file system of a URL, and its path there."""
     # This mode makes five attempts in about eight seconds. The standard one gives up within a fraction of a second.
     retries = {"retries": {"mode": "legacy"}}
-    return _S3(use_listings_cache=False, config_kwargs=retries, **_S3._get_kwargs_from_urls(url)), _S3._strip_protocol(
-        url
-    )
+    filesystem = _S3(use_listings_cache=False, config_kwargs=retries, **_S3._get_kwargs_from_urls(url))
+    return filesystem, _S3._strip_protocol(url)

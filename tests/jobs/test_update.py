@@ -199,6 +199,31 @@ def test_ids_and_keys_keep_one_type(model, tmp_path):
     nights.run().expect(3, "user_id", "--overwrite")
 
 
+def test_ids_that_the_earlier_type_cannot_hold_are_refused(model, tmp_path):
+    (nights := Nights(model, tmp_path, "--id", "user_id")).put("1.parquet", day(1).astype({"user_id": float}))
+    nights.night()
+    nights.put("2.parquet", day(2).assign(user_id=2**60 + np.arange(300)))
+    nights.run().expect(3, "new ids")
+
+
+def test_a_decimal_mark_holds_from_the_night_that_shows_it(model, tmp_path):
+    nights = Nights(model, tmp_path)
+    (tmp_path / "data").mkdir()
+    for number, value in enumerate(["1", "1,5", "1,234"]):
+        (tmp_path / f"data/{number}.csv").write_text(f"user_id;a;b;c;d\n{number};{value};2;3;4\n")
+        assert nights.night() == (1, number)
+    nights.check()
+
+
+def test_sparse_files_count_their_indices_as_the_earlier_ones_did(model, tmp_path):
+    nights = Nights(model, tmp_path)
+    (tmp_path / "data").mkdir()
+    for number, line in enumerate(["0 1:5 4:-2", "0 1:3 3:7"]):  # By itself, the second might count from 0.
+        (tmp_path / f"data/{number}.svm").write_text(f"{line}\n")
+        assert nights.night() == (1, number)
+    nights.check()
+
+
 def test_a_stored_index_may_be_followed_by_a_plain_range(model, tmp_path):
     nights = Nights(model, tmp_path)
     nights.put("1.parquet", day(1)[FEATURES].drop(index=[3, 7]))
@@ -250,6 +275,9 @@ def test_drift_is_reported_and_a_limit_keeps_the_last_result(model, tmp_path):
         assert summary_of(result) == standing and "work" not in names_in(result)
     allowed = dkmeans(*bad, "--overwrite")
     assert "warning: These rows do not fit" in allowed.err and "Columns that moved most: c:" in allowed.out
+    Run(*bad, "--max-drift", 2).expect(6, "fit_ratio")
+    unjudged = {key: value for key, value in summary_of(result).items() if key != "fit_ratio"}  # As version 0.1 wrote.
+    (result / "summary.json").write_text(json.dumps(unjudged))
     Run(*bad, "--max-drift", 2).expect(6, "fit_ratio")
     Run(*bad, "--max-drift", "nan").expect(2, "ratio")
 
