@@ -28,7 +28,13 @@ def without_idle_features(source: Source, missing: str, context: Context) -> Sou
     # xarray's arithmetic drops a field's `_FillValue`, and its land is no less land for that.
     is_field = len(source.reading.get(KEY, {}).get("dims", ())) > 0
     may_be_empty = (source.has_nodata or is_field) and source.data.dtype.kind == "f" and not source.sparsity
-    if may_be_empty and source.rows and source.features > 1 and missing != "error" and _seem_empty(source):
+    if (
+        may_be_empty
+        and source.rows
+        and source.features > 1
+        and missing != "error"
+        and _seem_empty(source, context.memory)
+    ):
         with Runner(source, context, needs_of(source, [1])) as runner:
             source = _without(source, runner.read("survey", None, _empty_in, _empty_in_all), "nodata in every row")
     return source
@@ -43,8 +49,11 @@ def _without(source: Source, is_idle: NDArray[np.bool_], why: str) -> Source:
     return replace(leave_out(source, is_idle), notes=(*source.notes, note))
 
 
-def _seem_empty(source: Source) -> bool:
+def _seem_empty(source: Source, memory: int | None) -> bool:
     edges = cut(source.rows, natural_edges(source.data), max(1, _GLANCE_VALUES // source.features))
+    read_bytes = np.diff(edges).max() * source.row_bytes * getattr(source.data, "overhead", 1)
+    if memory and read_bytes + getattr(source.data, "reserve", 0) > memory // 2:
+        return True  # So large a read is left to a pass, which first checks it against the budget.
     is_empty = np.ones(source.features, bool)
     for piece in dict.fromkeys(int(share * (len(edges) - 1)) for share in _GLANCES):
         is_empty &= np.isnan(np.fmax.reduce(read_rows(source.data, *edges[piece : piece + 2]), axis=0))

@@ -26,7 +26,7 @@ from dkmeans.storage.zarr_files import files_of
 FORMAT_VERSIONS = (1, 2)
 _FORMAT_1_READING = {"columns", "id", "header", "array", "variables", "feature_dims", "nodata"}
 """What a reader of format 1 applies."""
-_OPTIONAL_READING = {"delimiter", "column_labels", "bands"}
+_OPTIONAL_READING = {"delimiter", "column_labels", "bands", "bits"}
 """What it can do without."""
 _FORMAT_1_OPTIONS = {"init", "n_init", "max_iter", "tol", "seed", "metric", "scale", "missing"}
 """The first release fails on any other key of `options`, so those go in `more_options`. None changes a label."""

@@ -6,6 +6,7 @@ from benchmarks.harness import DKMEANS, Table, megabytes, ratio, run_command, se
 from benchmarks.harness.stores import read_summary
 
 SIDES = {"250MB": 4096, "4GB": 16384}
+"""By the size of the decoded pixels. Compressed, they take about four fifths of that."""
 BANDS, TILE, K = 8, 512, 8
 
 
@@ -63,6 +64,9 @@ def run(bench):
         "same inertia",
     )
     table = Table(f"A whole default fit of {BANDS} bands under --memory 1GB, K={K}", *columns)
+    with bench.scratch() as folder:  # So that neither side compiles the kernels.
+        bench.prepare(write_scene, folder, SIDES["250MB"])
+        bench.prepare(time_fit, folder / "scene.tif")
     for name in names:
         with bench.scratch() as folder:
             bench.prepare(write_scene, folder, SIDES[name])

@@ -92,6 +92,17 @@ def test_a_matrix_in_hdf5_comes_back_as_a_column(tmp_path):
         np.testing.assert_array_equal(file["labels"], stored(tmp_path / "r"))
 
 
+def test_coordinates_that_netcdf_cannot_hold_as_they_are(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["light"], file["x"] = scene()[0].T, np.arange(70, dtype="f2")
+        file["x"].make_scale()
+        file["x"].attrs.update({"matrix": np.eye(2), "half": np.float16(1), "a/b": "c", "empty": h5py.Empty("f")})
+        file["light"].dims[0].attach_scale(file["x"])
+        file["light"].dims[1].label = "band"
+    run("fit", tmp_path / "a.h5", "-k", 3, "-o", tmp_path / "r", "--no-report")
+    assert xr.load_dataset(tmp_path / "r/labels.nc").x.values.tolist() == [*range(70)]
+
+
 @pytest.mark.parametrize("k", [3, 255, 256])
 def test_a_picture_is_painted_in_its_centres_colours(tmp_path, k):
     photo = np.dstack([*scene(dtype="uint8"), np.full((50, 70), 255, np.uint8)])
@@ -111,3 +122,10 @@ def test_a_raster_larger_than_the_budget(tmp_path):
     done = assert_within_cap(tmp_path, 600, "fit", path, "-k", "3", "-o", "r", "--no-report", may_refuse=False)
     with rasterio.open(done.folder / "r/labels.tif") as file:
         assert sorted(np.bincount(file.read(1).ravel())) == [3072 * 1365, 3072 * 1365, 3072 * 1366]
+
+
+def test_a_large_picture_keeps_to_the_budget(tmp_path):
+    Image.fromarray(np.dstack([*scene(1, 5000, "uint8"), np.arange(5000)[None] > 9]).repeat(4000, 0)).save(
+        tmp_path / "a.png", compress_level=1
+    )
+    assert_within_cap(tmp_path, 550, "fit", tmp_path / "a.png", "-k", "3", "-o", "r", "--no-report")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -74,8 +75,9 @@ def open_cube(cube: Cube, options: ReadOptions) -> Source:
         reading[features.KEY] = record
     layout = ", ".join(f"{dim} ({size:,})" for dim, size in zip(dims, grid, strict=True))
     notes = [f"Rows: the cells of {layout}. Features: {listing(feature_names)}."] if feature_names else []
-    for name, variable in zip(names, variables, strict=True):
-        notes += variable.encoding.describe(repr(name or cube.name))
+    for _, run in groupby(zip(names, variables, strict=True), lambda pair: pair[1].encoding.describe("")):
+        alike, (first, *_) = zip(*run, strict=True)
+        notes += first.encoding.describe(listing([name or cube.name for name in alike], 4))
 
     def locate(row: int, feature: int) -> str:
         cell = ", ".join(f"{dim}={index}" for dim, index in zip(dims, np.unravel_index(row, grid), strict=True))

@@ -51,7 +51,8 @@ def stored_cube(
 
 def _values(array: ChunkedArray) -> Any:
     if len(array.shape) < 2 or math.prod(array.shape) * array.dtype.itemsize <= _LAZY_BYTES:
-        return read_whole(array)
+        values = read_whole(array)
+        return values.astype(np.float32) if values.dtype == np.float16 else values  # Which pandas and NetCDF lack.
     import dask.array as da
 
     return da.from_array(_Sliced(array), array.chunks, name=False, fancy=False, meta=np.empty(0, array.dtype))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -92,13 +91,29 @@ def band_cube(
     return Cube(name, members, variable, gather, lambda key: coordinates[key][0], bands=tuple(bands), stack=_stack)
 
 
-def _stack(variables: Sequence[Variable]) -> list[Variable]:
-    """Neighbouring bands that are decoded alike as one variable, since a tile often holds them all."""
-    stacked = []
-    for (image, encoding), run in groupby(variables, lambda each: (getattr(each.stored, "image", None), each.encoding)):
-        alike: list[Any] = list(run)
-        if image and len(alike) > 1:
-            numbers = tuple(each.stored.numbers[0] for each in alike)
-            alike = [Variable((*DIMS, BAND), Bands(image, numbers), encoding)]
-        stacked += alike
-    return stacked
+def _stack(variables: Sequence[Variable]) -> Sequence[Variable]:
+    """Several bands as one variable, since a tile often holds them all and should be decoded once."""
+    each: list[Any] = [variable.stored for variable in variables]
+    if len(each) == 1 or not all(isinstance(stored, Bands) for stored in each):
+        return variables
+    bands, encoding = Bands(each[0].image, tuple(stored.numbers[0] for stored in each)), variables[0].encoding
+    if all(variable.encoding == encoding for variable in variables):
+        return [Variable((*DIMS, BAND), bands, encoding)]
+    decoded = _DecodedBands(bands, variables)
+    return [Variable((*DIMS, BAND), decoded, Encoding(decoded.dtype))]
+
+
+class _DecodedBands:
+    """Bands that differ in their scales or offsets, as a `ChunkedArray` of the values that they stand for."""
+
+    def __init__(self, bands: Bands, variables: Sequence[Variable]) -> None:
+        self.bands, self.encodings = bands, [variable.encoding for variable in variables]
+        self.shape, self.chunks, self.working_bytes = bands.shape, bands.chunks, bands.working_bytes
+        self.dtype = np.result_type(*(variable.dtype for variable in variables))
+
+    def read(self, box: Box) -> NDArray[Any]:
+        stored = self.bands.read(box)
+        values = np.empty(stored.shape, self.dtype)
+        for band, encoding in enumerate(self.encodings):
+            values[..., band] = encoding.decode(stored[..., band])
+        return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -41,7 +42,7 @@ def _hdf5(location: str) -> Iterator[Any]:
 
     with ExitStack() as stack:
         file = stack.enter_context(storage.open_file(location, block_size=1 << 18))
-        yield stack.enter_context(h5py.File(file if storage.is_url(location) else location, locking=False))
+        yield stack.enter_context(h5py.File(file if storage.is_url(location) else location))
 
 
 @contextmanager
@@ -142,12 +143,20 @@ def _plain(value: Any) -> Any:
     """An attribute as NetCDF gives it: text as a string, and one number as a scalar."""
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.reshape(-1)[0]
+    if isinstance(value, np.float16):
+        return np.float32(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _suits_netcdf(name: str, value: NDArray[Any]) -> bool:
+    """HDF5 allows attributes that could not go back with the coordinates."""
+    is_text_or_numbers = value.dtype.kind in "iuU" or value.dtype.char in "fd"
+    return is_text_or_numbers and value.ndim <= 1 and re.fullmatch(r"\w([^/\0-\x1f]*[^/\s])?", name) is not None
 
 
 def _info(key: str, array: Any, dims: tuple[str, ...] | None, attributes: Mapping[str, Any]) -> ArrayInfo:
     plain = {name: _plain(value) for name, value in attributes.items()}
-    usable = {name: value for name, value in plain.items() if np.asarray(value).dtype.kind in "iufU"}
+    usable = {name: value for name, value in plain.items() if _suits_netcdf(name, np.asarray(value))}
     return ArrayInfo.of(key, dims, array.shape, array.dtype.newbyteorder("="), usable)
 
 

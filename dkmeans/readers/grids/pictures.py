@@ -60,20 +60,24 @@ class Picture:
 
 def open_picture(locations: Sequence[str], name: str, options: ReadOptions) -> Source:
     picture, profile, cautions = storage.parse_file(locations[0], partial(_decode, name, options), _BAD_PICTURE)
-    bits = 8 * min(2, picture.pixels.dtype.itemsize)
-    attributes = {"units": f"{bits}-bit levels", "nodata": None if picture.is_clear is None else np.nan}
+    own = 8 * min(2, picture.pixels.dtype.itemsize)
+    bits = options.learned("bits") or own
+    attributes = {"nodata": None if picture.is_clear is None else np.nan}
+    if bits != own:  # White stays white for a model that was fitted at another depth.
+        attributes["scale_factor"] = (2**bits - 1) / (2**own - 1)
     names = COLOURS if picture.pixels.shape[2] == len(COLOURS) else GREY
     cube = band_cube(name, picture, {colour: (number, attributes) for number, colour in enumerate(names)}, {})
     labels_file = LabelsFile("labels.png", {"white": 2**bits - 1, "icc_profile": profile}, DIMS)
     source = open_cube(replace(cube, labels_file=labels_file, in_memory=True), options)
-    return replace(source, warnings=(*source.warnings, *cautions))
+    return replace(source, reading={**source.reading, "bits": bits}, warnings=(*source.warnings, *cautions))
 
 
 def _decode(name: str, options: ReadOptions, file: IO[bytes]) -> tuple[Picture, bytes | None, list[str]]:
     """The picture the right way up, its colour profile, and warnings of what was not read."""
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         image: Any = Image.open(file, formats=_FORMATS)
-    needed = math.prod(image.size) * _PIXEL_BYTES
+    is_deep = image.format == "PNG" and image.tile[0].args in ("RGB;16B", "RGBA;16B")
+    needed = math.prod(image.size) * _PIXEL_BYTES * (1 + is_deep)
     if needed > (options.memory - _RUNTIME_BYTES if options.memory else free_memory()):
         raise DataError(
             f"{name} has {image.width:,} by {image.height:,} pixels, and a picture can only be decoded whole, which "
@@ -82,8 +86,6 @@ def _decode(name: str, options: ReadOptions, file: IO[bytes]) -> tuple[Picture, 
     cautions = []
     if getattr(image, "is_animated", False) and image.format != "MPO":  # A camera's JPEG with a preview in it.
         cautions.append(f"{name} is animated, and only its first frame is read.")
-    if image.mode != "I;16" and any(";16B" in str(tile.args) for tile in image.tile):
-        cautions.append(f"The colours of {name} are read to 8 of their 16 bits; a TIFF would keep them all.")
     profile = None if image.mode == "CMYK" else image.info.get("icc_profile")
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):  # Deep greys, which a conversion would clip.
@@ -94,4 +96,14 @@ def _decode(name: str, options: ReadOptions, file: IO[bytes]) -> tuple[Picture, 
         pixels = np.atleast_3d(np.asarray(image.convert(mode + "A" * image.has_transparency_data)))
         is_clear = pixels[..., -1] == 0 if image.has_transparency_data else None
         pixels = np.ascontiguousarray(pixels[..., : len(mode)])
+    if is_deep:
+        pixels = pixels.astype(np.uint16) << 8 | _low_bytes(file)
     return Picture(pixels, is_clear if is_clear is not None and is_clear.any() else None), profile, cautions
+
+
+def _low_bytes(file: IO[bytes]) -> NDArray[np.uint8]:
+    """Of a 16-bit colour Pillow keeps the high byte. Told the opposite byte order, it keeps the low one."""
+    image: Any = Image.open(file, formats=["PNG"])
+    image.tile = [tile._replace(args=tile.args.replace(";16B", ";16L")) for tile in image.tile]
+    ImageOps.exif_transpose(image, in_place=True)
+    return np.asarray(image)[..., : len(COLOURS)]

@@ -15,7 +15,7 @@ from dkmeans.readers.source import Source
 from dkmeans.reports.colours import lanes_picture
 from dkmeans.results.labels import open_labels
 
-_MOST_LANES, _MOST_COLUMNS, _TICKS = 24, 1000, 3
+_MOST_LANES, _MOST_COLUMNS, _TICKS = 24, 500, 3
 
 
 def timeline(source: Source, model: Model, folder: storage.PathLike) -> dict[str, Any] | None:

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+import rasterio.shutil
 from PIL import Image
 
 import dkmeans
 from dkmeans.errors import DataError
-from tests.grids import scene
+from tests.grids import pixels, scene, write_raster
 from tests.readers.helpers import whole
 
 PHOTO = scene(dtype="uint8").transpose(1, 2, 0)
@@ -26,6 +27,16 @@ def test_a_picture_is_known_by_its_first_bytes(tmp_path, kind):
 def test_grey_keeps_its_depth(tmp_path, grey):
     Image.fromarray(grey).save(tmp_path / "a.png")
     np.testing.assert_array_equal(rows_of(tmp_path / "a.png"), grey.reshape(-1, 1))
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_colour_keeps_its_depth_and_is_brought_to_a_models(tmp_path, count):
+    bands = (scene() * 257 + 100)[[0, 1, 2, 0][:count]]
+    rasterio.shutil.copy(write_raster(tmp_path / "a.tif", bands), tmp_path / "deep.png", driver="PNG")
+    np.testing.assert_array_equal(rows_of(tmp_path / "deep.png"), pixels(bands[:3]))
+    Image.fromarray(PHOTO).save(tmp_path / "plain.png")
+    model = dkmeans.KMeans(3).fit(tmp_path / "plain.png")
+    np.testing.assert_array_equal(model.predict(tmp_path / "deep.png"), model.labels_)
 
 
 def test_transparent_pixels_are_nodata(tmp_path):
