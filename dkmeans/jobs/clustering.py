@@ -84,8 +84,7 @@ class Clustering:
 
     def _leave_out_idle_features(self) -> None:
         noted = len(self.source.notes)
-        context = self._context_for(self._ks())
-        self.source = without_idle_features(self.source, self.job.missing, context)
+        self.source = without_idle_features(self.source, self.job.missing, self.context)
         for note in self.source.notes[noted:]:
             self.inputs.note(note)
 
