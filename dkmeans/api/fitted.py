@@ -39,6 +39,7 @@ from dkmeans.readers.source import Source
 if TYPE_CHECKING:
     import xarray as xr
 
+_DEFAULT_CONTEXT = Context()
 _BY_CLUSTER = ("sizes", "masses", "lengths", "prices")
 
 
@@ -50,6 +51,8 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
     notes_: tuple[str, ...]
     _labels: Any = None
     _make_labels: Callable[[], Any] | None = None
+    _has_batch = False
+    """Whether `_make_labels` holds a copy of a batch in memory, whose labels a pickle keeps as it does a fit's."""
 
     @public
     def predict(self, X: Any) -> Any:
@@ -128,11 +131,8 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if "_model" in state:
-            state.update(
-                _make_labels=None,
-                _packed={},
-                _labels=self._labels if isinstance(self._labels, np.ndarray) else None,
-            )
+            labels = self.labels_ if self._has_batch else self._labels
+            state.update(_make_labels=None, _packed={}, _labels=labels if isinstance(labels, np.ndarray) else None)
         return state
 
     @property
@@ -140,11 +140,13 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         return len(self.cluster_centers_)
 
     def _context(self) -> Context:
+        if self.memory is None and not self.verbose:
+            return _DEFAULT_CONTEXT
         memory = None if self.memory is None else parse_size(self.memory)
         return Context(memory=memory, observe=Reporter()) if self.verbose else Context(memory=memory)
 
     def _adopt(self, model: Model, is_streaming: bool = False) -> Self:
-        self._model, self._labels, self._make_labels = model, None, None
+        self._model, self._labels, self._make_labels, self._has_batch = model, None, None, False
         self._packed: dict[str, tuple[Model, Centres]] = {}
         self.__dict__.pop("cluster_centers_", None)
         if not is_streaming:
@@ -174,17 +176,24 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
                 labels = labels._replace(fill=partial(_with_weights, source.weights, labels.fill))
             self._make_labels = partial(labels.over, source, self._context(), is_in_memory, check_unchanged)
 
-    def _label_batch(self, source: Source, check_unchanged: Callable[[], None], is_in_memory: bool) -> None:
+    def _label_batch(
+        self,
+        source: Source,
+        context: Context,
+        check_unchanged: Callable[[], None],
+        is_in_memory: bool,
+    ) -> None:
         """Few streams use `labels_`, so a small batch's are made on first use: from a copy, as buffers get reused."""
-        model, context = self._model, self._context()
-        if is_copied := is_small(source, context):
-            source = replace(source, data=deepcopy(read_rows(source.data, 0, source.rows)))
-
-        def label() -> Any:
-            labels = PerRow.labels(Labeller.for_new_rows(model, source))
-            return labels.over(source, context, is_in_memory, None if is_copied else check_unchanged)
-
-        self._labels, self._make_labels = (label(), None) if is_in_memory and not is_copied else (None, label)
+        model = self._model
+        if is_small(source, context):
+            rows = read_rows(source.data, 0, source.rows)
+            copy = rows.copy() if isinstance(rows, np.ndarray) else deepcopy(rows)
+            self._make_labels = lambda: _labels_of(replace(source, data=copy), model, context, is_in_memory, None)
+            self._has_batch = is_in_memory
+        elif is_in_memory:
+            self._labels = _labels_of(source, model, context, is_in_memory, check_unchanged)
+        else:
+            self._make_labels = partial(_labels_of, source, model, context, is_in_memory, check_unchanged)
 
     def _current_model(self) -> Model:
         """The model, with any change that the user has made to `cluster_centers_`."""
@@ -212,6 +221,12 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         check_shape(source)
         warn(source.warnings, source)
         return source
+
+
+def _labels_of(
+    source: Source, model: Model, context: Context, is_in_memory: bool, check_unchanged: Callable[[], None] | None
+) -> Any:
+    return PerRow.labels(Labeller.for_new_rows(model, source)).over(source, context, is_in_memory, check_unchanged)
 
 
 def _with_weights(weights: Any, fill: Callable[..., object], block: Block, out: Labels) -> None:

@@ -152,7 +152,7 @@ class KMeans(FittedKMeans):
         check()
         self._adopt(model, is_streaming=True)
         self.notes_ = notes_of(source)
-        self._label_batch(source, check, is_eager(X, source))
+        self._label_batch(source, context, check, is_eager(X, source))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:

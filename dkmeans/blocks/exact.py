@@ -71,8 +71,9 @@ def means_of(sums: AnySums, space: Space) -> tuple[Floats, Floats]:
         return SparseRows(*points, len(space.factors)).to_dense(), weights
     table, k = space_table(space), len(sums.counts)
     means, masses = np.zeros((k, table.shape[1])), np.empty(k + table.shape[1])
-    writable = sums.copy()._replace(units=sums.units.copy())  # Kernels would compile again for read-only arrays.
-    move_centres(writable, table, len(space.factors), False, means, means, masses)
+    if not (sums.limbs.flags.writeable and sums.counts.flags.writeable and sums.units.flags.writeable):
+        sums = sums.copy()._replace(units=sums.units.copy())  # Kernels would compile again for read-only arrays.
+    move_centres(sums, table, len(space.factors), False, means, means, masses)
     return means[:, : len(space.factors)], masses[:k]
 
 

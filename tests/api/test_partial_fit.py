@@ -1,3 +1,5 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask.array as da
@@ -147,3 +149,51 @@ def test_sorted_sparse_batches_find_every_group():
     for first in range(0, 200, 4):
         model.partial_fit(rows[first : first + 4])
     assert model.cluster_sizes_.tolist() == [40] * 5
+
+
+def test_a_pickle_keeps_labels_that_were_not_read_yet():
+    model = dkmeans.KMeans(3, random_state=0).partial_fit(ROWS)
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).labels_, model.predict(ROWS))
+
+
+def test_the_inertia_is_right_though_the_start_lay_far_from_the_rows():
+    model = dkmeans.KMeans(1, init=np.zeros((1, 5))).partial_fit(rows := ROWS + 1e9)
+    assert model.inertia_ == pytest.approx(rows.var(axis=0).sum() * len(rows))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f8", "u1", "i8", "?"])
+def test_batches_of_every_type_are_summed_exactly(dtype):
+    rows = np.abs(ROWS[:1001] * np.logspace(-3, 0, 1001)[:, None]).astype(dtype)
+    rows.flags.writeable = False
+    held, read = (dkmeans.KMeans(3, init=rows[-3:], memory=memory) for memory in (None, "300MB"))
+    assert np.array_equal(streamed(held, rows, 500).cluster_centers_, streamed(read, rows, 500).cluster_centers_)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("place", [(0, 0), (100, 4)])
+@pytest.mark.parametrize("value, message", [(np.nan, "NaN"), (-np.inf, "infinity"), (1e131, "too large")])
+def test_one_bad_value_is_found_wherever_it_is(form, place, value, message):
+    model, rows = dkmeans.KMeans(3, init=ROWS[:3]).partial_fit(ROWS[:101]), ROWS[:101].copy()
+    rows[place] = value
+    with pytest.raises(ValueError, match=f"(?=.*{message}).*row {place[0]}, column {place[1]}"):
+        model.partial_fit(form(rows))
+
+
+def test_a_row_too_short_to_normalise_is_refused():
+    model = dkmeans.KMeans(3, init=ROWS[:3], metric="cosine").partial_fit(ROWS)
+    with pytest.raises(ValueError, match="too short"):
+        model.partial_fit(np.vstack([ROWS, ROWS[0] * 1e-200]))
+
+
+def test_streams_that_take_turns_or_run_at_once_do_not_disturb_each_other():
+    def models():
+        return [dkmeans.KMeans(6, init=ROWS[first : first + 6], **OPTIONS[first % 3]) for first in range(6)]
+
+    alone, in_turn = [streamed(model, ROWS, 300) for model in models()], models()
+    for batch in np.split(ROWS, 10):
+        for model in in_turn:
+            model.partial_fit(batch)
+    with ThreadPoolExecutor(3) as pool:
+        at_once = list(pool.map(lambda model: streamed(model, ROWS, 300), models()))
+    for model, other in zip(alone * 2, in_turn + at_once, strict=True):
+        assert np.array_equal(model.cluster_centers_, other.cluster_centers_)

@@ -1,34 +1,34 @@
 """A batch of rows for `partial_fit`: checked, and then summed by cluster under any centres."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
-from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from dkmeans.blocks.block import Block, join
-from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
 from dkmeans.blocks.exact import UNIT_VECTORS, AnySums, Extent, add_sums, add_totals, units_for
+from dkmeans.blocks.single_step import step_for, stored_extent
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.engine.context import Context
-from dkmeans.fit.checks import BadValue, Checks
+from dkmeans.fit.checks import BadValue, Checks, check_weights
 from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.needs import SampleSizes, expected_limbs, needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.fit.survey import Survey, SurveyPass
-from dkmeans.model import Floats, Labels, Model, Space
+from dkmeans.limits import LARGEST_VALUE, SMALLEST_SPREAD
+from dkmeans.model import Floats, Model
 from dkmeans.readers.rows import is_in_memory, read_rows
 from dkmeans.readers.source import Source
 from dkmeans.threads import default_threads, map_directly
 
+R = TypeVar("R")
+
 _MOST_HELD = 2**22
 """The values of the largest batch that is taken as one block. Beside a larger one's work, planning passes is cheap."""
-_SCANS = 2
-"""A batch costs about this many assignments, with its survey, sums and distances."""
-_FEW = 128
-"""Up to this K, rows are summed as they are labelled. With more, the margins that come with that cost too much."""
+_SCANS = 4
+"""A batch costs about this many assignments, with its check, sums and distances."""
 _SAMPLE_ROWS = 4096
 """About how many rows of a batch may be drawn as new centres."""
 
@@ -46,55 +46,52 @@ def is_small(source: Source, context: Context) -> bool:
     return is_in_memory(source.data) and source.stored <= _MOST_HELD and context.memory is None
 
 
-@contextmanager
-def batch_of(source: Source, model: Model, context: Context) -> Iterator[Batch]:
-    space, period = model.space, max(1, source.rows // _SAMPLE_ROWS)
-    step = SurveyPass(space, Checks.of(source, model.options["missing"], space.cosine), 0, period, False)
-    if is_small(source, context):
-        yield _HeldBatch(source, step, len(model.centers))
-        return
-    limbs = expected_limbs(source, space.cosine, model.options["missing"] == "mean")
-    needs = needs_of(source, [2 * len(model.centers)], limbs, SampleSizes(source.rows // period))
-    with Runner(source, context, needs) as runner:
-        yield _ReadBatch(runner, step)
+def batch_of(source: Source, model: Model, context: Context) -> AbstractContextManager[Batch]:
+    return nullcontext(_HeldBatch(source, model)) if is_small(source, context) else _read_batch(source, model, context)
 
 
-def _units(surveys: Sequence[Survey], space: Space, rows: int) -> Floats:
-    points = UNIT_VECTORS if space.cosine else reduce(Extent.including, (each.columns.extent for each in surveys))
-    weights = [each.weights_extent for each in surveys if each.weights_extent]
-    return units_for(points, reduce(Extent.including, weights) if weights else None, rows)
+def _survey_pass(source: Source, model: Model) -> SurveyPass:
+    checks = Checks.of(source, model.options["missing"], model.space.cosine)
+    return SurveyPass(model.space, checks, 0, max(1, source.rows // _SAMPLE_ROWS), False)
 
 
 class _HeldBatch:
     """Rows in memory. A call on a few thousand lasts a fraction of a millisecond, too short to plan passes for."""
 
-    def __init__(self, source: Source, step: SurveyPass, k: int) -> None:
-        rows, self._space = source.rows, step.space
-        count = int(rows * _SCANS * row_cost(source.width, k) // WORK_FOR_A_THREAD)
+    def __init__(self, source: Source, model: Model) -> None:
+        self._source, self._model, rows = source, model, source.rows
+        count = int(rows * _SCANS * row_cost(source.width, len(model.centers)) // WORK_FOR_A_THREAD)
         count = min(count, rows, default_threads()) if count > 1 else 1
-        self._parts = [_read(source, *span) for span in pairwise(rows * i // count for i in range(count + 1))]
-        try:
-            surveys = map_directly(lambda part: step.visit(part, None), self._parts, count)  # type: ignore[arg-type]
-        except BadValue as bad:
-            raise bad.explain(source) from None
-        self._samples, self._units = [each.sample for each in surveys], _units(surveys, step.space, rows)
+        self._parts = [_read(source, rows * i // count, rows * (i + 1) // count) for i in range(count)]
+        points, weights = reduce(Extent.including, self._map(self._check)), None
+        if source.weights is not None:
+            weights = reduce(Extent.including, (Extent.of(part.weights_or_ones) for part in self._parts))
+        self._units = units_for(UNIT_VECTORS if model.space.cosine else points, weights, rows)
 
     def sample(self) -> Block:
-        return join(self._samples)
+        return join([self._survey(part).sample for part in self._parts])
 
     def sums(self, centres: Floats) -> tuple[AnySums, float]:
-        space, units, k, held = self._space, self._units, len(centres), Centres(self._parts[0].hold_centres(centres))
-
-        def visit(part: Block) -> tuple[AnySums, tuple[float, float]]:
-            if k <= _FEW:
-                assignment = part.assignment(space, k, units)
-                sums, labels = assignment.update(held), assignment.labels
-            else:
-                sums = _sums(part, labels := part.labels(space, held)[0], k, space, units)
-            return sums, part.distances(space, held, labels).total
-
-        sums, totals = zip(*map_directly(visit, self._parts, len(self._parts)), strict=True)
+        step = step_for(self._parts[0], self._model.space, centres, self._units)
+        sums, totals = zip(*self._map(step), strict=True)
         return add_sums(sums), add_totals(totals)[0]
+
+    def _map(self, function: Callable[[Block], R]) -> list[R]:
+        return map_directly(function, self._parts, len(self._parts))
+
+    def _check(self, part: Block) -> Extent:
+        """Refuse bad values, and give the extent of the rest. Only a part with something amiss needs a survey."""
+        extent = stored_extent(part)
+        if extent.largest > LARGEST_VALUE or (self._model.space.cosine and extent.finest < SMALLEST_SPREAD):
+            return self._survey(part).columns.extent
+        check_weights(part)
+        return extent
+
+    def _survey(self, part: Block) -> Survey:
+        try:
+            return _survey_pass(self._source, self._model).visit(part, None)  # type: ignore[arg-type]
+        except BadValue as bad:
+            raise bad.explain(self._source) from None
 
 
 def _read(source: Source, start: int, stop: int) -> Block:
@@ -102,15 +99,12 @@ def _read(source: Source, start: int, stop: int) -> Block:
     return as_block(read_rows(source.data, start, stop), weights, start=start)
 
 
-def _sums(block: Block, labels: Labels, k: int, space: Space, units: Floats) -> AnySums:
-    return block.move_rows(block.zero_sums(k, units), space, labels)
-
-
 class _SumsCollector(NamedTuple):
     units: Floats
 
     def collect(self, labelled: Labelled) -> AnySums:
-        return _sums(labelled.block, labelled.labels, labelled.labeller.k, labelled.labeller.space, self.units)
+        block, labeller = labelled.block, labelled.labeller
+        return block.move_rows(block.zero_sums(labeller.k, self.units), labeller.space, labelled.labels)
 
     def merge(self, parts: Sequence[AnySums]) -> AnySums:
         return add_sums(parts)
@@ -127,6 +121,16 @@ class _ReadBatch:
         return self._survey.sample
 
     def sums(self, centres: Floats) -> tuple[AnySums, float]:
-        collector = _SumsCollector(_units([self._survey], self._space, self._runner.source.rows))
+        points = UNIT_VECTORS if self._space.cosine else self._survey.columns.extent
+        collector = _SumsCollector(units_for(points, self._survey.weights_extent, self._runner.source.rows))
         [measured] = measure(self._runner, [Labeller.of(centres, self._space)], [collector])
         return measured.collected[0], measured.inertia
+
+
+@contextmanager
+def _read_batch(source: Source, model: Model, context: Context) -> Iterator[Batch]:
+    step = _survey_pass(source, model)
+    limbs = expected_limbs(source, model.space.cosine, model.options["missing"] == "mean")
+    needs = needs_of(source, [2 * len(model.centers)], limbs, SampleSizes(source.rows // step.period))
+    with Runner(source, context, needs) as runner:
+        yield _ReadBatch(runner, step)

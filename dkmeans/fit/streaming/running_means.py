@@ -27,6 +27,8 @@ from dkmeans.readers.source import Source
 
 _WORSE, _WORTHWHILE = 1.1, 0.1
 """A batch is worth regrouping for if its error is this many times the usual, and more by this share of a cluster's."""
+_CANCELS = 2.0**-30
+"""A difference under this share of its terms has fewer than seven digits left."""
 
 
 class _Clusters(NamedTuple):
@@ -46,13 +48,13 @@ class _Clusters(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "_Clusters":
-        masses = model.weights
-        if not masses.any():
-            return cls.empty(model.centers)
+        centres, masses = np.ascontiguousarray(model.centers), model.weights
+        if not np.count_nonzero(masses):
+            return cls.empty(centres)
         lengths = model.lengths
         if lengths is None:  # After a fit, only their mean is known.
-            lengths = np.full(len(masses), 1 - model.space.cosine * model.inertia / masses.sum() / 2)
-        return cls(model.centers, lengths, masses, model.sizes, model.inertia)
+            lengths = np.full(len(masses), 1 - model.inertia / masses.sum() / 2 if model.space.cosine else 1.0)
+        return cls(centres, lengths, masses, model.sizes, model.inertia)
 
 
 def first_model(source: Source, settings: Settings, context: Context, k: int) -> Model:
@@ -115,31 +117,33 @@ def _moves(old: Floats, new: Floats, space: Space) -> Floats:
     return np.asarray(np.einsum("kf,f->k", np.square(steps, out=steps), space.factors**2))
 
 
-def _pooled(before: _Clusters, means: Floats, shares: Floats, space: Space) -> tuple[Floats, Floats, Floats]:
-    """The new centres, in the place of `means`; their lengths; and their squared movements."""
-    centres, lengths, moves = np.ascontiguousarray(means), before.lengths.copy(), np.empty(len(means))
-    old, factors = (np.require(each, np.float64, ["C", "W"]) for each in (before.centres, space.factors))
-    assert old.shape == centres.shape, "Kernels do not check their indices."
-    pool_means(old, shares, factors, space.cosine, centres, lengths, moves)
-    return centres, lengths, moves
+def _pooled(before: _Clusters, means: Floats, added: Floats, space: Space) -> tuple[_Clusters, float, float]:
+    """With new centres, in the place of `means`; their summed squared movement; and what it takes off the inertia."""
+    centres, masses, lengths = np.ascontiguousarray(means), before.masses.copy(), before.lengths.copy()
+    assert before.centres.shape == centres.shape, "Kernels do not check their indices."
+    factors = np.ascontiguousarray(space.factors)
+    shift, gain = pool_means(before.centres, added, factors, space.cosine, centres, masses, lengths)
+    return _Clusters(centres, lengths, masses, before.sizes, before.inertia), shift, gain
 
 
 def _step(before: _Clusters, batch: Batch, space: Space) -> tuple[_Clusters, float]:
     """The clusters with the batch's rows, and the summed squared movement of their centres."""
     sums, error = batch.sums(before.centres)
-    means, added = means_of(sums, space)
-    masses = before.masses + added
-    centres, lengths, moves = _pooled(before, means, added / np.where(masses > 0, masses, 1), space)
-    inertia = before.inertia + max(0.0, error - float((masses * lengths * moves).sum()))
-    return _Clusters(centres, lengths, masses, before.sizes + sums.counts, inertia), float(moves.sum())
+    (centres, lengths, masses, sizes, inertia), shift, gain = _pooled(before, *means_of(sums, space), space)
+    rise = error - gain
+    if rise < _CANCELS * error:  # The centres began so far from the rows that the difference has lost its digits.
+        old_rows = before.masses * before.lengths * _moves(before.centres, centres, space)
+        rise = batch.sums(centres)[1] + float(old_rows.sum())
+    return _Clusters(centres, lengths, masses, sizes + sums.counts, inertia + rise), shift
 
 
 def _fits_badly(before: _Clusters, after: _Clusters) -> bool:
-    if not (weight := before.masses.sum()):
+    rise, notable = after.inertia - before.inertia, _WORTHWHILE * before.inertia / len(before.masses)
+    if rise <= notable or not (weight := before.masses.sum()):
         return False
     optimism = 1 + 2 * len(before.sizes) / before.sizes.sum()  # Centres fit their own few rows better than new ones.
     usual = optimism * before.inertia * (after.masses.sum() - weight) / weight
-    return bool(after.inertia - before.inertia > _WORSE * usual + _WORTHWHILE * before.inertia / len(before.masses))
+    return bool(rise > _WORSE * usual + notable)
 
 
 def _regroup(before: _Clusters, after: _Clusters, batch: Batch, space: Space, random: np.random.Generator) -> _Clusters:
@@ -165,7 +169,7 @@ def _joined(grown: _Clusters, k: int, space: Space) -> _Clusters:
         masses[a], sizes[a] = masses[a] + masses[b], sizes[a] + sizes[b]
     for a, b in zip(merges.kept[::-1].tolist(), merges.joined[::-1].tolist(), strict=True):
         owners[b] = owners[a]
-    joined, lengths, _ = _pooled(grown, means, np.ones(len(means)), space)
+    joined, lengths, *_ = _pooled(_Clusters.empty(centres), means, np.ones(len(means)), space)[0]
     inertia += float((grown.masses * grown.lengths * _moves(centres, joined[owners], space)).sum())
 
     heaviest_first = np.argsort(-grown.masses[:k], kind="stable")

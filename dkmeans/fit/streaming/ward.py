@@ -57,7 +57,9 @@ def ward_merges(centres: Floats, masses: Floats, factors: Floats, count: int) ->
         found = Merges(kept, joined, np.append(found.costs, last_costs[a]))
         masses[a] += masses[b]
         points[a] += (points[b] - points[a]) * (masses[b] / masses[a])[:, None]
-        is_stale, is_left = is_stale | np.isin(partners, np.append(a, b)), ~np.isin(places, b)
+        is_left, is_changed = np.ones(len(names), bool), np.zeros(len(names), bool)
+        is_left[b], is_changed[a], is_changed[b] = False, True, True
+        is_stale |= is_changed[partners]
         is_stale, partners = is_stale[is_left], (np.cumsum(is_left) - 1).clip(0)[partners[is_left]]
         points, names, masses = points[is_left], names[is_left], masses[is_left]
         costs, last_costs = costs[is_left], last_costs[is_left]

@@ -50,7 +50,7 @@ def limb_units(largest: float, finest: float, rows: int) -> NDArray[np.float64]:
     top = math.frexp(largest)[1]  # Exponents; -1074 is that of the least float64.
     bottom = max(math.frexp(finest)[1] - 1, -1074) if 0 < finest < math.inf else -1074 if largest else top - 1
     count = max(1, -((bottom - top) // width))
-    return np.ldexp(1.0, np.maximum(top - width * np.arange(1, count + 1), -1074))
+    return np.array([math.ldexp(1.0, max(top - width * limb, -1074)) for limb in range(1, count + 1)])
 
 
 def sums_shape(k: int, width: int, limbs: int, weighted: bool) -> tuple[int, ...]:
