@@ -1,5 +1,7 @@
-"""Refusals of values that cannot be clustered."""
+"""Refusals of values that cannot be clustered, and a warning of columns that need scaling."""
 
+import re
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,12 @@ from dkmeans.blocks.block import Block
 from dkmeans.errors import DataError
 from dkmeans.fit.missing import emptiest_column
 from dkmeans.limits import LARGEST_VALUE, LARGEST_WEIGHT, SMALLEST_SPREAD
+from dkmeans.model import Floats
+from dkmeans.readers.columns.meanings import special_meanings
 from dkmeans.readers.source import Source
+
+_LOPSIDED = 100
+"""A column is in other units than the rest if its variance is so many times their median: ten times the spread."""
 
 
 class BadValue(DataError):
@@ -58,6 +65,29 @@ def check_shape(source: Source) -> None:
             raise DataError(
                 f"{source.name} has no {ours}: 0 {theirs} (shape={shape}) while a minimum of 1 is required."
             )
+
+
+def scale_warnings(source: Source, variances: Floats) -> list[str]:
+    """If one of a table's columns has most of the variance, and is far out of scale with the others.
+
+    Columns that differ only by a number in their names, as pixels and the elements of a vector do, are of one kind.
+    """
+    names, total = source.feature_names, variances.sum()
+    if not (source.records and names and 2 * variances.max() > total):
+        return []
+    widest, special = int(variances.argmax()), special_meanings(names, source.reading)
+    by_column = defaultdict[str, float](float)
+    for at in np.flatnonzero(variances).tolist():
+        by_column[special[at].column if at in special else names[at]] += variances[at]
+    name = special[widest].column if widest in special else names[widest]
+    is_one_kind = len({re.sub(r"\d+", "", each) for each in by_column}) == 1 and source.reading.get("header") != "none"
+    others = [variance for column, variance in by_column.items() if column != name]
+    if not others or is_one_kind or variances[widest] < _LOPSIDED * np.median(others):
+        return []
+    return [
+        f"The column {name!r} has {int(100 * variances[widest] / total)}% of the variance, so it largely "
+        "decides the clusters; to give every column an equal say, use --scale standard."
+    ]
 
 
 def check_weights(block: Block) -> None:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from dkmeans import limits
 from dkmeans.blocks.block import Block
 from dkmeans.blocks.exact import UNIT_VECTORS, units_for
 from dkmeans.engine.budget import Needs
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError, OptionError
-from dkmeans.fit.checks import Checks, check_shape
+from dkmeans.fit.checks import Checks, check_shape, scale_warnings
 from dkmeans.fit.missing import emptiest_column
 from dkmeans.fit.needs import SampleSizes, expected_limbs, needs_of
 from dkmeans.fit.runner import Runner
@@ -19,6 +21,7 @@ from dkmeans.fit.sizes.bounds import Bounds, check_bounds, with_room_to_balance
 from dkmeans.fit.survey import MeansPass, Survey, SurveyPass, column_means
 from dkmeans.model import Floats, Space
 from dkmeans.options.fitting import Settings, check_count
+from dkmeans.readers.columns.meanings import share_positions
 from dkmeans.readers.source import Source
 
 
@@ -124,6 +127,15 @@ class Problem(Runner):
         wanted = sample_rows(source.rows, source.width, self._sampled_k(self.ks), source.sparsity is not None)
         return max(1, self.source.rows // max(wanted if self._wants_sample else 1, 1))
 
+    def _factors(self, survey: Survey) -> Floats:
+        source, factors = self.source, np.ones(self.source.features)
+        if self.settings.scale:
+            factors = survey.scale_factors()
+            factors[share_positions(source.feature_names, source.reading)] = 1
+        elif self.settings.metric != "cosine" and source.feature_weights is None:
+            self.warnings += (doubt for doubt in scale_warnings(source, survey.variance) if doubt not in self.warnings)
+        return factors if source.feature_weights is None else factors * source.feature_weights**0.5
+
     @cached_property
     def _surveyed(self) -> tuple[Survey, Space]:
         settings, source, cosine = self.settings, self.source, self.settings.metric == "cosine"
@@ -143,8 +155,5 @@ class Problem(Runner):
             k = self._sampled_k(self.ks)
             drawn, enough = survey.sample.size, self._search_rows(survey.weighted_rows, k) // 4
             if period == 1 or drawn >= max(enough, k) or not self._wants_sample:
-                factors = survey.scale_factors() if settings.scale else space.factors
-                if source.feature_weights is not None:
-                    factors = factors * source.feature_weights**0.5
-                return survey, replace(space, factors=factors)
+                return survey, replace(space, factors=self._factors(survey))
             period = max(1, min(period // 2, period * max(drawn, 1) // (4 * enough + 1)))

@@ -11,6 +11,7 @@ from dkmeans.blocks.dense import as_block
 from dkmeans.errors import OptionError
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Model, Space
+from dkmeans.readers.columns.meanings import CATEGORIES, share_positions
 from dkmeans.readers.cubes.features import feature_order
 from dkmeans.readers.cubes.naming import comparable_names
 from dkmeans.readers.source import Source
@@ -28,8 +29,15 @@ two or three radii apart, and fresh fits of them shuffle by as much."""
 def centers_for(source: Source, model: Model, option: str) -> NDArray[np.float64]:
     """The model's centres, with their features in the order of the source's."""
     then, now = comparable_names(model, source)
-    if then and now and (unshared := sorted(set(then) ^ set(now))):
-        raise OptionError(f"{option} needs the same features, but only one side has {unshared[0]!r}.")
+    if then and now and (unshared := set(then) ^ set(now)):
+        # The values of a category come and go. A new one has no share in any centre.
+        if set(model.reading.get(CATEGORIES, ())) == set(source.reading.get(CATEGORIES, ())):
+            unshared -= {then[at] for at in share_positions(then, model.reading)}
+            unshared -= {now[at] for at in share_positions(now, source.reading)}
+        if unshared:
+            raise OptionError(f"{option} needs the same features, but only one side has {min(unshared)!r}.")
+        positions = {name: position for position, name in enumerate(then)}
+        return np.pad(model.centers, ((0, 0), (0, 1))).take([positions.get(name, -1) for name in now], axis=1)
     if (width := model.centers.shape[1]) != source.features:
         raise OptionError(f"{option} has {width} features, but the input has {source.features}.")
     if (order := feature_order(source, model)) is not None:

@@ -154,7 +154,7 @@ class Update:
 
 
 def _id_schema(records: Records) -> pa.Schema:
-    first = next(records.batches(), None) if records.ids else None
+    first = next(records.batches(), None) if records.columns else None
     return pa.schema([] if first is None else zip(first.schema.names, first.schema.types, strict=True))
 
 

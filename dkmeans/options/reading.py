@@ -71,7 +71,10 @@ _table, _text, _cube = (partial(_reading, only_for=kind) for kind in ("table", "
 class InputOptions:
     """The declarations that `ReadOptions` and a job share."""
 
-    columns: Names = _table("A,B", "The feature columns of a table.", parse_names)
+    columns: Names = _table("A,B", "The feature columns of a table: numbers, text or dates.", parse_names)
+    categories: Names = _table("A,B", "More features: columns to take as categories.", parse_names, commands=FITTING)
+    log: Names = _table("A,B", "Features to take the logarithm of, such as money.", parse_names, commands=FITTING)
+    keep: Names = _table("A,B|all", "Columns to copy into the labels table.", parse_names)
     id: Names = _table("COL", "The columns that identify a row.", parse_names)
     weights: Any = _reading("COL", "The column or array of row weights, or cos(LATITUDE).", is_path=names_file)
     feature_weights: Any = _reading(

@@ -41,6 +41,12 @@ def pick_all(wanted: Names, names: Sequence[str], kind: str, owner: str) -> list
     return picked
 
 
+def kept_columns(options: ReadOptions, names: Sequence[str], everything: Sequence[str], owner: str) -> list[str]:
+    """Those of `names` that `keep` asks for; "all" stands for `everything`."""
+    is_all = options.keep in ("all", ("all",)) and "all" not in names
+    return list(everything) if is_all else pick_all(options.keep, names, "column", owner)
+
+
 def named_roles(options: ReadOptions) -> dict[str, Any]:
     """Those of the weights and the truth that are given by a name or a position, rather than as values."""
     return {role: value for role in ("weights", "truth") if is_name(value := getattr(options, role))}

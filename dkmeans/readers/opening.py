@@ -13,6 +13,8 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions, is_name, names_file
 from dkmeans.readers import finding
 from dkmeans.readers.arrays import inputs
+from dkmeans.readers.columns.encoding import encode, of_columns, with_logs
+from dkmeans.readers.columns.meanings import ENCODED
 from dkmeans.readers.cubes.feature_weights import checked_weights, feature_weights_of
 from dkmeans.readers.matching import match_features
 from dkmeans.readers.names import check_width
@@ -23,7 +25,18 @@ from dkmeans.readers.source import Rows, Source
 def open_with(source: Any, options: ReadOptions) -> Source:
     if isinstance(source, Source):
         source.watch()()
-    opened = _open(source, options)
+        if source.unencoded and (options.like or options.feature_weights is not None or options.nodata is not None):
+            attached = ("weights", "truth", "truth_names", "fingerprint", "opened_as")
+            source = replace(source.unencoded, **{name: getattr(source, name) for name in attached})
+    if not (options.like and ENCODED in options.like.reading):
+        return encode(_open_columns(source, options), options.like, options)
+    by_column = replace(options, like=of_columns(options.like))
+    return match_features(encode(_open_columns(source, by_column), by_column.like, options), options)
+
+
+def _open_columns(source: Any, options: ReadOptions) -> Source:
+    """A table has one feature for each column here, be that a category."""
+    opened = with_logs(_open(source, options), options)
     if "first_index" not in opened.reading:
         options.refuse(["first_index"], "anything but an svmlight file")
     if not opened.sparsity:  # That has a limit of its own.

@@ -35,7 +35,7 @@ def _keys_of(paths: Iterable[str]) -> list[str]:
 def named_keys(paths: Sequence[str], options: ReadOptions) -> list[str]:
     """The keys that an option, or the model, gives a role."""
     named: set[Any] = set((options.like and options.like.feature_names) or ())
-    for value in (options.columns, options.id, options.weights, options.truth):
+    for value in (options.columns, options.categories, options.keep, options.id, options.weights, options.truth):
         if isinstance(value, str):
             named.update([value], map(str.strip, value.split(",")))
         elif isinstance(value, list | tuple):
@@ -71,7 +71,7 @@ def with_origins(source: Source, names: Sequence[str], options: ReadOptions) -> 
         return source
     ids, keys, ids_repeat = source.records.ids, [], False
     if options.id is None:
-        keys = [key for key in _keys_of(names) if key not in (*ids, *(source.feature_names or ()))]
+        keys = [key for key in _keys_of(names) if key not in (*source.records.columns, *(source.feature_names or ()))]
         ids_repeat = all(_UNNAMED_INDEX.fullmatch(id) for id in ids)
     records = replace(source.records, file_names=tuple(names), keys=tuple(keys), ids_repeat=ids_repeat)
     notes = (f"Partition keys, taken as ids: {listing(keys)}.",) if keys else ()

@@ -89,7 +89,7 @@ class Records:
 
     ids: tuple[str, ...] = ()
     batches: Callable[[], Iterator[pa.Table]] = lambda: iter(())
-    """The id columns, in row order."""
+    """The `columns`, in row order."""
     parquet: bool = False
     """Whether the labels go back as Parquet rather than CSV."""
     file_rows: tuple[int, ...] = ()
@@ -100,6 +100,13 @@ class Records:
     """The Hive partition keys in `file_names` that go back with the labels. Also left to `opening`."""
     ids_repeat: bool = False
     """Whether the `ids` are just a frame's unnamed index, which may start again in each part. Also left to it."""
+
+    kept: tuple[str, ...] = ()
+    """Columns that go back with the labels only because they were asked for."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.ids + self.kept
 
     def origins(self) -> dict[str, Any]:
         """The fields that say where rows came from, as JSON values, for a store to keep."""
@@ -145,6 +152,8 @@ class Source:
     feature_weights: NDArray[np.float64] | None = None
     """What a fit multiplies each feature's squared difference by."""
     labels_file: LabelsFile | None = None
+    unencoded: Source | None = None
+    """For a table with categories, dates or logarithms: the same with one feature for each column."""
 
     @property
     def rows(self) -> int:

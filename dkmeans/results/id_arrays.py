@@ -21,10 +21,13 @@ class WriteAgain(Exception):
 
 
 class IdArrays:
-    """Converts runs of ids. Text that `may_be_whole` numbers is stored as such, which is smaller."""
+    """Converts runs of ids. Text that `may_be_whole` numbers is stored as such, which is smaller.
 
-    def __init__(self, *, may_be_whole: bool) -> None:
-        self._may_be_whole = may_be_whole
+    The columns `as_text` are stored so whatever their type, since they may have empty cells.
+    """
+
+    def __init__(self, *, may_be_whole: bool, as_text: Sequence[str] = ()) -> None:
+        self._may_be_whole, self._as_text = may_be_whole, as_text
         self._are_whole: dict[str, bool] = {}
         self.row_bytes: dict[str, int] = {}
         """For each array of text, the memory of an id, by which to size its chunks."""
@@ -46,7 +49,7 @@ class IdArrays:
             if whole is None and has_begun:
                 raise WriteAgain
             column = column if whole is None else whole
-        if pa.types.is_integer(column.type):
+        if pa.types.is_integer(column.type) and name not in self._as_text:
             if column.null_count:
                 raise DataError(f"The id column {name!r} has empty cells, which a store cannot keep; see --id.")
             return arrow.to_numbers(column)

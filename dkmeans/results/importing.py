@@ -16,6 +16,7 @@ from dkmeans.errors import NoRowsError, OptionError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import finding, opening
 from dkmeans.readers.boxes import boxes, run_shape
+from dkmeans.readers.columns.encoding import with_logs
 from dkmeans.readers.rows import cut, mask_nodata, natural_edges, read_rows, with_nodata
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.zarr.chunks import ArrayHandle
@@ -53,6 +54,7 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
             source = _import_text(found, options, draft)
         else:
             source = opening.open_with(inputs, options)
+            source = source.unencoded or source  # A category is stored as one column of codes.
             if source.sparsity:
                 raise OptionError(f"{source.name} is sparse, and a store of ours would be dense; cluster it as it is.")
             check_unchanged = source.watch()
@@ -81,6 +83,7 @@ def _attributes(source: Source) -> dict[str, Any]:
         "has_nodata": source.has_nodata,
         "reading": dict(source.reading),
         "ids": list(source.records.ids) if source.records else [],
+        "kept": list(source.records.kept) if source.records else [],
         "table": source.records and ("parquet" if source.records.parquet else "csv"),
         **(source.records.origins() if source.records else {}),
     }
@@ -166,7 +169,7 @@ def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) ->
         for runs, id_columns in parser.batches():
             if options.nodata is not None:
                 runs["data"] = mask_nodata(runs["data"], options.nodata)
-            yield runs | ids.convert(parser.ids, id_columns)
+            yield runs | ids.convert(parser.carried, id_columns)
 
     while True:
         create = partial(_Appender, stores.create_group(draft, "data"), draft, ["row"], [_UNKNOWN_ROWS], None)
@@ -178,7 +181,7 @@ def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) ->
     found.check_unchanged()
     for appender in appenders:
         appender.trim()
-    source = parser.describe(Records(), np.empty((0, 0)))
+    source = with_logs(parser.describe(Records(), np.empty((0, 0))), options)
     return with_nodata(found.account_for(source, options), options.nodata)
 
 
@@ -193,21 +196,21 @@ def _import_source(source: Source, options: ReadOptions, draft: str) -> None:
     for name, rows in (("data", source.data), ("weights", source.weights), ("truth", source.truth)):
         if rows is not None:
             _write(({name: run} for run in _runs(rows, options)), partial(create, attributes), options, {})
-    if source.records and source.records.ids:
+    if source.records and source.records.columns:
         _import_ids(source.records, partial(create, None), options, draft)
 
 
 def _import_ids(records: Records, create: Callable[[str], _Appender], options: ReadOptions, draft: str) -> None:
     from dkmeans.readers.arrow import rebatched
 
-    ids = IdArrays(may_be_whole=False)
+    ids = IdArrays(may_be_whole=False, as_text=records.kept)
     while True:
         tables = rebatched(records.batches(), _ID_RUN_ROWS, _ID_RUN_BYTES)
         try:
-            _write((ids.convert(records.ids, table.columns) for table in tables), create, options, ids.row_bytes)
+            _write((ids.convert(records.columns, table.columns) for table in tables), create, options, ids.row_bytes)
             return
         except WriteAgain:
-            for at in range(len(records.ids)):
+            for at in range(len(records.columns)):
                 storage.remove(storage.join(draft, f"id_{at}"))
 
 

@@ -21,13 +21,13 @@ from dkmeans.results.row_arrays import RowArrays
 from dkmeans.threads import in_order, streaming_threads
 
 _Batch: TypeAlias = tuple[int, int, list[pa.ChunkedArray]]
-"""Where a run of rows starts and stops, and its ids."""
+"""Where a run of rows starts and stops, and its id and kept columns."""
 
 _LABELS = ("cluster", "distance")
 # The limits on one thread's work, which is also a row group of labels.parquet. Each thread holds a few copies of it.
 _BATCH_ROWS, _BATCH_BYTES = 1 << 17, 2 << 20
 _FORMULA = r"^(?:[\t\r]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
-_NUMBER = r"^[+-]\d+(\.\d+)?$"
+_NUMBER = r"^[+-][.,]?\d[\d.,]*([eE][+-]?\d+)?%?$"
 # A spreadsheet may split at a semicolon or a tab too.
 _NEEDS_QUOTES = r'[",;\t\r\n]|^ '
 
@@ -54,7 +54,7 @@ def _origin_names(records: Records) -> list[str]:
 def _names(source: Source, arrays: Sequence[RowArrays]) -> list[str]:
     """A column of the input gives way to one of ours that has its name."""
     assert source.records
-    ids, keys = source.records.ids, source.records.keys
+    ids, keys = source.records.columns, source.records.keys
     places = _origin_names(source.records)[len(keys) :]
     lists = [name for more in arrays[1:] for name in more.names]
     ours = {*_LABELS, *places, *lists}
@@ -113,7 +113,7 @@ def label_tables(source: Source, arrays: Sequence[RowArrays], finish: Callable[[
 
 def _batches(source: Source, most_rows: int) -> Iterator[_Batch]:
     assert source.records
-    if not source.records.ids:
+    if not source.records.columns:
         yield from ((start, min(start + most_rows, source.rows), []) for start in range(0, source.rows, most_rows))
         return
     start = 0

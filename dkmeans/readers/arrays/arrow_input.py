@@ -34,6 +34,7 @@ from dkmeans.readers.arrays.frame_columns import (
     place_in_frame,
 )
 from dkmeans.readers.columns.classes import Classes
+from dkmeans.readers.columns.coding import Coding, examples_in
 from dkmeans.readers.names import check_width
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.spill import IdBuffer, RowBuffer
@@ -53,32 +54,34 @@ def open_arrow(value: Any, options: ReadOptions) -> Source:
     chosen = choose_columns(stream.schema.names, options, vectors.__contains__, declared_ids=stream.declared_ids)
     if not chosen.features:
         raise DataError("X has no column to cluster.")
-    for name in filter(None, (*chosen.features, chosen.weights)):
-        if number_type(types[name]) is None or (name == chosen.weights and name in vectors):
-            raise not_numeric(name, f"its type is {types[name]}")
-    used = list(dict.fromkeys([*chosen.features, *chosen.ids, *filter(None, (chosen.weights, chosen.truth))]))
+    used = list(dict.fromkeys([*chosen.features, *chosen.carried, *filter(None, (chosen.weights, chosen.truth))]))
     rows = max(1, _ASKED_CELLS // sum(_USUAL_WIDTH if name in vectors else 1 for name in used))
     batches: Iterator[pa.RecordBatch] = (_decoded(b.select(used)) for b in stream.batches(used, rows) if b.num_rows)
     if (first := next(batches, None)) is None:
         raise DataError("X has no rows of data." + " A stream can be read only once." * (not stream.is_held))
     batches = chain([first], batches)
+    coding = chosen.coding(lambda name: examples_in([first.column(name)]), options)
+    for name in filter(None, (*(name for name in chosen.features if name not in coding.names), chosen.weights)):
+        if number_type(types[name]) is None or (name == chosen.weights and name in vectors):
+            raise not_numeric(name, f"its type is {types[name]}")
     widths: dict[str, int | None] = dict.fromkeys(chosen.features)
     for name in vectors.intersection(widths):
         widths[name], batches = _peek_width(batches, name)
     check_width(row_width(widths), "X")
     classes = Classes()
     if stream.is_held:
-        parts, ids = _from_table(pa.Table.from_batches(batches), chosen, widths, classes, options)
+        parts, ids = _from_table(pa.Table.from_batches(batches), chosen, widths, coding, classes, options)
     else:
-        parts, ids = _from_stream(batches, chosen, widths, classes, options)
+        parts, ids = _from_stream(batches, chosen, widths, coding, classes, options)
+    coding.check_read_once()
     return Source(
         parts["data"],
         parts.get("weights"),
         parts.get("truth"),
         truth_names=classes.names if chosen.truth else None,
         feature_names=feature_names(widths),
-        reading=chosen.reading(widths),
-        records=Records(tuple(chosen.ids), ids, parquet=True),
+        reading=chosen.reading(widths) | coding.reading(),
+        records=Records(tuple(chosen.ids), ids, parquet=True, kept=tuple(chosen.kept)),
     )
 
 
@@ -151,17 +154,18 @@ def _is_complete(column: pa.ChunkedArray) -> bool:
 
 
 def _from_table(
-    table: pa.Table, chosen: FrameColumns, widths: Widths, classes: Classes, options: ReadOptions
+    table: pa.Table, chosen: FrameColumns, widths: Widths, coding: Coding, classes: Classes, options: ReadOptions
 ) -> tuple[dict[str, Rows], Any]:
-    complete = [name for name in widths if _is_complete(table[name])]
-    reader = TableReader(table, widths, _common_type(table.schema, widths, complete))
+    coded = pa.Table.from_batches(map(coding, table.to_batches())) if coding.names else table
+    complete = [name for name in widths if _is_complete(coded[name])]
+    reader = TableReader(coded, widths, _common_type(coded.schema, widths, complete))
     is_large = is_too_large_to_copy(reader.shape[0] * reader.shape[1] * reader.dtype.itemsize, options)
     parts: dict[str, Rows] = {"data": reader if is_large else reader.read(0, table.num_rows)}
     if chosen.weights:
         parts["weights"] = _weights(table, chosen.weights)
     if chosen.truth:
         parts["truth"] = _truth(table, chosen.truth, classes)
-    return parts, partial(iter, [table.select(chosen.ids)])
+    return parts, partial(iter, [table.select(chosen.carried)])
 
 
 def _copied(table: pa.Table) -> pa.Table:
@@ -173,22 +177,27 @@ def _copied(table: pa.Table) -> pa.Table:
 
 
 def _from_stream(
-    batches: Iterable[pa.RecordBatch], chosen: FrameColumns, widths: Widths, classes: Classes, options: ReadOptions
+    batches: Iterable[pa.RecordBatch],
+    chosen: FrameColumns,
+    widths: Widths,
+    coding: Coding,
+    classes: Classes,
+    options: ReadOptions,
 ) -> tuple[dict[str, Rows], Any]:
     scratch = ScratchFolder(options.scratch)
     buffers = defaultdict(lambda: RowBuffer(scratch), data=RowBuffer(scratch, may_grow=options.memory is None))
     ids, at = IdBuffer(scratch), 0
     for batch in batches:
-        table = pa.Table.from_batches([batch])
-        reader = TableReader(table, widths, _common_type(table.schema, widths), at)
+        table, coded = pa.Table.from_batches([batch]), pa.Table.from_batches([coding(batch)])
+        reader = TableReader(coded, widths, _common_type(coded.schema, widths), at)
         for span in pairwise(reader.edges):
             buffers["data"].add(reader.read(*span))
         if chosen.weights:
             buffers["weights"].add(_weights(table, chosen.weights))
         if chosen.truth:
             buffers["truth"].add(_truth(table, chosen.truth, classes))
-        if chosen.ids:
-            ids.add(_copied(table.select(chosen.ids)))
+        if chosen.carried:
+            ids.add(_copied(table.select(chosen.carried)))
         at += table.num_rows
     pa.default_memory_pool().release_unused()
     return {role: buffer.rows() for role, buffer in buffers.items()}, ids

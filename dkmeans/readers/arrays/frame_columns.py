@@ -8,7 +8,8 @@ from dkmeans.errors import DataError
 from dkmeans.machine import has_cluster, spare_memory
 from dkmeans.options.reading import CUBE_OPTIONS, GRID_OPTIONS, ReadOptions
 from dkmeans.readers.arrays.batches import Widths
-from dkmeans.readers.names import listing, named_roles, pick, pick_all
+from dkmeans.readers.columns.coding import Coding, choose_kinds
+from dkmeans.readers.names import kept_columns, listing, named_roles, pick, pick_all
 
 
 class FrameColumns(NamedTuple):
@@ -16,6 +17,17 @@ class FrameColumns(NamedTuple):
     ids: list[str]
     weights: str | None
     truth: str | None
+    categories: list[str]
+    kept: list[str]
+
+    @property
+    def carried(self) -> list[str]:
+        """The columns that go back with the labels."""
+        return [*self.ids, *self.kept]
+
+    def coding(self, examples_of: Callable[[str], Sequence[str] | None], options: ReadOptions) -> Coding:
+        features = dict(zip(self.features, self.features, strict=True))
+        return Coding(choose_kinds(features, self.categories, examples_of, options), "X", options)
 
     def reading(self, widths: Widths) -> dict[str, Any]:
         """A vector's column is stored, since its features do not have its name."""
@@ -36,12 +48,13 @@ def choose_columns(
         raise DataError(f"X has several columns called {repeated[0]!r}.")
     ids = pick_all(options.id, names, "column", "X")
     extras = {role: pick(name, names, "column", "X") for role, name in named_roles(options).items()}
+    categories = pick_all(options.categories, names, "column", "X")
     if options.columns is not None:
         features = pick_all(options.columns, names, "column", "X")
     elif options.like and options.like.feature_names and is_named:
         features = _like_the_model(names, options.like.feature_names)
     else:
-        taken = {*ids, *declared_ids, *extras.values()}
+        taken = {*ids, *declared_ids, *extras.values(), *categories}
         features = [name for name in names if name not in taken]
         if len(features) > 1 and (vector := next(filter(is_vector, features), None)):
             others = [name for name in features if name != vector]
@@ -49,9 +62,11 @@ def choose_columns(
                 f"X has the vectors {vector!r} beside {listing(others, 6)}; "
                 f"say which are features, as in dkmeans.open(X, columns={vector!r})."
             )
+    features += (name for name in categories if name not in features)
     if options.id is None:
         ids = [name for name in declared_ids if name not in features and name not in extras.values()]
-    return FrameColumns(features, ids, extras.get("weights"), extras.get("truth"))
+    kept = [name for name in kept_columns(options, names, names, "X") if name not in ids]
+    return FrameColumns(features, ids, extras.get("weights"), extras.get("truth"), categories, kept)
 
 
 def _like_the_model(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
@@ -70,7 +85,8 @@ def is_too_large_to_copy(size: int, options: ReadOptions) -> bool:
 
 def not_numeric(name: Any, why: str) -> DataError:
     return DataError(
-        f"The column {name!r} of X is not numeric ({why}); drop it, or choose with dkmeans.open(X, columns=...)."
+        f"The column {name!r} of X is not numeric ({why}); drop it, or choose with dkmeans.open(X, columns=...), "
+        "which may name text and dates too."
     )
 
 

@@ -16,10 +16,14 @@ from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
 from dkmeans.readers.arrays import batches
 from dkmeans.readers.arrays.frame_columns import choose_columns, is_too_large_to_copy, not_numeric, place_in_frame
+from dkmeans.readers.arrow import to_numbers
+from dkmeans.readers.columns.coding import Coding, examples_in
+from dkmeans.readers.columns.meanings import CATEGORIES
 from dkmeans.readers.names import check_width
 from dkmeans.readers.rows import as_column
 from dkmeans.readers.source import Records, Source
 
+_EXAMPLE_ROWS = 1000  # Enough to get past text that stands for no value.
 _CELLS = 1 << 17  # Of a column of vectors, converted at once: a megabyte or so.
 
 
@@ -31,7 +35,7 @@ class _Vector(NamedTuple):
 def open_frame(frame: Any, options: ReadOptions) -> Source:
     names = [str(name) for name in frame.columns]
     label, types = dict(zip(names, frame.columns, strict=True)), dict(zip(names, frame.dtypes, strict=True))
-    is_named = all(isinstance(name, str) for name in frame.columns)
+    is_named = all(isinstance(name, str) for name in frame.columns) or bool(options.learned(CATEGORIES))
 
     @cache
     def vector(name: str) -> _Vector | None:
@@ -41,19 +45,29 @@ def open_frame(frame: Any, options: ReadOptions) -> Source:
     widths = {name: found.width if (found := vector(name)) else None for name in chosen.features}
     check_width(batches.row_width(widths), "X")
 
-    def numbers(columns: list[str]) -> Any:
+    def examples_of(name: str) -> Sequence[str] | None:
+        if types[name].kind not in "OUM" or vector(name):
+            return None
+        return examples_in(_arrow_column(part.dropna().iloc[:_EXAMPLE_ROWS]) for part in _parts(frame[label[name]]))
+
+    # A categorical of numbers has no other reading.
+    is_asked = options.columns is not None and not options.like
+    chosen.categories.extend(name for name in widths if is_asked and _is_categorical_of_numbers(types[name]))
+    coding = chosen.coding(examples_of, options)
+
+    def numbers(frame: Any, columns: list[str]) -> Any:
         return _numbers(frame, {label[name]: vector(name) for name in columns}, options)
 
     def ids() -> Iterator[pa.Table]:
-        for part in _parts(frame[[label[name] for name in chosen.ids]]):
-            yield pa.Table.from_pandas(part, preserve_index=False)
+        for part in _parts(frame[[label[name] for name in chosen.carried]]):
+            yield pa.Table.from_arrays([_arrow_column(part[label[name]]) for name in chosen.carried], chosen.carried)
 
     source = Source(
-        (data := numbers(chosen.features)),
-        weights=as_column(numbers([chosen.weights]), data.shape[0], "The weights") if chosen.weights else None,
-        feature_names=batches.feature_names(widths) if is_named and widths else None,
-        reading=chosen.reading(widths) | ({} if is_named else {"column_labels": chosen.features}),
-        records=Records(tuple(chosen.ids), ids),
+        (data := numbers(_coded(frame, label, coding), chosen.features)),
+        weights=as_column(numbers(frame, [chosen.weights]), data.shape[0], "The weights") if chosen.weights else None,
+        feature_names=batches.feature_names(widths) if (is_named or coding.names) and widths else None,
+        reading=chosen.reading(widths) | coding.reading() | ({} if is_named else {"column_labels": chosen.features}),
+        records=Records(tuple(chosen.ids), ids, kept=tuple(chosen.kept)),
     )
     if not chosen.truth:
         return source
@@ -64,6 +78,40 @@ def open_frame(frame: Any, options: ReadOptions) -> Source:
 
 def _parts(frame: Any) -> Iterator[Any]:
     return iter([frame]) if isinstance(frame, pd.DataFrame | pd.Series) else (p.compute() for p in frame.partitions)
+
+
+def _is_categorical_of_numbers(dtype: Any) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "biuf"
+
+
+def _arrow_column(column: pd.Series) -> pa.Array:
+    """In its own type if Arrow has that, and else as text, as for objects of mixed types."""
+    try:
+        converted = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        converted = pa.array(column.astype("string"))
+    return converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted
+
+
+def _with_codes(part: pd.DataFrame, label: Mapping[str, Any], coding: Coding) -> pd.DataFrame:
+    coded = coding(pa.record_batch([_arrow_column(part[label[name]]) for name in coding.names], coding.names))
+    part = part.copy(deep=False)
+    for name in coding.names:
+        part[label[name]] = to_numbers(coded.column(name))
+    return part
+
+
+def _coded(frame: Any, label: Mapping[str, Any], coding: Coding) -> Any:
+    """With numbers in the columns that `coding` is for. A Dask frame's are read once now, for all their values."""
+    if not coding.names:
+        return frame
+    if isinstance(frame, pd.DataFrame):
+        return _with_codes(frame, label, coding)
+    labels = [label[name] for name in coding.names]
+    for part in _parts(frame[labels]):
+        _with_codes(part, label, coding)
+    meta = dict(zip(frame.columns, frame.dtypes, strict=True)) | dict.fromkeys(labels, np.float64)
+    return frame.map_partitions(partial(_with_codes, label=label, coding=coding), meta=meta)
 
 
 def _first_vector(column: Any, name: str) -> _Vector | None:

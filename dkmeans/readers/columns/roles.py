@@ -10,7 +10,7 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions, is_name
 from dkmeans.readers.columns.distinct import HEAD_VALUES
 from dkmeans.readers.columns.evidence import FEW_VALUES, Column, words_of
-from dkmeans.readers.names import listing, pick, pick_all
+from dkmeans.readers.names import kept_columns, listing, pick, pick_all
 
 _DATE_NAME = re.compile(r"(.* )?(date|datum|day|dob|timestamp|joined|created|updated|since|at|on)|date .*")
 _RECENT_DAYS = (32_874, 49_310)  # The years 1990 to 2034, as spreadsheets number their days.
@@ -33,6 +33,9 @@ class Roles:
     notes: list[str] = field(compare=False)
     warnings: list[str] = field(compare=False)
     has_header: bool
+    categories: list[str]
+    """The features that are to be categories whatever they hold."""
+    kept: list[str]
 
     @cached_property
     def as_numbers(self) -> list[str]:
@@ -41,7 +44,7 @@ class Roles:
 
     @property
     def as_text(self) -> list[str]:
-        return [*self.ids, *filter(None, [self.truth])]
+        return [*self.ids, *self.kept, *filter(None, [self.truth])]
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -67,7 +70,8 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
         features = pick_all(options.columns, names, "column", name)
     else:
         features = _like_the_model(columns, options, name, has_header)
-    taken = {*features, *ids, weights, truth}
+    categories = pick_all(options.categories, names, "column", name)
+    taken = {*features, *categories, *ids, weights, truth}
     learned = options.learned("id") or ()
     # Partition keys with no other role go back with the labels by way of the files' names.
     free = [c for c in columns if c.name not in taken and (c.marked_as != "partition" or c.name in learned)]
@@ -76,17 +80,19 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
     warnings: list[str] = []
     if not features:
         candidates = [column for column in free if column.name not in ids and not _is_marked_id(column)]
-        features = _default_features(candidates, columns, name, bool(ids))
+        has_numbers = any(column.kind in ("number", "vector") for column in candidates)
+        features = _default_features(candidates, columns, name, bool(ids)) if has_numbers or not categories else []
         taken.update(features)
         warnings = [doubt for column in candidates if (doubt := _doubt(column, column.name in taken))]
         if options.id is None:
             _refuse_serial_numbers([by_name[feature] for feature in features], columns[0], name)
-        if options.id is None and by_name[features[0]].kind != "vector":
+        if options.id is None and not any(by_name[feature].kind == "vector" for feature in features):
             warnings += (
                 f"The column {column.name!r} is an id by its name, but holds fractions; see --columns."
                 for column in free
                 if column.marked_as == "id" and _holds_fractions(column)
             )
+    features += (column for column in categories if column not in features)
     known_as = _model_names([by_name[feature] for feature in features], options) or features
     if known_as is not features and list(map(_folded, known_as)) != list(map(_folded, features)):
         warnings.append(f"The columns of {name} were matched to the model's features by position.")
@@ -94,7 +100,11 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
     chosen: dict[str, Sequence[str | None]]
     chosen = {"Features": features, "Id": ids, "Weights": [weights], "Known classes": [truth], "Left out": left}
     notes = [f"{role}: {listing([str(m) for m in members])}." for role, members in chosen.items() if any(members)]
-    return Roles(features, ids, weights, truth, known_as, notes, warnings, has_header)
+    if left and not options.like:
+        notes[-1] += " To cluster by text or dates too, list all the features with --columns, or add --categories."
+    everything = [c.name for c in columns if c.marked_as != "partition" and (c.is_named or c.count)]
+    kept = [column for column in kept_columns(options, names, everything, name) if column not in ids]
+    return Roles(features, ids, weights, truth, known_as, notes, warnings, has_header, categories, kept)
 
 
 def _is_marked_id(column: Column) -> bool:

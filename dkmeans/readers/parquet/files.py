@@ -13,8 +13,9 @@ import pyarrow as pa
 from dkmeans import storage
 from dkmeans.errors import DataError, NoRowsError
 from dkmeans.options.reading import CUBE_OPTIONS, GRID_OPTIONS, ReadOptions
-from dkmeans.readers.arrays.batches import class_codes, element_type, feature_names, first_width
+from dkmeans.readers.arrays.batches import class_codes, element_type, feature_names, first_width, number_type
 from dkmeans.readers.columns.classes import Classes
+from dkmeans.readers.columns.coding import Coding, choose_kinds, examples_in
 from dkmeans.readers.columns.roles import Roles, choose_roles
 from dkmeans.readers.names import check_width, listing
 from dkmeans.readers.parquet.row_groups import ParquetReader, RowGroup, batch_rows, place_of, read_batches
@@ -37,8 +38,10 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
     roles = _choose_roles(files, token, name, options)
     groups = tuple(group for file in files for group in file.groups)
     widths = {column: _width(files, token, column, name) for column in roles.features}
-    dtype = np.result_type(*{file.dtype_of(column) for file in files for column in widths})
-    reader = ParquetReader(groups, widths, dtype, token)
+    known_as = dict(zip(roles.features, roles.known_as, strict=True))
+    coding = _coding(files, token, known_as, roles.categories, name, options)
+    dtypes = {np.dtype(np.float64)} if coding.names else {file.dtype_of(column) for file in files for column in widths}
+    reader = ParquetReader(groups, widths, np.result_type(*dtypes), token, coding=coding)
     check_width(reader.shape[1], name)
     origins = [column for column, width in widths.items() for _ in range(width or 1)]
 
@@ -47,16 +50,19 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
         place = place_of(groups[index], 0, origins[feature], row - reader.part_edges[index])
         return place if len(locations) > 1 else place.removesuffix(f" of {storage.display(locations[0])}")
 
-    ids = partial(_tables, groups, token, pa.schema([(id, _common_type(files, id)) for id in roles.ids]))
+    carried = pa.schema([(column, _common_type(files, column)) for column in (*roles.ids, *roles.kept)])
+    file_rows = tuple(file.rows for file in every_file)
     source = Source(
         _within_memory(reader, options),
         feature_names=feature_names(dict(zip(roles.known_as, widths.values(), strict=True))),
         name=name,
-        reading=roles.reading,
+        reading=roles.reading | coding.reading(known_as),
         notes=tuple(roles.notes),
         warnings=tuple(roles.warnings),
         locate=locate,
-        records=Records(tuple(roles.ids), ids, parquet=True, file_rows=tuple(file.rows for file in every_file)),
+        records=Records(
+            tuple(roles.ids), partial(_tables, groups, token, carried), True, file_rows, kept=tuple(roles.kept)
+        ),
     )
     if roles.weights:
         weights = ParquetReader(groups, {roles.weights: None}, np.dtype(np.float64), token)
@@ -76,7 +82,7 @@ def _choose_roles(files: Sequence[ParquetFile], token: str, name: str, options: 
     """Every file must have the columns that are used, but for ids that only later files brought in."""
     columns = describe_columns(files, token, options)
     if "last" not in (stored := files[0].schema.names):  # It means the file's own last column, not an implied one.
-        given = {role: getattr(options, role) for role in ("columns", "id", "weights", "truth")}
+        given = {role: getattr(options, role) for role in ("columns", "categories", "keep", "id", "weights", "truth")}
         last: dict[str, Any] = {role: stored[-1] for role, to in given.items() if isinstance(to, str) and to == "last"}
         options = replace(options, **last)
     roles = choose_roles(columns, options, name)
@@ -91,6 +97,29 @@ def _choose_roles(files: Sequence[ParquetFile], token: str, name: str, options: 
                 "choose those that every file has with --columns and --id."
             )
     return roles
+
+
+def _coding(
+    files: Sequence[ParquetFile],
+    token: str,
+    features: dict[str, str],
+    categories: list[str],
+    name: str,
+    options: ReadOptions,
+) -> Coding:
+    """Having seen all the values of its columns."""
+    groups = [group for file in files for group in file.groups]
+
+    def examples_of(column: str) -> Sequence[str] | None:
+        if number_type(files[0].type_of(column)) is not None:
+            return None
+        return examples_in(batch[0] for group in groups for batch in _batches(group, token, [column]))
+
+    coding = Coding(choose_kinds(features, categories, examples_of, options), name, options)
+    for group in groups if coding.names else ():
+        for batch in _batches(group, token, coding.names):
+            coding(batch)
+    return coding
 
 
 def _batches(group: RowGroup, token: str, columns: list[str]) -> Iterator[pa.RecordBatch]:

@@ -15,6 +15,7 @@ from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.readers import arrow, npy
 from dkmeans.readers.arrays.batches import Widths, fill_rows, row_width
+from dkmeans.readers.columns.coding import Coding
 
 _BATCH_BYTES = 1 << 20  # Small enough to stay in the cache while its columns become rows.
 _BAD_FILE = (pa.ArrowException, ValueError)  # The latter for names that are not UTF-8.
@@ -100,6 +101,7 @@ class ParquetReader:
     step: int = 1 << 62
     """The most rows between two edges."""
     overhead: float = 1.0
+    coding: Coding | None = None
 
     @cached_property
     def part_edges(self) -> list[int]:
@@ -156,6 +158,7 @@ class ParquetReader:
         pa.default_memory_pool().release_unused()
 
     def fill(self, out: NDArray[Any], batch: pa.RecordBatch, group: RowGroup, first: int) -> None:
+        batch = self.coding(batch) if self.coding else batch
         fill_rows(out, batch, self.widths, storage.display(group.location), partial(place_of, group, first))
 
 

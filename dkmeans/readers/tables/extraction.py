@@ -10,27 +10,34 @@ from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers import arrow
 from dkmeans.readers.columns.classes import Classes
+from dkmeans.readers.columns.coding import Coding, Kinds, yes_or_no
+from dkmeans.readers.columns.dates import NotADate
 from dkmeans.readers.columns.roles import Roles
 from dkmeans.readers.names import listing
 from dkmeans.readers.tables.batches import OTHER_MARK, WORD, Batch
 from dkmeans.readers.tables.files import Lines
-from dkmeans.readers.tables.numerals import flags, to_vectors
+from dkmeans.readers.tables.numerals import as_mask, flags, to_vectors
 from dkmeans.readers.tables.sheets import more_missing
 
 Runs: TypeAlias = tuple[dict[str, NDArray[Any]], list[pa.Array]]
-"""The "data" of some rows, any "weights" and "truth", and their id columns. The data may be in any order in memory."""
-
-_TRUTH_VALUES = arrow.from_strings(["false", "true", "no", "yes"])
+"""The "data" of some rows, in any order in memory; any "weights" and "truth"; and their id and kept columns."""
 
 
 class Extractor:
     """Takes all the batches of a table, in order."""
 
-    def __init__(self, roles: Roles, numeric: Collection[str], vectors: Mapping[str, int], options: ReadOptions):
+    def __init__(
+        self,
+        roles: Roles,
+        numeric: Collection[str],
+        vectors: Mapping[str, int],
+        coded: Kinds,
+        name: str,
+        options: ReadOptions,
+    ) -> None:
         self._roles, self._numeric, self._vectors, self._options = roles, numeric, vectors, options
-        self.classes = Classes()
+        self.classes, self.coding = Classes(), Coding(coded, name, options, more_missing(options))
         self.empty_rows = 0
         self.has_gaps = False
         """Whether a row that is not empty lacks a feature."""
@@ -47,26 +54,35 @@ class Extractor:
     def __call__(self, batch: Batch) -> Runs:
         roles, wanted = self._roles, self._wanted
         # A slice spares a copy, but keeps the other columns in memory.
-        is_run = (np.diff(wanted) == 1).all() and 2 * len(wanted) > len(batch.numbers)
+        is_run = (np.diff(wanted) == 1).all() and 2 * len(wanted) > len(batch.numbers) and not self.coding.names
         numbers = batch.numbers[slice(wanted[0], wanted[-1] + 1) if is_run else wanted]
         data, with_gaps = numbers[: len(roles.features)].T, np.flatnonzero(np.isnan(batch.sums[wanted])).tolist()
+        is_empty = np.frombuffer(batch.lines.replace(b"b", b""), "S1")[: batch.rows] == b"e"
+        for name in self.coding.names:
+            self._code(batch, name, ~is_empty, numbers[roles.features.index(name)])
         vectors = {}
         for place in (place for place in with_gaps if wanted[place] in batch.places):
             if (name := roles.as_numbers[place]) in self._vectors:
                 vectors[place] = self._lists(batch, name)
-            else:
+            elif name not in self.coding.names or place == len(roles.features):
                 self._fill_gaps(batch, name, numbers[place])
         for place, values in reversed(vectors.items()):
             data = np.hstack([data[:, :place], values, data[:, place + 1 :]])
         runs: dict[str, NDArray[Any]] = {"data": data}
-        is_empty = np.frombuffer(batch.lines.replace(b"b", b""), "S1")[: batch.rows] == b"e"
         self.empty_rows += int(np.count_nonzero(is_empty))
         self.has_gaps = self.has_gaps or bool(with_gaps and np.isnan(data[~is_empty]).any())
         if roles.weights:
             runs["weights"] = np.where(is_empty, 0, numbers[-1])
         if roles.truth:
             runs["truth"] = self.classes.encode(batch.texts(self._at[roles.truth]))
-        return runs, [self._ids(batch, name) for name in roles.ids]
+        return runs, [self._texts(batch, name) for name in (*roles.ids, *roles.kept)]
+
+    def _code(self, batch: Batch, name: str, is_filled: NDArray[np.bool_], values: NDArray[np.float64]) -> None:
+        values[:] = np.nan
+        try:
+            values[is_filled] = self.coding.numbers(name, self._texts(batch, name).filter(as_mask(is_filled)))
+        except NotADate as stray:
+            self._check(batch, name, np.cumsum(is_filled) > stray.args[0], NotADate.PROBLEM)
 
     def _lists(self, batch: Batch, name: str) -> NDArray[np.float64]:
         at, width = self._at[name], self._vectors[name]
@@ -79,8 +95,7 @@ class Extractor:
         """A column of text may hold true and false. Any other cell with no number must be a missing value."""
         texts, kinds = batch.texts(self._at[name]), batch.kinds[self._at[name]]
         if name not in self._numeric:
-            truth = pc.index_in(pc.ascii_lower(pc.ascii_trim_whitespace(texts)), _TRUTH_VALUES)
-            values[:] = np.where(np.isnan(values), arrow.to_numbers(truth) % 2, values)
+            values[:] = np.where(np.isnan(values), yes_or_no(texts), values)
         if (is_word := (kinds == WORD) & np.isnan(values)).any():
             missing = ",".join([*more_missing(self._options), texts[int(is_word.argmax())].as_py().strip()[:40]])
             options = "--columns" if self._lines.rows else "--columns and --header"
@@ -89,7 +104,7 @@ class Extractor:
         problem = "has another decimal mark than the rest; correct it, or see --decimal"
         self._check(batch, name, kinds == OTHER_MARK, problem)
 
-    def _ids(self, batch: Batch, name: str) -> pa.Array:
+    def _texts(self, batch: Batch, name: str) -> pa.Array:
         texts = batch.texts(self._at[name])
         if batch.may_be_garbled and not self._options.encoding:
             is_garbled = flags(pc.match_substring(texts, "\N{REPLACEMENT CHARACTER}"))

@@ -48,8 +48,9 @@ class TableParser:
         self._plan = self._survey.conclude()._replace(ends={})
 
     @property
-    def ids(self) -> list[str]:
-        return self._plan.roles.ids if self._plan.roles else []
+    def carried(self) -> list[str]:
+        """The columns that go back with the labels."""
+        return [*self._plan.roles.ids, *self._plan.roles.kept] if self._plan.roles else []
 
     def _keys(self, index: int) -> dict[str, str | None]:
         return partition_keys(storage.display(self._locations[index]))
@@ -93,6 +94,7 @@ class TableParser:
             origins += [column] * (width or 1)
             names += [f"{known_as}[{at}]" for at in range(width)] if width else [known_as]
         check_width(len(names), self._name)
+        reading = roles.reading | extractor.coding.reading(dict(zip(roles.features, roles.known_as, strict=True)))
         return Source(
             data,
             weights,
@@ -101,11 +103,11 @@ class TableParser:
             feature_names=tuple(names),
             name=self._name,
             has_nodata=bool(extractor.empty_rows) and not extractor.has_gaps,
-            reading=roles.reading | survey.reading | ({"na": na} if (na := more_missing(self._options)) else {}),
+            reading=reading | survey.reading | ({"na": na} if (na := more_missing(self._options)) else {}),
             notes=tuple(dict.fromkeys(notes)),
             warnings=(*roles.warnings, *survey.warnings),
             locate=partial(locate, list(lines.values()), origins, self._name),
-            records=replace(records, ids=tuple(roles.ids), file_rows=file_rows),
+            records=replace(records, ids=tuple(roles.ids), kept=tuple(roles.kept), file_rows=file_rows),
         )
 
 
@@ -124,6 +126,6 @@ def _collect(parser: TableParser, options: ReadOptions) -> Source:
         for role, run in runs.items():
             buffers[role].add(np.ascontiguousarray(run))
         if id_columns:
-            ids.add(pa.Table.from_arrays(id_columns, parser.ids))
+            ids.add(pa.Table.from_arrays(id_columns, parser.carried))
     pa.default_memory_pool().release_unused()
     return parser.describe(Records(batches=ids), **{role: buffer.rows() for role, buffer in buffers.items()})

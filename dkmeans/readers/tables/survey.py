@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
+from dkmeans.readers.columns.coding import CATEGORY, YES_OR_NO, Kinds, choose_kinds
 from dkmeans.readers.columns.evidence import Column, add_numbers
 from dkmeans.readers.columns.roles import Roles, choose_roles, unsettled
 from dkmeans.readers.names import listing
@@ -33,6 +34,8 @@ class Plan(NamedTuple):
     numeric: Collection[str] | None = None
     vectors: Mapping[str, int] = {}
     """The length of the lists in each feature column that holds lists."""
+    coded: Mapping[str, str] = {}
+    """The `Kinds` of the features that are categories or dates."""
     decimals: Mapping[int, str] = {}
     ends: Mapping[int, int] = {}
     """By file: a decimal mark that its first rows do not give, and the rows above its footer if it has one."""
@@ -61,7 +64,9 @@ class Survey:
         self._plan, self._name, self._options = plan, name, options
         self._columns: dict[str, _CellColumn] = {}
         self._numeric, self._has_header = plan.numeric, True
-        self.extractor = plan.roles and Extractor(plan.roles, plan.numeric or (), plan.vectors, options)
+        self.extractor = plan.roles and Extractor(
+            plan.roles, plan.numeric or (), plan.vectors, plan.coded, name, options
+        )
         self.files: dict[int, File] = {}
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -107,7 +112,7 @@ class Survey:
 
     def _converter(self, index: int, layout: Layout, opaque: set[int], keys: list[str]) -> Converter:
         file, roles = self.files[index], self._plan.roles
-        numeric, as_text = self._numeric or (), roles.as_text if roles else ()
+        numeric, as_text = self._numeric or (), {*self._plan.coded, *(roles.as_text if roles else ())}
         plain = {at for at, name in enumerate(layout.names) if name in numeric and name not in as_text} - opaque
         shown = self._options.decimal or file.mark_in_head
         # Until the mark is known, a point in a file with semicolons must not be read unseen.
@@ -155,10 +160,22 @@ class Survey:
             self._warn_of_numbers_left_out(roles, vectors)
         # Empty rows at the end are missing values in a table of nothing but features, and else are left-overs.
         ends = self._ends(keeps_empty=len(features) == len(columns))
-        return Plan(roles, numeric, vectors, decimals, ends)
+        return Plan(roles, numeric, vectors, self._coded(roles, {*numeric, *vectors}) if roles else {}, decimals, ends)
+
+    def _coded(self, roles: Roles, numeric: Collection[str]) -> Kinds:
+        def examples_of(name: str) -> Sequence[str] | None:
+            column = self._columns[name]
+            return None if name in numeric or not column.words else (*column.examples, *column.first_words)
+
+        features = dict(zip(roles.features, roles.known_as, strict=True))
+        kinds = choose_kinds(features, roles.categories, examples_of, self._options)
+        # A pass has the last word on whether days or months come first. Yes and no it reads among numbers, too.
+        dates = self.extractor.coding.dates if self.extractor else {}
+        settled = {name: dates[name].format for name in dates if kinds.get(name, CATEGORY) != CATEGORY}
+        return {name: kind for name, kind in {**kinds, **settled}.items() if kinds[name] != YES_OR_NO}
 
     def _warn_of_numbers_left_out(self, roles: Roles, vectors: Mapping[str, int]) -> None:
-        used = {*roles.as_numbers, *roles.as_text}
+        used = {*roles.as_numbers, *roles.ids, roles.truth}
         left = [column for name, column in self._columns.items() if name not in used]
         for column in left:
             if column.numbers and column.words:

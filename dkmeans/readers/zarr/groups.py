@@ -118,7 +118,8 @@ def open_node(
     cube = stored_cube(name, members, variable, lambda key: ArrayHandle.of(arrays[key], location or name))
     source = open_cube(cube, imported.cube_options(options, arrays) if ours else options)
     if ours and source.reading.get("array") == "data":
-        source = imported.restore(source, ours, [handle(f"id_{i}") for i in range(len(ours.get("ids", ())))], options)
+        carried = len(ours.get("ids", ())) + len(ours.get("kept", ()))
+        source = imported.restore(source, ours, [handle(f"id_{i}") for i in range(carried)], options)
     elif not isinstance(node, zarr.Group) and source.grid and len(source.grid.dims) == 1:
         source = replace(source, grid=None)
 
