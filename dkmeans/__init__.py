@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from dkmeans.api.choosing_k import Sweep, silhouette_score, sweep
     from dkmeans.api.kmeans import KMeans, load
     from dkmeans.api.opening import open
+    from dkmeans.reports.from_python import report
 
 __version__ = "0.2.0"
-__all__ = ["KMeans", "Sweep", "load", "open", "silhouette_score", "sweep"]
+__all__ = ["KMeans", "Sweep", "load", "open", "report", "silhouette_score", "sweep"]
 
 # Imported on first use, so that the command line and the workers never load scikit-learn.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "sweep": "api.choosing_k",
     "silhouette_score": "api.choosing_k",
     "open": "api.opening",
+    "report": "reports.from_python",
 }
 
 

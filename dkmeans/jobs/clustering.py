@@ -28,10 +28,11 @@ from dkmeans.model import Model
 from dkmeans.options.job import Job
 from dkmeans.readers.source import Source
 from dkmeans.reports.colours import colour
+from dkmeans.reports.segments.exemplars import EXEMPLAR_BYTES, ExemplarCollector
 from dkmeans.results.grids.writing import grid_files_bytes, write_grid_files
 from dkmeans.results.labels import LabelWriter, label_map, nearest_bytes
 from dkmeans.results.models import save_model
-from dkmeans.results.publication import MODEL, REPORT
+from dkmeans.results.publication import CLUSTERS, MODEL, REPORT
 from dkmeans.scoring.agreement import ContingencyCollector
 from dkmeans.scoring.drift import Drift, DriftCollector, compare
 from dkmeans.scoring.memory import agreement_bytes, silhouette_bytes
@@ -106,7 +107,7 @@ class Clustering:
         check_shape(self.source)
         if self.context.memory is None:
             return self.context
-        needed = agreement_bytes(self.source, max(ks))
+        needed = agreement_bytes(self.source, max(ks)) + EXEMPLAR_BYTES * max(ks)
         needed += summary_bytes(self.source, max(ks), bool(self.job.previous))
         if count := self.job.nearest:
             threads = self.job.threads * (self.job.workers or 1) if self.job.threads else default_threads()
@@ -126,6 +127,7 @@ class Clustering:
         if self.job.sweeps:
             sweep = run_sweep(problem, is_auto=self.job.k == "auto")
         writer, collectors = self._collectors(folder, problem)
+        collectors.append(ExemplarCollector())
         if self.job.report:
             from dkmeans.reports.maps.timeline import timeline
             from dkmeans.reports.page import render
@@ -142,6 +144,7 @@ class Clustering:
         self.context.observe(Progress("write"))
         writer.close()
         write_grid_files(self.source, model, folder, colour, self.context.scratch)
+        self._write_clusters(folder, model, measured)
         write_model(model, folder)
 
         summary = summarise(self.job, self.source, model, measured, problem.reads, problem.warnings)
@@ -151,7 +154,9 @@ class Clustering:
         if self.job.report:
             self.context.observe(Progress("report"))
             maps = label_map(self.source, folder.location), timeline(self.source, model, folder.location)
-            folder.write(REPORT, render(problem, model, measured, summary, sweep, command_line(self.job), *maps))
+            folder.write(
+                REPORT, render(problem, model, measured, summary, sweep, command_line(self.job), *maps, writer.read)
+            )
         return summary
 
     def _predict(self, folder: Folder, model: Model) -> dict[str, Any]:
@@ -159,11 +164,13 @@ class Clustering:
         with self._runner(model) as runner:
             # An update publishes no labels.zarr, which would have to be written again as history grows.
             writer, collectors = self._collectors(folder / "unpublished" if update else folder, runner)
-            collectors += [FileCollector.plan(source)] if update else []
+            collectors += [FileCollector.plan(source) if update else ExemplarCollector()]
             measured, drift = self._judge(runner, model, collectors, "label")
         self.context.observe(Progress("write"))
         writer.close(partial(update.write_parts, source, folder, measured.find(FileTotals)) if update else None)
         write_grid_files(source, model, folder, colour, self.context.scratch)
+        if not update:  # That has not seen the earlier rows, among which the exemplars may be.
+            self._write_clusters(folder, model, measured)
         write_model(model, folder)
         summary = summarise(self.job, source, model, measured, runner.reads, drift.warnings) | drift.summary()
         if self.job.report:
@@ -172,6 +179,11 @@ class Clustering:
 
             folder.write(REPORT, render(model, drift, summary, command_line(self.job)))
         return summary
+
+    def _write_clusters(self, folder: Folder, model: Model, measured: Measured) -> None:
+        from dkmeans.reports.segments.table import write_clusters  # It brings in Arrow.
+
+        write_clusters(self.source, model, measured, (folder / CLUSTERS).location)
 
     def drift_warnings(self) -> Sequence[str]:
         """Judge the rows as a prediction does, and write nothing."""

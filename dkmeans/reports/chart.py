@@ -6,6 +6,7 @@ The browser draws them, so names in any script display and stay text, and no plo
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -79,10 +80,15 @@ class Chart:
     legend: list[tuple[str, str]] = field(default_factory=list)
     """Colours and what they stand for."""
 
-    LEFT, TOP, RIGHT, BOTTOM = 62, 20, 12, 42
+    LEAST_LEFT, TOP, RIGHT, BOTTOM = 62, 20, 12, 42
+
+    @cached_property
+    def left(self) -> int:
+        """Room for the title of the vertical axis and, at 8 pixels a letter, for its longest tick."""
+        return max([self.LEAST_LEFT, *(30 + 8 * len(text) for _, text in self.y.ticks)])
 
     def across(self, values: ArrayLike) -> NDArray[np.float64]:
-        return np.round(self.LEFT + self.x.fraction(values) * (self.width - self.LEFT - self.RIGHT), 1)
+        return np.round(self.left + self.x.fraction(values) * (self.width - self.left - self.RIGHT), 1)
 
     def down(self, values: ArrayLike) -> NDArray[np.float64]:
         return np.round(self.TOP + (1 - self.y.fraction(values)) * (self.height - self.TOP - self.BOTTOM), 1)

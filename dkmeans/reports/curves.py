@@ -62,11 +62,17 @@ def _side(chart: Chart, x: float) -> str:
 
 
 def score_curves(sweep: SweepResult) -> list[Chart]:
-    return [_curve(sweep, score, height) for score, height in zip(TITLES, (300, 300, 200, 200), strict=True)]
+    """Of the scores that at least two Ks have."""
+    return [
+        _curve(sweep, score, height)
+        for score, height in zip(TITLES, (300, 300, 200, 200), strict=True)
+        if np.isfinite(np.array([row[score] for row in sweep.table], float)).sum() > 1
+    ]
 
 
 def convergence(model: Model, height: int, width: int) -> Chart:
-    shown = [value for value in (*model.shifts.tolist(), model.tolerance) if value > 0] or [1.0]
+    """For a model whose centres moved."""
+    shown = [value for value in (*model.shifts.tolist(), model.tolerance) if value > 0]
     iterations = np.arange(1, len(model.shifts) + 1)
     still = model.shifts == 0
     caption = "Summed squared movement of the centres in each iteration on all rows."

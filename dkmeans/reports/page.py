@@ -13,12 +13,15 @@ from dkmeans import __version__
 from dkmeans.fit.measure import Measured
 from dkmeans.fit.problem import Problem
 from dkmeans.model import Model
+from dkmeans.readers.columns.meanings import ENCODED
 from dkmeans.reports import curves, distributions
 from dkmeans.reports.chart import Chart
 from dkmeans.reports.colours import colour, labels_picture
 from dkmeans.reports.maps.centres import centre_maps
 from dkmeans.reports.profiles import Profiles, silhouette_profile
 from dkmeans.reports.scatter import HEIGHT, Plane
+from dkmeans.reports.segments.kept import MOST_ROWS, LabelsOf, Means, Shares, kept_profiles
+from dkmeans.reports.segments.sentences import Describer
 from dkmeans.reports.subject import CROWD, Subject, gather
 from dkmeans.reports.templating import fill
 from dkmeans.scoring.agreement import Contingency
@@ -43,9 +46,10 @@ def _views(subject: Subject, plane: Plane) -> list[Chart]:
 
 
 def _progress(subject: Subject, plane: Plane) -> list[Chart]:
-    if subject.is_many:
-        return [curves.convergence(subject.model, 240, _WHOLE)]
-    return [plane.paths(), curves.convergence(subject.model, HEIGHT, _HALF)]
+    """A curve needs two iterations in which the centres moved, and a path one."""
+    paths, has_curve = None if subject.is_many else plane.paths(), np.count_nonzero(subject.model.shifts) > 1
+    size = (HEIGHT, _HALF) if paths else (240, _WHOLE)
+    return [*([paths] if paths else []), *([curves.convergence(subject.model, *size)] if has_curve else [])]
 
 
 def _map(subject: Subject, labels: NDArray[np.int32]) -> dict[str, Any]:
@@ -68,7 +72,11 @@ def _drift(entries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 def _settings(model: Model) -> dict[str, str]:
     # A mapping is a record of what was read, such as a cube's coordinates, and no setting.
-    reading = {name: value for name, value in model.reading.items() if value and not isinstance(value, Mapping)}
+    reading = {
+        name: value
+        for name, value in model.reading.items()
+        if value and not isinstance(value, Mapping) and name != ENCODED
+    }
     given = {**model.options, **reading, "version": __version__}
     spelt = {
         name: ", ".join(map(str, value)) if isinstance(value, list | tuple) else value for name, value in given.items()
@@ -81,19 +89,27 @@ def render(
     model: Model,
     measured: Measured,
     summary: Mapping[str, Any],
-    sweep: SweepResult | None,
-    command: str,
+    sweep: SweepResult | None = None,
+    command: str = "",
     label_map: NDArray[np.int32] | None = None,
     timeline: Mapping[str, Any] | None = None,
+    labels_of: LabelsOf | None = None,
 ) -> str:
-    """`measured` is of the model's centres, with `collector_for(problem, k)` among its collectors."""
+    """`measured` is of the model's centres, with `collector_for(problem, k)` among its collectors.
+
+    The rows need not be those that the model was fitted on. Kept columns are shown if there is `labels_of`.
+    """
+    describer = Describer(model)
+    model = replace(model, sizes=measured.sizes, masses=measured.masses, inertia=measured.inertia)
     subject = gather(problem, model, measured)
     if sweep and (row := sweep.table[list(sweep.models).index(sweep.best_k)])["silhouette"] is not None:
         # A second estimate would differ from the table's in the last place.
         agreed = subject.silhouette._replace(score=row["silhouette"], error=row["silhouette_error"])
         subject = replace(subject, silhouette=agreed)
     contingency = None if problem.source.truth is None else measured.find(Contingency)
-    plane, profiles, maps = Plane(subject), Profiles(subject), centre_maps(subject)
+    plane, profiles, maps = Plane(subject), Profiles(subject, describer), centre_maps(subject)
+    has_kept = problem.source.records and problem.source.records.kept
+    kept = kept_profiles(problem.source, labels_of, subject.ids[profiles.shown]) if labels_of and has_kept else {}
     return fill(
         "page.html",
         input=problem.source.name,
@@ -113,12 +129,16 @@ def render(
         centre_maps=maps,
         timeline=timeline,
         is_many=subject.is_many,
-        is_sparse=subject.is_sparse,
+        is_sparse=profiles.is_sparse,
         distributions=distributions.charts(subject) if subject.is_many else (),
         views=_views(subject, plane),
         drift=summary.get("drift") and _drift(summary["drift"]),
         clusters=profiles.rows(contingency, summary.get("drift") or ()),
-        columns=profiles.columns(),
+        columns=profiles.columns([each for each in kept.values() if isinstance(each, Means)]),
+        numbers=len(profiles.numbers),
+        breakdowns=profiles.breakdowns([each for each in kept.values() if isinstance(each, Shares)]),
+        unshown=[name for name, found in kept.items() if found is None],
+        is_kept_sampled=bool(kept) and problem.source.rows > MOST_ROWS,
         picture=profiles.picture() if profiles.is_wide else None,
         progress=_progress(subject, plane),
         command=command,

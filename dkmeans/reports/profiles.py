@@ -7,17 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.model import Floats
+from dkmeans.readers.columns.meanings import Meaning
 from dkmeans.reports import words
 from dkmeans.reports.chart import Axis, Chart, linear_axis
 from dkmeans.reports.colours import colour, deviations_picture, shade
+from dkmeans.reports.segments.breakdowns import breakdown, feature_shares
+from dkmeans.reports.segments.kept import Means, Shares
+from dkmeans.reports.segments.sentences import Describer
 from dkmeans.reports.subject import CROWD, Subject
 from dkmeans.scoring.agreement import Contingency
 
 _FEW = 6
 """Of many clusters, so many of the largest, of the smallest and of the loosest are listed."""
-_MOST_COLUMNS, _MOST_TRAITS, _TRAIT = 12, 3, 0.5
-_MOST_HEAVIEST = 8
-_PICTURE_ROWS, _PICTURE_COLUMNS = 200, 1000
+_MOST_COLUMNS, _MOST_HEAVIEST = 12, 8
+_PICTURE_COLUMNS = 64
+"""So many names fit side by side on a laptop."""
 
 
 class Row(NamedTuple):
@@ -26,24 +30,24 @@ class Row(NamedTuple):
     """Why it is listed, where not all clusters are."""
     colour: str
     size: int
-    share: float
     bar: float
+    sentence: str
     radius: float
     silhouette: float
-    traits: list[tuple[str, bool]]
-    """The features farthest from the overall mean, and whether each lies above it."""
     heaviest: list[str]
-    """For sparse rows, in place of those: the features in which the centre is largest."""
-    cells: list[tuple[str, str]]
-    """The centre's value and its shade, for each column."""
+    """For sparse rows: the features in which the centre is largest."""
     main_class: tuple[str, float] | None
     drift: Mapping[str, Any] | None
 
 
-class FeatureColumn(NamedTuple):
+class Column(NamedTuple):
     name: str
-    explained: float
+    cells: list[tuple[str, str]]
+    """Each listed cluster's value and its shade."""
     mean: str
+    explained: float | None
+    """None for a kept column."""
+    is_log: bool
 
 
 def _most(values: NDArray[Any], count: int) -> NDArray[np.intp]:
@@ -79,21 +83,37 @@ def _mean_silhouettes(subject: Subject) -> Floats:
     return np.bincount(found.labels, found.weights * found.values, k) / np.where(weights, weights, np.nan)
 
 
+def _spelt(meaning: Meaning, values: Floats, spread: float) -> list[str]:
+    """In the input's units, to a hundredth of the spread. The last value is that of all rows."""
+    if meaning.kind == "date":
+        return words.dates(values, spread or np.inf)
+    values = meaning.in_input_units(values)
+    spread *= 1 + abs(values[-1]) if meaning.kind == "log" else 1
+    return [words.to_precision(value, spread or abs(values[-1]) or 1, 2) for value in values.tolist()]
+
+
+def _column(meaning: Meaning, values: Floats, spread: float, explained: float | None) -> Column:
+    deviations = np.nan_to_num((values - values[-1]) / (spread or np.inf))
+    *cells, (mean, _) = zip(_spelt(meaning, values, spread), map(shade, deviations), strict=True)
+    return Column(meaning.title, cells, mean, explained, meaning.kind == "log")
+
+
 class Profiles:
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self._reasons = subject, _listed(subject)
+    def __init__(self, subject: Subject, describer: Describer) -> None:
+        self.subject, self._describer, self._reasons = subject, describer, _listed(subject)
         self.shown = np.array(list(self._reasons))
         self._means = subject.model.centers if subject.means is None else subject.means
         self.spreads = np.sqrt(subject.variance)
         self.explained = np.minimum(1, subject.between / np.where(self.spreads, subject.variance, np.inf))
-        self.is_wide = len(self.spreads) > _MOST_COLUMNS
+        self.numbers = np.delete(np.arange(len(self.spreads)), describer.shares)
+        """The features that are no values of categories."""
+        self.is_wide = len(self.numbers) > _MOST_COLUMNS
+        self.is_sparse = subject.is_sparse and not describer.shares
         # The best explained of sparse features would be rare ones, which a small cluster has to itself.
-        self._merits = subject.between * subject.model.space.factors**2 if subject.is_sparse else self.explained
-        self.features = _most(self._merits, _MOST_COLUMNS) if self.is_wide else np.arange(len(self.spreads))
+        self._merits = subject.between * subject.model.space.factors**2 if self.is_sparse else self.explained
 
-    def _deviations(self, cluster: int) -> Floats:
-        """From the mean of all rows, in standard deviations."""
-        return np.asarray((self._means[cluster] - self.subject.mean) / np.where(self.spreads, self.spreads, np.inf))
+    def _best(self, count: int) -> NDArray[np.intp]:
+        return self.numbers[_most(self._merits[self.numbers], count)]
 
     def _heaviest(self, cluster: int) -> list[str]:
         model = self.subject.model
@@ -101,57 +121,48 @@ class Profiles:
         stored = np.flatnonzero(weights)
         return [self.subject.feature(f) for f in stored[_most(weights[stored], _MOST_HEAVIEST)]]
 
-    def _value(self, value: float, feature: int) -> str:
-        """To a hundredth of the feature's spread, however far from zero it lies."""
-        spread = self.spreads[feature] or abs(value) or 1
-        decimals = 2 - int(np.floor(np.log10(spread)))
-        if -7 <= decimals <= 6 and abs(value) < 1e15:
-            return words.fixed(value, max(decimals, 0))
-        return words.number(value, 3 + int(np.log10(max(1, abs(value) / spread))))
+    def columns(self, kept: Sequence[Means]) -> list[Column]:
+        subject, columns = self.subject, []
+        for f in (self._best(_MOST_COLUMNS) if self.is_wide else self.numbers).tolist():
+            meaning = self._describer.special.get(f) or Meaning(subject.feature(f))
+            values = np.append(subject.model.centers[self.shown, f], subject.mean[f])
+            columns.append(_column(meaning, values, self.spreads[f], self.explained[f]))
+        return columns + [_column(*each, None) for each in kept]
 
-    def columns(self) -> list[FeatureColumn]:
-        subject = self.subject
-        return [
-            FeatureColumn(subject.feature(f), self.explained[f], self._value(subject.mean[f], f)) for f in self.features
-        ]
+    def breakdowns(self, kept: Sequence[Shares]) -> list[dict[str, Any]]:
+        own = list(feature_shares(self.subject, self._describer.special, self.shown))
+        return [breakdown(self.subject, self.shown, each, at >= len(own)) for at, each in enumerate([*own, *kept])]
 
     def rows(self, table: Contingency | None, drift: Sequence[Mapping[str, Any]]) -> list[Row]:
         subject, silhouettes, sizes = self.subject, _mean_silhouettes(self.subject), self.subject.model.sizes
         classes, numbers = _main_classes(subject, table, self.shown), set(subject.ids[self.shown].tolist())
-        drifts = {entry["cluster"]: entry for entry in drift if entry["cluster"] in numbers}
-        rows, largest = [], sizes.max()
-        for c, reason in self._reasons.items():
-            deviations = self._deviations(c)
-            strong = np.flatnonzero(np.abs(deviations) >= _TRAIT)
-            traits = strong[_most(np.abs(deviations[strong]), _MOST_TRAITS)]
-            rows.append(
-                Row(
-                    number=subject.ids[c],
-                    reason=reason,
-                    colour=colour(subject.ids[c]),
-                    size=sizes[c],
-                    share=sizes[c] / subject.rows,
-                    bar=sizes[c] / largest,
-                    radius=subject.radii[c],
-                    silhouette=silhouettes[c],
-                    traits=[(subject.feature(f), deviations[f] > 0) for f in traits],
-                    heaviest=self._heaviest(c) if subject.is_sparse else [],
-                    cells=[(self._value(subject.model.centers[c, f], f), shade(deviations[f])) for f in self.features],
-                    main_class=classes.get(c),
-                    drift=drifts.get(subject.ids[c]),
-                )
+        drifts, largest = {entry["cluster"]: entry for entry in drift if entry["cluster"] in numbers}, sizes.max()
+        return [
+            Row(
+                number=subject.ids[c],
+                reason=reason,
+                colour=colour(subject.ids[c]),
+                size=sizes[c],
+                bar=sizes[c] / largest,
+                sentence=self._describer.sentences(slice(c, c + 1), [sizes[c] / subject.rows])[0],
+                radius=subject.radii[c],
+                silhouette=silhouettes[c],
+                heaviest=self._heaviest(c) if self.is_sparse else [],
+                main_class=classes.get(c),
+                drift=drifts.get(subject.ids[c]),
             )
-        return rows
+            for c, reason in self._reasons.items()
+        ]
 
     def picture(self) -> dict[str, Any]:
-        """Many more features than the table has room for, a pixel each."""
-        clusters = np.sort(_most(self.subject.model.sizes[self.shown], _PICTURE_ROWS))
-        features = np.sort(_most(self._merits, _PICTURE_COLUMNS))
+        """More features than the table has room for, but no more than can be named."""
+        clusters = self.shown[np.sort(_most(self.subject.model.sizes[self.shown], CROWD))]
+        features = np.sort(self._best(_PICTURE_COLUMNS))
+        offsets = self._means[np.ix_(clusters, features)] - self.subject.mean[features]
         return {
-            "url": deviations_picture(np.array([self._deviations(c)[features] for c in self.shown[clusters]])),
-            "clusters": [self.subject.ids[c] for c in self.shown[clusters]],
-            "features": len(features),
-            "ends": [self.subject.feature(f) for f in features[[0, -1]]],
+            "url": deviations_picture(offsets / np.where(self.spreads, self.spreads, np.inf)[features]),
+            "clusters": self.subject.ids[clusters].tolist(),
+            "features": [self.subject.feature(f) for f in features],
         }
 
 

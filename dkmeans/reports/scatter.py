@@ -77,7 +77,7 @@ class Plane:
 
     def chart(self, title: str, caption: str, width: int = 520, height: int = HEIGHT) -> Chart:
         """Both axes get one scale, so that distances look as the fit saw them, unless that leaves only a sliver."""
-        pixels = np.array([width - Chart.LEFT - Chart.RIGHT, height - Chart.TOP - Chart.BOTTOM])
+        pixels = np.array([width - Chart.LEAST_LEFT - Chart.RIGHT, height - Chart.TOP - Chart.BOTTOM])
         scales = np.array([side.high - side.low for side in self.sides]) / pixels
         scaled = self.subject.model.options.get("scale") and len(self.axes) == 2
         alike = len(self.axes) > 1 and not scaled and scales.max() < 3 * scales.min()
@@ -151,21 +151,20 @@ class Plane:
             chart.legend.append((GREY, "no known class"))
         return chart
 
-    def paths(self) -> Chart:
+    def paths(self) -> Chart | None:
+        """None if the centres did not move, or if their paths were not kept."""
         subject = self.subject
         chart = self.chart("Path of the centres", "Each centre from its start (grey) to its end, on all rows.")
-        self._draw_rows(chart, np.full(len(self.points), -1), "faint")
-        if not len(subject.model.trail):
-            chart.caption = "Where the centres ended. The paths of so many or such wide centres are not kept."
         moves = np.array([*map(self.project, subject.model.trail), self.centres]) - self.centres
         extent = np.abs(moves / [chart.x.high - chart.x.low, chart.y.high - chart.y.low]).max()
+        if extent <= 1e-9:
+            return None
+        self._draw_rows(chart, np.full(len(self.points), -1), "faint")
         # After the search on a sample, the centres move by less than a pixel.
         visible = 0.3 / np.sqrt(max(len(self.centres), 9))
-        zoom = float(f"{visible / extent:.1g}") if 1e-9 < extent < visible / 3 else 1
+        zoom = float(f"{visible / extent:.1g}") if extent < visible / 3 else 1
         if zoom > 1:
             chart.caption += f" They started close to it, so the paths are drawn {zoom:,.0f} times their size."
-        elif extent <= 1e-9 and len(subject.model.trail):
-            chart.caption = "The centres did not move: the start was already the answer on all rows."
         paths = self.centres + zoom * moves[np.unique(np.linspace(0, len(moves) - 1, 40).round().astype(int))]
         size = "" if len(self.centres) <= CROWD else " crowded"
         chart.dots(f"noise{size}", *paths[0, self._smallest_first()].T)

@@ -1,6 +1,10 @@
 """Numbers and names as a reader wants them."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 MISSING = "\N{EN DASH}"
 
@@ -23,6 +27,21 @@ def number(value: float | None, digits: int = 4) -> str:
 
 def fixed(value: float | None, decimals: int = 3) -> str:
     return MISSING if value is None or math.isnan(value) else _signed(f"{value:z,.{decimals}f}")
+
+
+def to_precision(value: float, step: float, figures: int) -> str:
+    """Down to so many `figures` after the first of `step`, however far from zero the value lies."""
+    decimals = figures - math.floor(math.log10(step))
+    if -7 <= decimals <= 6 and not abs(value) >= 1e15:
+        return fixed(value, max(decimals, 0))
+    return number(value, figures + 1 + int(math.log10(max(1, abs(value) / step))))
+
+
+def dates(days: Sequence[float] | NDArray[np.float64], step: float) -> list[str]:
+    """Days since 1970, with the time of day where a `step` of so many days needs it."""
+    seconds = np.rint(np.multiply(days, 86_400)).astype("datetime64[s]")
+    texts = np.datetime_as_string(seconds, "D" if step >= 5 else "m" if step >= 0.01 else "s")
+    return [MISSING if text == "NaT" else text.replace("T", " ") for text in texts.tolist()]
 
 
 def percent(share: float) -> str:

@@ -1,8 +1,10 @@
 """A table's labels beside its ids, or else beside the file and row that each is for, as CSV or Parquet."""
 
+import codecs
 import csv
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -38,8 +40,8 @@ def write_label_tables(source: Source, arrays: Sequence[RowArrays], folder: str)
     Where CSV cannot hold those, or an id exactly and safely, Parquet is written as well.
     """
     if not (source.records and source.records.parquet):
-        location = storage.join(folder, "labels.csv")
-        if storage.retry(lambda: _write_csv(source, arrays[:1], location), location) and len(arrays) == 1:
+        pieces = partial(label_tables, source, arrays[:1], as_csv)
+        if write_csv(_names(source, arrays[:1]), pieces, storage.join(folder, "labels.csv")) and len(arrays) == 1:
             return
     location = storage.join(folder, "labels.parquet")
     storage.retry(lambda: write_parquet(source, label_tables(source, arrays, lambda table: table), location), location)
@@ -52,13 +54,17 @@ def _origin_names(records: Records) -> list[str]:
 
 
 def _names(source: Source, arrays: Sequence[RowArrays]) -> list[str]:
-    """A column of the input gives way to one of ours that has its name."""
     assert source.records
     ids, keys = source.records.columns, source.records.keys
     places = _origin_names(source.records)[len(keys) :]
     lists = [name for more in arrays[1:] for name in more.names]
-    ours = {*_LABELS, *places, *lists}
-    taken = {*ids, *keys, *ours}
+    theirs = giving_way([*ids, *keys], {*_LABELS, *places, *lists})
+    return [*theirs[: len(ids)], *_LABELS, *theirs[len(ids) :], *places, *lists]
+
+
+def giving_way(names: Sequence[str], ours: Collection[str]) -> list[str]:
+    """The names of the input's columns, changed where one of ours has the same."""
+    taken = {*names, *ours}
 
     def renamed(name: str) -> str:
         if name in ours:
@@ -66,7 +72,7 @@ def _names(source: Source, arrays: Sequence[RowArrays]) -> list[str]:
                 name = f"input_{name}"
         return name
 
-    return [*map(renamed, ids), *_LABELS, *map(renamed, keys), *places, *lists]
+    return list(map(renamed, names))
 
 
 class _Origins:
@@ -142,22 +148,34 @@ def write_parquet(
         writer.add_key_value_metadata(metadata or {})
 
 
-def _write_csv(source: Source, arrays: Sequence[RowArrays], location: str) -> bool:
-    """Returns whether every id went in unaltered."""
+def write_csv(names: Sequence[str], pieces: Callable[[], Iterator[tuple[pa.Buffer, bool]]], location: str) -> bool:
+    """Write a header and the `pieces` that `as_csv` makes. Returns whether all their text went in unaltered.
+
+    Excel takes a file for UTF-8 only if it begins with a byte-order mark, which some other programs take for a letter.
+    So only a file that is not ASCII gets one, and is begun again when that shows.
+    """
     header = io.StringIO()
-    names = _defused(arrow.from_strings(_names(source, arrays))).to_pylist()
+    names = _defused(arrow.from_strings(names)).to_pylist()
     quoting: Any = csv.QUOTE_ALL if any(";" in name or "\t" in name for name in names) else csv.QUOTE_MINIMAL
     csv.writer(header, lineterminator="\n", quoting=quoting).writerow(names)
-    is_exact = True
-    with storage.open_file(location, "wb") as file:
-        file.write(header.getvalue().encode())
-        for text, exact in label_tables(source, arrays, _as_csv):
-            file.write(text)
-            is_exact &= exact
-    return is_exact
+
+    def write(mark: bytes) -> bool:
+        is_exact = True
+        with storage.open_file(location, "wb") as file:
+            file.write(mark)
+            for text, exact in chain([(header.getvalue().encode(), True)], pieces()):
+                if not mark and np.frombuffer(text, np.uint8).max(initial=0) > 127:
+                    break
+                file.write(text)
+                is_exact &= exact
+            else:
+                return is_exact
+        return write(codecs.BOM_UTF8)
+
+    return storage.retry(lambda: write(b""), location)
 
 
-def _as_csv(table: pa.Table) -> tuple[pa.Buffer, bool]:
+def as_csv(table: pa.Table) -> tuple[pa.Buffer, bool]:
     is_exact, quoting = True, "none"
     for index, column in enumerate(table.columns):
         if arrow.numpy_type(column.type) is None and not _is_all(pc.ascii_is_alnum(text := column.cast(pa.string()))):

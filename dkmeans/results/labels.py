@@ -89,6 +89,10 @@ class LabelWriter:
         """`find` gives the labels and distances of a few rows at a time, since all would be far larger than a block."""
         self._arrays["nearest"].write(start, stop, find)
 
+    def read(self, start: int, stop: int) -> NDArray[np.int32]:
+        """The labels of these rows, after `close`."""
+        return self._arrays["labels"].read(start, stop)[0]
+
     def close(self, write_tables: Callable[[Sequence[RowArrays]], None] | None = None) -> None:
         """Complete the labels, and for a table write them beside its ids, as one file or else by `write_tables`."""
         for arrays in self._arrays.values():

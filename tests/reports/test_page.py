@@ -43,12 +43,12 @@ def blobs(rows, features):
     return np.random.default_rng(0).normal(size=(rows, features)) + 10 * (np.arange(rows) % 3)[:, None]
 
 
-def test_a_sweep_leads_with_its_verdict_and_shows_every_chart(report, flowers):
+def test_a_sweep_leads_with_its_verdict_and_shows_its_charts(report, flowers):
     page = Page(report(flowers, "sweep", "-k", "1:6", "--truth", "last"))
     assert "The data has 3 clear clusters." in page.text.split("Choosing K")[0]
     charts = [given["aria-label"] for tag, given in page.elements if tag == "svg"]
     scores = ["Inertia", "Silhouette", "Calinski-Harabasz", "Davies-Bouldin"]
-    assert charts == [*scores, "Clusters", "Known classes", "Silhouette profile", "Path of the centres", "Convergence"]
+    assert charts == ["Clusters", "Known classes", "Silhouette profile", *scores]
     assert "Adjusted Rand 1.000" in page.text
     assert "-k 1:6" in page.text
 
@@ -93,8 +93,26 @@ def test_many_clusters_or_features_make_no_huge_page(report, rows, features, k):
 )
 def test_awkward_data_is_drawn(report, rows, options):
     page = Page(report(rows, "fit", *options))
-    assert page.dots("faint") >= min(len(rows), 5000)
-    assert page.dots("end") == page.summary["k"]
+    assert page.dots("rows") - page.dots("faint") >= min(len(rows), 5000)
+    assert len(page.of_class("centre")) == len(page.of_class("sentence")) == page.summary["k"]
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_the_course_of_a_fit_is_drawn_only_if_the_centres_moved(report, tmp_path, has_moved):
+    rows = blobs(600, 2)
+    np.save(tmp_path / "start.npy", rows[:9:3])  # All in one group.
+    page = Page(report(rows, "fit", "-k", 3, *(["--init", tmp_path / "start.npy"] * has_moved)))
+    charts = {given["aria-label"] for tag, given in page.elements if tag == "svg"}
+    assert ("Path of the centres" in charts) == ("Convergence" in charts) == has_moved
+    assert page.dots("end") == 3 * has_moved
+
+
+@pytest.mark.parametrize("features", [30, 1500])
+def test_every_column_of_the_heat_map_is_named(report, features):
+    page = Page(report(blobs(300, features), "fit", "-k", 3))
+    (image,) = (given for tag, given in page.elements if tag == "img")
+    picture = Image.open(io.BytesIO(base64.b64decode(image["src"].split(",")[1])))
+    assert picture.size == (len(page.of_class("feature")), 3) == (min(features, 64), 3)
 
 
 def test_a_far_group_is_shown_without_crushing_the_rest(report):

@@ -38,7 +38,7 @@ def test_each_cluster_is_named_by_its_heaviest_features_with_no_dense_copy(monke
     page = page_of(source, 6)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    lists = [re.findall(r"word(\d+)", cell) for cell in re.findall(r'<td class="text traits">(.*)', page)]
+    lists = [re.findall(r"word(\d+)", cell) for cell in re.findall(r'<small class="heaviest">(.*)', page)]
     assert sorted([int(word) // 10 for word in words] for words in lists) == [[topic] * 8 for topic in range(6)]
     assert "Heaviest features" in page and len(page) < 10**6
     assert peak < 3000 * FEATURES / 2  # A sixteenth of the rows in float64.

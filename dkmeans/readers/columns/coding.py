@@ -24,8 +24,8 @@ from dkmeans.readers.columns.evidence import FEW_VALUES, MISSING
 from dkmeans.readers.columns.meanings import CATEGORIES, DATES, EMPTY, FIRST_CODE
 
 Kinds: TypeAlias = Mapping[str, str]
-"""For each column to code: `CATEGORY`, `YES_OR_NO`, or the format of its dates."""
-CATEGORY, YES_OR_NO = "category", "yes or no"
+"""For each column to code: `CATEGORY` by request, `TEXT` that is taken as one, `YES_OR_NO`, or its dates' format."""
+CATEGORY, TEXT, YES_OR_NO = "category", "text", "yes or no"
 _ANSWERS = ("false", "true", "no", "yes")
 NO_VALUE = MISSING - {"None", "NA"} | {EMPTY}  # "None" and "NA" are names that categories have.
 
@@ -70,7 +70,7 @@ def choose_kinds(
             if all(text.strip().lower() in _ANSWERS for text in examples):
                 kinds[column] = YES_OR_NO
             elif not options.like:
-                kinds[column] = guess_format(examples, None) if are_dates(examples) else CATEGORY
+                kinds[column] = guess_format(examples, None) if are_dates(examples) else TEXT
     return kinds
 
 
@@ -108,14 +108,14 @@ class Coding:
         self._categories = {
             name: Categories(self._place(name), {*NO_VALUE, *more_missing})
             for name, kind in kinds.items()
-            if kind == CATEGORY
+            if kind in (CATEGORY, TEXT)
         }
         self.dates = {
             name: Dates(kind, {*MISSING, *more_missing}, kind in learned)
             for name, kind in kinds.items()
-            if kind not in (CATEGORY, YES_OR_NO)
+            if kind not in (CATEGORY, TEXT, YES_OR_NO)
         }
-        self._are_guessed = options.like is None and options.categories is None
+        self._guessed = [name for name, kind in kinds.items() if kind == TEXT]
 
     def _place(self, name: str) -> str:
         return f"the column {name!r} of {self._owner}"
@@ -153,9 +153,13 @@ class Coding:
         values = {name: coder.values for name, coder in self._categories.items()}
         for name, dates in self.dates.items():
             dates.check_order(self._place(name))
-        if self._are_guessed and (name := next((name for name in values if are_dates(values[name])), None)):
-            raise DataError(f"There are dates among other text in {self._place(name)}; see --na and --categories.")
-        found = {CATEGORIES: values, DATES: {name: dates.format for name, dates in self.dates.items()}}
+        for name in values:
+            if name in self._guessed and are_dates(list(set(values[name]))):
+                raise DataError(f"There are dates among other text in {self._place(name)}; see --na and --categories.")
+        found: dict[str, dict[str, Any]] = {
+            CATEGORIES: values,
+            DATES: {name: dates.format for name, dates in self.dates.items()},
+        }
         return {
             key: {known_as[name] if known_as else name: value for name, value in by_name.items()}
             for key, by_name in found.items()

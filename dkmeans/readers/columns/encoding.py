@@ -37,9 +37,8 @@ class _Lookup(NamedTuple):
     positions: NDArray[np.int32]
 
     def __call__(self, column: NDArray[Any]) -> NDArray[np.int32]:
-        if self.keys is not None:
-            return self.positions.take(np.searchsorted(self.keys, column), mode="clip")
-        return self.positions.take(np.fmax(column - FIRST_CODE, 0).astype(np.intp), mode="clip")
+        codes = np.fmax(column - FIRST_CODE, 0) if self.keys is None else np.searchsorted(self.keys, column)
+        return np.asarray(self.positions.take(codes.astype(np.intp), mode="clip"))
 
 
 @dataclass(frozen=True)
@@ -159,7 +158,8 @@ def encode(source: Source, like: Model | None, options: ReadOptions) -> Source:
     lookups, warnings = {}, list(source.warnings)
     for at, (column, own) in enumerate(zip(columns, source.feature_names or columns, strict=True)):
         if column in wanted.get(CATEGORIES, ()):
-            found[CATEGORIES][column], lookups[at], doubts = _category(source, own, like and wanted[CATEGORIES][column])
+            known = wanted[CATEGORIES][column] if like else None
+            found[CATEGORIES][column], lookups[at], doubts = _category(source, own, known)
             warnings += doubts
         elif own in source.reading.get(CATEGORIES, ()):
             raise DataError(f"{own!r} is a category in {source.name}, but the model takes it as a number.")

@@ -103,7 +103,8 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
     if left and not options.like:
         notes[-1] += " To cluster by text or dates too, list all the features with --columns, or add --categories."
     everything = [c.name for c in columns if c.marked_as != "partition" and (c.is_named or c.count)]
-    kept = [column for column in kept_columns(options, names, everything, name) if column not in ids]
+    if kept := [column for column in kept_columns(options, names, everything, name) if column not in ids]:
+        notes.append(f"Kept beside the labels: {listing(kept)}.")
     return Roles(features, ids, weights, truth, known_as, notes, warnings, has_header, categories, kept)
 
 

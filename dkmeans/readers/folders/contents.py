@@ -13,7 +13,7 @@ from dkmeans.readers.formats import NPY, PARQUET, TEXT, Format, by_content, by_e
 from dkmeans.threads import in_order
 
 _BESIDE_A_MODEL = (
-    *("labels.csv", "labels.parquet", "labels.tif", "labels.nc", "labels.png", "centers.nc"),
+    *("clusters.csv", "labels.csv", "labels.parquet", "labels.tif", "labels.nc", "labels.png", "centers.nc"),
     *("labelled-files.json", "report.html", "summary.json"),
 )
 _OUR_OWN = re.compile(r"/work/(dkmeans\.lock|job-\w+/(result|scratch|checkpoint)/)|/(model|labels)\.zarr/")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers.columns.coding import CATEGORY, YES_OR_NO, Kinds, choose_kinds
+from dkmeans.readers.columns.coding import CATEGORY, TEXT, YES_OR_NO, Kinds, choose_kinds
 from dkmeans.readers.columns.evidence import Column, add_numbers
 from dkmeans.readers.columns.roles import Roles, choose_roles, unsettled
 from dkmeans.readers.names import listing
@@ -171,7 +171,7 @@ class Survey:
         kinds = choose_kinds(features, roles.categories, examples_of, self._options)
         # A pass has the last word on whether days or months come first. Yes and no it reads among numbers, too.
         dates = self.extractor.coding.dates if self.extractor else {}
-        settled = {name: dates[name].format for name in dates if kinds.get(name, CATEGORY) != CATEGORY}
+        settled = {name: dates[name].format for name in dates if kinds.get(name, TEXT) not in (CATEGORY, TEXT)}
         return {name: kind for name, kind in {**kinds, **settled}.items() if kinds[name] != YES_OR_NO}
 
     def _warn_of_numbers_left_out(self, roles: Roles, vectors: Mapping[str, int]) -> None:

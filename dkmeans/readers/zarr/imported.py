@@ -14,7 +14,7 @@ from dkmeans.readers.rows import as_column, select_features
 from dkmeans.readers.source import Records, Source
 from dkmeans.readers.zarr.chunks import ArrayHandle
 
-_COLUMN_OPTIONS: Any = ("columns", "categories", "log", "keep")
+_NO_COLUMN_OPTIONS: dict[str, Any] = dict.fromkeys(("columns", "categories", "log", "keep"))
 
 
 def cube_options(options: ReadOptions, arrays: Container[str]) -> ReadOptions:
@@ -23,7 +23,7 @@ def cube_options(options: ReadOptions, arrays: Container[str]) -> ReadOptions:
         return options
     is_weighted = options.weights is None and "weights" in arrays and options.like is None
     weights = "weights" if is_weighted else options.weights
-    return replace(options, array="data", feature_dims="feature", weights=weights, **dict.fromkeys(_COLUMN_OPTIONS))
+    return replace(options, array="data", feature_dims="feature", weights=weights, **_NO_COLUMN_OPTIONS)
 
 
 def restore(source: Source, attributes: dict[str, Any], ids: list[ArrayHandle], options: ReadOptions) -> Source:
