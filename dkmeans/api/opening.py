@@ -27,6 +27,8 @@ def open(source: Any, **options: Any) -> Source:
     """
     if options.get("memory") is not None:
         options["memory"] = parse_size(options["memory"])
+    if hasattr(options.get("like"), "_current_model"):
+        options["like"] = options["like"]._current_model()
     return open_input(source, **options)
 
 

@@ -55,7 +55,7 @@ def render(model: Model, drift: Drift, summary: Mapping[str, Any], command: str)
         drift=drift,
         k=len(model.centers),
         fitted_rows=int(model.sizes.sum()),
-        moved_share=float(np.abs(drift.shares - drift.fitted_shares).sum() / 2),
+        moved_share=drift.moved_share,
         clusters=_clusters(model, drift),
         charts=_charts(drift),
         cosine=model.space.cosine,

@@ -15,6 +15,7 @@ PAGE = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
     "title",
     [
         "An analyst's spreadsheet",
+        "From a mixed table to segments",
         "An engineer's embeddings",
         "A scientist's cube",
         "A satellite scene",

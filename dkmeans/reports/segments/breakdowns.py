@@ -22,7 +22,7 @@ def feature_shares(subject: Subject, special: Mapping[int, Meaning], listed: NDA
         if meaning.kind == "share":
             by_column[meaning.column].append(at)
     for column, features in by_column.items():
-        shares = np.vstack([subject.model.centers[np.ix_(listed, features)], subject.mean[features]])
+        shares = np.vstack([subject.model.centers[listed[:, None], features], subject.mean[features]])
         yield Shares(column, [special[at].value for at in features], shares)
 
 

@@ -25,7 +25,7 @@ class ExemplarCollector:
     def collect(self, labelled: Labelled) -> Exemplars:
         least, rows = np.full(labelled.labeller.k, np.inf), np.full(labelled.labeller.k, -1)
         for first in range(0, labelled.block.size, _SLAB_ROWS):
-            labels, squared = (values[first : first + _SLAB_ROWS] for values in (labelled.labels, labelled.squared))
+            labels, squared = labelled.labels[first:][:_SLAB_ROWS], labelled.squared[first:][:_SLAB_ROWS]
             nearer = np.flatnonzero(squared < least.take(labels))
             nearer = nearer[labels[nearer] >= 0]
             np.minimum.at(least, labels[nearer], squared[nearer])
