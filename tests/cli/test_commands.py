@@ -47,7 +47,7 @@ def test_fit_tells_its_choices_and_writes_every_part(folder):
     run = dkmeans("fit", "shops.csv", "-k", 3, "-o", "r", "--truth", "last", "--scale", "standard")
     assert "ShopID" in run.err and "east" in run.err and "\x1b" not in run.err
     assert "adjusted Rand 1.0000" in run.out and run.out.endswith("Report: r/report.html\n")
-    assert names_in("r") == {"summary.json", "model.zarr", "labels.zarr", "labels.csv", "report.html"}
+    assert names_in("r") == {"summary.json", "clusters.csv", "model.zarr", "labels.zarr", "labels.csv", "report.html"}
     summary = summary_of("r")
     wanted = {"format_version": 1, "k": 3, "rows": 300, "rows_skipped": 0, "features": 2, "converged": True, "seed": 0}
     assert (

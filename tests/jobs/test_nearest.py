@@ -62,7 +62,7 @@ def test_a_killed_prediction_resumes(job, tmp_path, running):
     dkmeans(*arguments, *running, hooks=[_small_steps])
     assert 0 < summary_of(tmp_path / "r")["reads"] < 1
     assert_nearest(tmp_path / "r", zarr.open_array(job.store)[...], 7)
-    assert names_in(tmp_path / "r") == {"summary.json", "model.zarr", "labels.zarr", "report.html"}
+    assert names_in(tmp_path / "r") == {"summary.json", "clusters.csv", "model.zarr", "labels.zarr", "report.html"}
 
 
 def test_a_count_beyond_k(tmp_path):

@@ -25,7 +25,7 @@ def fit(store, place, *more, k=3, **details):
 def test_a_finished_job_is_not_run_again_and_another_needs_overwrite(small, place):
     fit(small, place).expect(0)
     summary = summary_of(place)
-    assert names_in(place) == {"summary.json", "model.zarr", "labels.zarr"}
+    assert names_in(place) == {"summary.json", "clusters.csv", "model.zarr", "labels.zarr"}
     again = fit(small, place, "--threads", 1, "--json").expect(0, "already holds")
     assert json.loads(again.out) == summary == summary_of(place)
     if "://" not in place:
@@ -143,7 +143,7 @@ def test_taking_a_model_from_a_folder_finishes_its_move(small, tmp_path, model):
     fit(small, tmp_path / "r", hooks=[_die_after_placing_the_parts]).expect(-9)
     assert "summary.json" not in names_in(tmp_path / "r")
     Run("predict", tmp_path / model, small, "-o", tmp_path / "p").expect(0, "Finishing the publication")
-    assert names_in(tmp_path / "r") == {"summary.json", "model.zarr", "labels.zarr"}
+    assert names_in(tmp_path / "r") == {"summary.json", "clusters.csv", "model.zarr", "labels.zarr"}
 
 
 def test_a_move_touches_only_the_parts_of_the_result(tmp_path):

@@ -67,7 +67,7 @@ def test_a_mixed_table_gives_segments_to_hand_over(people, tmp_path, kind):
 
     head, _, _ = (out / "report.html").read_text("utf-8").partition("Silhouette")
     assert all(trait in head for trait in traits)
-    assert 'title="Female: 90.0%"' in head and 'title="Zürich: 25.0%"' in head and ">\N{MINUS SIGN}2.00<" in head
+    assert 'title="Female: 90.0%"' in head and 'title="Zürich: 25.0%"' in head and ">\N{MINUS SIGN}2.00\n" in head
 
 
 def test_text_stays_text_and_only_accents_bring_a_byte_order_mark(tmp_path):

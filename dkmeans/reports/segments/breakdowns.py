@@ -22,6 +22,8 @@ def feature_shares(subject: Subject, special: Mapping[int, Meaning], listed: NDA
         if meaning.kind == "share":
             by_column[meaning.column].append(at)
     for column, features in by_column.items():
+        if len(features) == 1:
+            continue
         shares = np.vstack([subject.model.centers[listed[:, None], features], subject.mean[features]])
         yield Shares(column, [special[at].value for at in features], shares)
 

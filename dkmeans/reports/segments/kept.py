@@ -86,8 +86,8 @@ class _Tally:
         if isinstance(self._convert, Categories):
             values, merged = np.unique(self._convert.values, return_inverse=True)
             counts = totals[:, : len(merged)] @ np.eye(len(values))[merged]
-            if len(values) > max(2, counts[-1].sum() / 2):
-                raise DataError("They are names.")
+            if not 1 < len(values) <= max(2, counts[-1].sum() / 2):
+                raise DataError("The values are all alike, or nearly all different.")
             return Shares(self._name, values.tolist(), counts / counts.sum(axis=1, keepdims=True).clip(1))
         if isinstance(self._convert, Dates):
             self._convert.check_order(self._name)
