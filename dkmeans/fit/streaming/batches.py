@@ -27,7 +27,7 @@ R = TypeVar("R")
 
 _MOST_HELD = 2**22
 """The values of the largest batch that is taken as one block. Beside a larger one's work, planning passes is cheap."""
-_SCANS = 4
+_SCANS = 2
 """A batch costs about this many assignments, with its check, sums and distances."""
 _SAMPLE_ROWS = 4096
 """About how many rows of a batch may be drawn as new centres."""
