@@ -84,9 +84,9 @@ class EncodedReader:
 
     @cached_property
     def edges(self) -> Sequence[int]:
-        """Those of the columns, and more where the features between two would be too large."""
+        """Those of the columns, and more where the features between two would take over a quarter of a read's limit."""
         natural = natural_edges(self.inner)
-        step = npy.rows_within(npy.EDGE_BYTES if natural is None else self._max_read_bytes, self._row_bytes)
+        step = npy.rows_within(npy.EDGE_BYTES if natural is None else self._max_read_bytes // 4, self._row_bytes)
         spans = pairwise([0, self.shape[0]] if natural is None else natural.tolist())
         return [*(at for low, high in spans for at in range(low, high, step)), self.shape[0]]
 
