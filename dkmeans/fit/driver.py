@@ -18,7 +18,7 @@ from dkmeans.fit.labelling import Collector, Labeller
 from dkmeans.fit.measure import Measured, measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.renumbering import Previous, renumber
-from dkmeans.fit.sizes.starts import exact_pricing
+from dkmeans.fit.starts.balanced import exact_pricing
 from dkmeans.fit.starts.making import make_starts
 from dkmeans.model import Model
 

@@ -19,7 +19,7 @@ from dkmeans.fit.measure import measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sampling import EFFORTS
 from dkmeans.fit.sizes.balancing import Balancing
-from dkmeans.fit.sizes.starts import balanced_start, balancer_of
+from dkmeans.fit.starts.balanced import balanced_start, balancer_of
 from dkmeans.fit.starts.search import Start
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Labels, Space

@@ -9,7 +9,7 @@ How many candidates there are depends on the rows and K alone, so blocks, thread
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.prices import Pricing
 from dkmeans.fit.sizes.bounds import FEWEST_LISTED, Bounds, most_listed, wanted_candidates
-from dkmeans.fit.sizes.candidates import EARLIER, PINNED, SPREAD, CandidatePass, Candidates, Chances
-from dkmeans.kernels.sizes.transport import Balance, Choices, settle
+from dkmeans.fit.sizes.candidates import EARLIER, PINNED, CandidatePass, Candidates, Chances
+from dkmeans.fit.sizes.solving import solve
 from dkmeans.model import Floats, Space
 
-_TIED = 2.0**-46
-"""A pinned row keeps its label while that costs at most this share more than its cheapest: the prices' rounding."""
+_SPREAD = 2.0**-12
+"""Of a typical cost: how far prices move away from ties, so that `predict` gives the fitted rows their labels."""
 _NEARLY = 0.05
 """Within the iterations, prices will do once a round has moved no more than this share of the rows."""
 _MOST_ROUNDS, _MOST_NEARLY = 500, 8
@@ -41,6 +41,7 @@ class Balancing(NamedTuple):
     """The share of the rows that the last round moved, or could not place."""
     rounds: int = 0
     listed: int = FEWEST_LISTED
+    """How many of its cheapest centres a candidate may choose among."""
 
     @classmethod
     def of(cls, prices: Floats, typical: float) -> "Balancing":
@@ -63,11 +64,7 @@ class Balancer(NamedTuple):
     def follow(self, centres: Centres, state: Balancing) -> Balancing:
         """Prices that nearly keep the bounds, for centres that have moved. That is enough for Lloyd's next step."""
         # While every row is a candidate, each can still go where it was, so that a step never raises the inertia.
-        pricing = (
-            state.pricing
-            if self._even_chance(wanted_candidates(self.rows, len(state.earlier))) == 1
-            else state.pricing.unpinned()
-        )
+        pricing = state.pricing if len(state.pricing.rows) == self.rows else state.pricing.unpinned()
         state = state._replace(pricing=pricing, earlier=pricing.prices)
         for _ in range(_MOST_NEARLY):
             state = self._round(centres, state)
@@ -84,80 +81,37 @@ class Balancer(NamedTuple):
             after_round(state)
         raise RuntimeError(f"No prices that keep the bounds on the sizes were found in {_MOST_ROUNDS} rounds.")
 
-    def _even_chance(self, wanted: int) -> float:
-        return 1 if self.rows <= 2 * wanted else wanted / 4 / self.rows
-
     def _round(self, centres: Centres, state: Balancing) -> Balancing:
-        pricing, k = state.pricing, len(state.earlier)
-        wanted = wanted_candidates(self.rows, k, state.listed)
-        even, fewer = self._even_chance(wanted), wanted / wanted_candidates(self.rows, k)
-        pricing = pricing.unpinned() if even < 1 and len(pricing.rows) > wanted // 2 else pricing
-        # With no band yet, all of the candidates are drawn evenly.
-        even = even if state.band or even == 1 else 4 * even
-        chances = Chances(even, state.band * fewer, min(1, wanted / 2 / max(1, state.moved * self.rows)))
-        seed = self.seed + 2**33 + state.rounds
-        found = self.read(
-            CandidatePass(centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), seed)
-        )
-        counts, each = found.stands_for, np.arange(len(found.rows))
-        starts = _starting_choices(found, pricing.prices)
-        choices = Choices(
-            np.where(found.costs < math.inf, found.labels, -1), found.costs, np.zeros(found.costs.shape, np.int64)
-        )
-        choices.flows[each, starts] = counts
-        sizes = (
-            found.sizes + np.bincount(found.labels[each, starts], None, k) - np.bincount(found.labels[:, 0], None, k)
-        )
-        balance = self.balance(pricing.prices, sizes)
-        if not balance.excess.any():
-            tied = starts > 0
-            pricing = pricing._replace(rows=found.rows[tied], labels=found.labels[tied, starts[tied]])
-            return Balancing(pricing, pricing.prices, state.band, 0, state.rounds + 1)
+        found, pricing, k = self.read(self._pass(centres, state)), state.pricing, len(state.earlier)
+        solved = solve(found, pricing.prices, self.bounds, min(pricing.typical * _SPREAD, state.band or math.inf))
+        rounds, each = state.rounds + 1, np.arange(len(found.rows))
+        if solved.is_cramped and state.listed < most_listed(k):  # Such prices could do more harm than good.
+            listed = min(4 * state.listed, most_listed(k))
+            return state._replace(listed=listed, rounds=rounds, moved=max(state.moved, 2 * _NEARLY))
 
-        settle(choices, balance, min(pricing.typical * 2.0**-12, state.band or math.inf))
-        is_cramped = choices.flows[:, SPREAD].any() or balance.excess.any()
-        if is_cramped and state.listed < most_listed(k):
-            return state._replace(
-                listed=min(4 * state.listed, most_listed(k)),
-                rounds=state.rounds + 1,
-                moved=max(state.moved, 2 * _NEARLY),
-            )
-        prices, ends = balance.prices[:k], choices.flows.argmax(axis=1)
-        moved = (counts - choices.flows[each, starts]).sum() + np.abs(balance.excess).sum()
-        priced = found.costs + prices[found.labels]
-        own, priced[each, ends] = priced[each, ends], math.inf
-        margins = np.maximum(priced.min(axis=1) - own, 0)
-        pinned = each
-        if even < 1:
+        priced, counts = found.costs + solved.prices[found.labels], found.stands_for
+        own, priced[each, solved.choices] = priced[each, solved.choices], math.inf
+        margins, wanted = np.maximum(priced.min(axis=1) - own, 0), wanted_candidates(self.rows, k)
+        pinned = each if solved.moved else np.flatnonzero(solved.choices)
+        if solved.moved and len(each) < self.rows:
             # Rows that have been in doubt stay candidates, so that later rounds cannot undo and redo their moves.
-            in_doubt = (ends > 0) | (found.labels[:, PINNED] >= 0) | (found.labels[:, EARLIER] >= 0)
+            in_doubt = (solved.choices > 0) | (found.labels[:, PINNED] >= 0) | (found.labels[:, EARLIER] >= 0)
             pinned = np.flatnonzero(in_doubt & (counts == 1))
             pinned = np.sort(pinned[np.argsort(margins[pinned], kind="stable")[: wanted // 2]])
-        after = Pricing(prices, pricing.typical, found.rows[pinned], found.labels[pinned, ends[pinned]])
-        band = _band(margins, counts, wanted / fewer / 2)
-        return Balancing(
-            after,
-            pricing.prices,
-            band,
-            max(moved, 1) / self.rows,
-            state.rounds + 1,
-            state.listed if is_cramped or moved > self.rows / 4 else max(FEWEST_LISTED, state.listed // 2),
-        )
+        labels, moved = found.labels[pinned, solved.choices[pinned]], solved.moved / self.rows
+        listed = state.listed if solved.is_cramped or moved > 0.25 else max(FEWEST_LISTED, state.listed // 2)
+        after = Pricing(solved.prices, pricing.typical, found.rows[pinned], labels)
+        return Balancing(after, pricing.prices, _band(margins, counts, wanted / 2), moved, rounds, listed)
 
-    def balance(self, prices: Floats, sizes: NDArray[np.int64]) -> Balance:
-        least, most = self.bounds
-        quotas = np.where(prices > 0, most, np.where(prices < 0, least, sizes.clip(least, most)))
-        excess = np.append(sizes - quotas, quotas.sum() - sizes.sum())
-        return Balance(np.append(prices, 0), np.append(quotas, 0), excess, least, most)
-
-
-def _starting_choices(found: Candidates, prices: Floats) -> NDArray[Any]:
-    """Each row's cheapest, unless it is pinned to one that is tied with that."""
-    each, choices = np.arange(len(found.rows)), (found.labels == found.labels[:, PINNED, None]).argmax(axis=1)
-    cost, price = found.costs[each, choices], prices[found.labels[each, choices]]
-    least, its_price = found.costs[:, 0], prices[found.labels[:, 0]]
-    is_tied = (cost + price) - (least + its_price) <= _TIED * (least + abs(price) + abs(its_price))
-    return np.where(is_tied, choices, 0)
+    def _pass(self, centres: Centres, state: Balancing) -> CandidatePass:
+        """A quarter of the candidates are drawn evenly, half by their margins, and up to half for having changed."""
+        k, pricing = len(state.earlier), state.pricing
+        wanted = wanted_candidates(self.rows, k, state.listed)
+        even = 1 if self.rows <= 2 * wanted else wanted / self.rows / (4 if state.band else 1)
+        pricing = pricing.unpinned() if even < 1 and len(pricing.rows) > wanted // 2 else pricing
+        band, changed = state.band * wanted / wanted_candidates(self.rows, k), wanted / 2 / (state.moved * self.rows + 1)
+        chances, seed = Chances(even, band, min(1, changed)), self.seed + 2**33 + state.rounds
+        return CandidatePass(centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), seed)
 
 
 def _band(margins: Floats, counts: NDArray[np.int64], wanted: float) -> float:

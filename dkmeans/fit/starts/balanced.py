@@ -19,6 +19,7 @@ from dkmeans.fit.problem import Problem
 from dkmeans.fit.sampling import EFFORTS, thinned
 from dkmeans.fit.sizes.balancing import Balancer, Balancing
 from dkmeans.fit.sizes.bounds import Bounds
+from dkmeans.fit.sizes.solving import balance_of
 from dkmeans.fit.starts.search import Start
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats
@@ -120,7 +121,7 @@ class _SampleRuns:
         lloyd([state], assign, self._space)
         own, prices = np.concatenate(labels), balancing.pricing.prices
         squared, errors, _ = self.sample.distances(self._space, state.centres, own)
-        excess = self._balancer.balance(prices, np.bincount(own, None, len(prices))).excess[:-1]
+        excess = balance_of(prices, np.bincount(own, None, len(prices)), self._balancer.bounds).excess[:-1]
         return _Outcome(state.centres, balancing, math.fsum([*errors, *(prices * excess)]), squared, own)
 
 
