@@ -43,7 +43,7 @@ def _write(make, path):
     unfinished.replace(path)
 
 
-def _file(bench, name, make):
+def cached_rows(bench, name, make):
     if not (path := bench.cache / f"{name}.npy").exists():
         bench.prepare(_write, make, path)
     return path
@@ -159,8 +159,8 @@ def _index(bench, path):
 def run(bench):
     for name, (file, make, count, k) in SETS.items():
         if bench.wants(name):
-            _race(bench, name, _file(bench, file, make), count, k)
+            _race(bench, name, cached_rows(bench, file, make), count, k)
     if any(map(bench.wants, STORED)):
-        _stored(bench, _file(bench, "words", all_words))
+        _stored(bench, cached_rows(bench, "words", all_words))
     if bench.wants("index"):
-        _index(bench, _file(bench, "words", all_words))
+        _index(bench, cached_rows(bench, "words", all_words))

@@ -23,6 +23,8 @@ from dkmeans.model import Floats, Space
 
 _SPREAD = 2.0**-12
 """Of a typical cost: how far prices move away from ties, so that `predict` gives the fitted rows their labels."""
+_FAR_SHARE = 0.02
+"""Of the rows that move, those that may be stranded before lists are made longer."""
 _NEARLY = 0.05
 """Within the iterations, prices will do once a round has moved no more than this share of the rows."""
 _MOST_ROUNDS, _MOST_NEARLY = 500, 8
@@ -85,8 +87,11 @@ class Balancer(NamedTuple):
         found, pricing, k = self.read(self._pass(centres, state)), state.pricing, len(state.earlier)
         solved = solve(found, pricing.prices, self.bounds, min(pricing.typical * _SPREAD, state.band or math.inf))
         rounds, each = state.rounds + 1, np.arange(len(found.rows))
-        if solved.is_cramped and state.listed < most_listed(k):  # Such prices could do more harm than good.
-            listed = min(4 * state.listed, most_listed(k))
+        listed = min(4 * state.listed, most_listed(k))
+        is_free = wanted_candidates(self.rows, k, listed) == wanted_candidates(self.rows, k)
+        # Prices that had to pay for a detour can do more harm than good. But longer lists may mean fewer candidates.
+        is_cramped = solved.stranded > (_FAR_SHARE * solved.moved if is_free else _FAR_SHARE * self.rows / 4)
+        if is_cramped and listed > state.listed:
             return state._replace(listed=listed, rounds=rounds, moved=max(state.moved, 2 * _NEARLY))
 
         priced, counts = found.costs + solved.prices[found.labels], found.stands_for
@@ -99,7 +104,7 @@ class Balancer(NamedTuple):
             pinned = np.flatnonzero(in_doubt & (counts == 1))
             pinned = np.sort(pinned[np.argsort(margins[pinned], kind="stable")[: wanted // 2]])
         labels, moved = found.labels[pinned, solved.choices[pinned]], solved.moved / self.rows
-        listed = state.listed if solved.is_cramped or moved > 0.25 else max(FEWEST_LISTED, state.listed // 2)
+        listed = state.listed if is_cramped or moved > 0.25 else max(FEWEST_LISTED, state.listed // 2)
         after = Pricing(solved.prices, pricing.typical, found.rows[pinned], labels)
         return Balancing(after, pricing.prices, _band(margins, counts, wanted / 2), moved, rounds, listed)
 
@@ -109,9 +114,14 @@ class Balancer(NamedTuple):
         wanted = wanted_candidates(self.rows, k, state.listed)
         even = 1 if self.rows <= 2 * wanted else wanted / self.rows / (4 if state.band else 1)
         pricing = pricing.unpinned() if even < 1 and len(pricing.rows) > wanted // 2 else pricing
-        band, changed = state.band * wanted / wanted_candidates(self.rows, k), wanted / 2 / (state.moved * self.rows + 1)
+        band, changed = (
+            state.band * wanted / wanted_candidates(self.rows, k),
+            wanted / 2 / (state.moved * self.rows + 1),
+        )
         chances, seed = Chances(even, band, min(1, changed)), self.seed + 2**33 + state.rounds
-        return CandidatePass(centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), seed)
+        return CandidatePass(
+            centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), seed
+        )
 
 
 def _band(margins: Floats, counts: NDArray[np.int64], wanted: float) -> float:

@@ -57,7 +57,7 @@ def check_bounds(source: Source, settings: Settings, ks: Sequence[int]) -> None:
 
 def wanted_candidates(rows: int, k: int, listed: int = FEWEST_LISTED) -> int:
     """About how many a round draws. It grows faster than the rows that sampling leaves on the wrong side."""
-    useful = max(2048, 64 * k, round(k * (rows / k) ** (2 / 3)))
+    useful = max(2048, 128 * k, round(k * (rows / k) ** (2 / 3)))
     return min(useful, max(_CHOICES, 512 * k) // (listed + 3))
 
 

@@ -18,8 +18,6 @@ _FEW = 12
 """The solver takes a search for each row of the largest excess. So a problem is scaled down until that is about this,
 as far as leaves a cluster this many rows."""
 _MOST_LEVELS = 4
-_FAR_SHARE = 0.02
-"""Where more of the moves than this go to the choice that comes from a row's position, the lists were too short."""
 
 
 class Solved(NamedTuple):
@@ -28,8 +26,8 @@ class Solved(NamedTuple):
     """Where most of each candidate is."""
     moved: int
     """Rows that have moved, or that could not be placed. With none, the prices were right."""
-    is_cramped: bool = False
-    """Whether the candidates needed more choices."""
+    stranded: int = 0
+    """Those of them that had no way among their cheapest centres, a sign that too few of these were listed."""
 
 
 def balance_of(prices: Floats, sizes: NDArray[np.int64], bounds: Bounds) -> Balance:
@@ -70,8 +68,8 @@ def solve(found: Candidates, prices: Floats, bounds: Bounds, spread: float) -> S
         balance = balance_of(prices, sizes := others + sizes_with(starts, counts), bounds)
     flows = settled(slice(None), starts, counts, balance)
     moved, unplaced = int((counts - flows[each, firsts]).sum()), int(np.abs(balance.excess).sum())
-    is_cramped = bool(unplaced or flows[:, SPREAD].sum() > _FAR_SHARE * moved)
-    return Solved(balance.prices[:k], flows.argmax(axis=1), max(1, moved + unplaced), is_cramped)
+    stranded = unplaced + int(flows[:, SPREAD].sum())
+    return Solved(balance.prices[:k], flows.argmax(axis=1), max(1, moved + unplaced), stranded)
 
 
 def _starting_choices(found: Candidates, prices: Floats) -> NDArray[Any]:

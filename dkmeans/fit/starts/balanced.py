@@ -20,17 +20,19 @@ from dkmeans.fit.sampling import EFFORTS, thinned
 from dkmeans.fit.sizes.balancing import Balancer, Balancing
 from dkmeans.fit.sizes.bounds import Bounds
 from dkmeans.fit.sizes.solving import balance_of
-from dkmeans.fit.starts.search import Start
+from dkmeans.fit.starts.search import SampleLloyd, Start
 from dkmeans.kernels.space import as_padded
-from dkmeans.model import Floats
+from dkmeans.model import Floats, Labels, Space
 from dkmeans.threads import map_directly, raise_if_cancelled
 
 _TRIAL_GAIN, _FINAL_GAIN = 1e-3, 3e-5
 """The share of the error that an iteration must still gain: in judging a swap, and at the end."""
-_ROWS_A_CENTRE = 100
+_FEWEST_ROWS, _ROWS_A_CENTRE = 4096, 50
 """Swaps are tried on so many."""
-_PATIENCE = 2
-"""Swaps that may fail in a row, at the default effort."""
+_SWAPS = 4
+"""At the default effort."""
+_EVENINGS = 8
+"""Each can halve the largest clusters."""
 
 
 def balancer_of(problem: Problem) -> Balancer:
@@ -81,8 +83,7 @@ class _Outcome(NamedTuple):
     centres: Any
     balancing: Balancing
     error: float
-    squared: Floats
-    labels: NDArray[np.int32]
+    labels: Labels
 
 
 class _SampleRuns:
@@ -90,14 +91,15 @@ class _SampleRuns:
 
     def __init__(self, problem: Problem, sample: Block, k: int) -> None:
         self.sample, self._space, self._units, whole = sample, problem.space, problem.units, balancer_of(problem)
-        count = int(max(1, min(problem.plan.threads, 4 * sample.size * row_cost(sample.width, k) // WORK_FOR_A_THREAD)))
+        count = int(max(1, min(problem.plan.threads, sample.size * row_cost(sample.width, k) // WORK_FOR_A_THREAD)))
         self._parts = [
             sample.take(slice(*span)) for span in pairwise(sample.size * i // count for i in range(count + 1))
         ]
+        self.bounds = whole.bounds.scaled(sample.size, whole.rows)
         self._balancer = whole._replace(
             read=lambda step: step.merge(map_directly(step.visit, self._parts, count)),
             rows=sample.size,
-            bounds=whole.bounds.scaled(sample.size, whole.rows),
+            bounds=self.bounds,
         )
 
     def run(self, centres: Any, balancing: Balancing, tolerance: float, max_iter: int) -> _Outcome:
@@ -120,47 +122,61 @@ class _SampleRuns:
         state = LloydState(centres, max(tolerance, noise(self._space) * len(centres)), max_iter)
         lloyd([state], assign, self._space)
         own, prices = np.concatenate(labels), balancing.pricing.prices
-        squared, errors, _ = self.sample.distances(self._space, state.centres, own)
-        excess = balance_of(prices, np.bincount(own, None, len(prices)), self._balancer.bounds).excess[:-1]
-        return _Outcome(state.centres, balancing, math.fsum([*errors, *(prices * excess)]), squared, own)
+        errors = self.sample.distances(self._space, state.centres, own).errors
+        excess = balance_of(prices, np.bincount(own, None, len(prices)), self.bounds).excess[:-1]
+        return _Outcome(state.centres, balancing, math.fsum([*errors, *(prices * excess)]), own)
 
 
 def _search(
     problem: Problem, sample: Block, start: Start, balancing: Balancing, random: np.random.Generator
 ) -> tuple[Start, Balancing]:
     """Swaps move centres from where rows are scarce, and prices low, to where they crowd."""
-    k, effort = len(start.centres), EFFORTS[problem.settings.effort]
-    runs = _SampleRuns(problem, part := thinned(sample, max(4096, _ROWS_A_CENTRE * k), problem.settings.seed + 1), k)
-    best = runs.run(part.hold_centres(start.centres), balancing, _TRIAL_GAIN * k * start.spread, 30)
-    failures, count = 0, max(1, k // 10)
-    while k > 1 and failures < _PATIENCE * effort.time and best.error > 0 and np.ptp(best.balancing.pricing.prices):
-        tolerance = _TRIAL_GAIN * k * best.error / part.total_weight
-        trial = runs.run(*_swapped(part, problem, best, count, failures, random), tolerance, 12)
-        has_gained = trial.error < best.error * (1 - _TRIAL_GAIN)
-        failures, count = (0, count) if has_gained else (failures + (count == 1), max(1, count // 3))
-        best = trial if trial.error < best.error else best
-    spread = max(0, best.error / part.total_weight)
-    best = _SampleRuns(problem, sample, k).run(
-        best.centres, best.balancing.for_more_rows(part.size / sample.size), _FINAL_GAIN * k * spread, 50
-    )
+    k, space, time = len(start.centres), problem.space, EFFORTS[problem.settings.effort].time
+    part = thinned(sample, max(_FEWEST_ROWS, _ROWS_A_CENTRE * k), problem.settings.seed + 1)
+    runs = _SampleRuns(problem, part, k)
+    centres = _evened(part, space, part.hold_centres(start.centres), runs.bounds, random)
+    best = runs.run(centres, balancing, _TRIAL_GAIN * k * start.spread, 30)
+    count = max(1, k // 10)
+    for trials in range(round(_SWAPS * time) if k > 1 else 0):
+        prices = best.balancing.pricing.prices.copy()
+        if best.error <= 0 or not np.ptp(prices):
+            break
+        # Clusters of one price are in order of size. Each trial draws from a few more than it needs.
+        order, choice = np.lexsort((np.bincount(best.labels, None, k), prices)), min(k // 2, count + trials)
+        movers, crowded = (random.choice(ends[:choice], min(count, choice), False) for ends in (order, order[::-1]))
+        prices[movers] = prices[crowded]
+        centres = _moved_beside(part, space, best.centres, best.labels, movers, crowded, random)
+        balancing = best.balancing._replace(pricing=Pricing(prices, balancing.pricing.typical))
+        trial = runs.run(centres, balancing, _TRIAL_GAIN * k * best.error / part.total_weight, 12)
+        best, count = (trial, count) if trial.error < best.error else (best, max(1, count // 3))
+    tolerance = _FINAL_GAIN * k * max(0, best.error) / part.total_weight
+    balancing = best.balancing.for_more_rows(part.size / sample.size)
+    best = _SampleRuns(problem, sample, k).run(best.centres, balancing, tolerance, 50)
     found = Start(unpadded(best.centres, sample.features), max(0, best.error / sample.total_weight))
     return found, best.balancing.for_more_rows(sample.size / problem.survey.rows)
 
 
-def _swapped(
-    sample: Block, problem: Problem, best: _Outcome, count: int, skipped: int, random: np.random.Generator
-) -> tuple[Any, Balancing]:
-    """The `count` centres of lowest price, after some that are `skipped`, move to beside those of highest price."""
-    prices = best.balancing.pricing.prices.copy()
-    masses = np.bincount(best.labels, None, len(prices))
-    order = np.lexsort((masses, prices))
-    skipped = min(skipped, len(prices) // 2 - count)
-    movers, crowded = order[skipped : skipped + count], order[::-1][skipped : skipped + count]
-    rows = [random.choice(np.flatnonzero(best.labels == j)) if masses[j] else 0 for j in crowded]
-    targets = sample.held_points(problem.space, np.array(rows))
-    beside = part_way(best.centres[crowded], targets, np.full(count, 0.1), problem.space.cosine)
-    places = np.arange(len(prices))
-    places[movers], prices[movers] = len(prices) + np.arange(count), prices[crowded]
-    return stack_centres([best.centres, beside])[places], best.balancing._replace(
-        pricing=Pricing(prices, best.balancing.pricing.typical)
-    )
+def _evened(sample: Block, space: Space, centres: Any, bounds: Bounds, random: np.random.Generator) -> Any:
+    """Before any price is sought, centres go from the smallest clusters to the largest, where sizes are far out."""
+    k, runs = len(centres), SampleLloyd(sample, space, len(centres))
+    for _ in range(_EVENINGS):
+        found = runs.run(centres, 0, 2)
+        sizes = np.bincount(found.labels, None, k)
+        order = np.argsort(sizes, kind="stable")
+        small, large = order[: k // 4 + 1], order[::-1][: k // 4 + 1]
+        is_far_out = (sizes[large] > 1.7 * bounds.most) | (1.7 * sizes[small] < bounds.least)
+        if not (pairs := is_far_out & (sizes[large] > 3 * sizes[small])).any():
+            break
+        centres = _moved_beside(sample, space, found.centres, found.labels, small[pairs], large[pairs], random)
+    return centres
+
+
+def _moved_beside(
+    sample: Block, space: Space, centres: Any, labels: Labels, movers: Any, crowded: Any, random: np.random.Generator
+) -> Any:
+    """Each of the `movers` goes a little way from a `crowded` centre towards one of its rows."""
+    rows = [random.choice(own) if len(own := np.flatnonzero(labels == j)) else 0 for j in crowded]
+    targets = sample.held_points(space, np.array(rows))
+    beside, places = part_way(centres[crowded], targets, np.full(len(rows), 0.1), space.cosine), np.arange(len(centres))
+    places[movers] = len(centres) + np.arange(len(rows))
+    return stack_centres([centres, beside])[places]

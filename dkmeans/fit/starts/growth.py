@@ -42,6 +42,8 @@ _STILL_GAINING = np.array([25, 1000])
 by radius. That is a sign that distinct groups are still merged."""
 _MOST_REPEATS = 24
 """Of those further swaps, and of the last relocations."""
+_HEIR = 0.8
+"""Of the rows of a removed cluster and its neighbour, about the share that the neighbour ends with."""
 _FEWEST_ROWS = 2**14
 """Working on fewer saves nothing."""
 _DEAR_ASSIGNMENT = 2**20
@@ -96,6 +98,8 @@ class Growth(NamedTuple):
     effort: str
     seed: int
     restart: int
+    largest: float = 1
+    """The share of the rows that a cluster should have at most."""
 
     @property
     def name(self) -> str:
@@ -112,7 +116,7 @@ class Growth(NamedTuple):
         """None if the clusters become too tight for the sample's codes. What exceeds the memory goes to `folder`."""
         effort = EFFORTS[self.effort]
         search, steps = (
-            _Search(sample, self.k, effort.settled, threads, folder),
+            _Search(sample, self.k, self.largest, effort.settled, threads, folder),
             _schedule(self.k, sample.width, effort),
         )
         journal = journal if search.rows.is_in_memory else None  # A checkpoint is read back whole.
@@ -130,8 +134,11 @@ class Growth(NamedTuple):
 
 
 class _Search:
-    def __init__(self, sample: CodedSample, k: int, settled: float, threads: int, folder: str | None) -> None:
+    def __init__(
+        self, sample: CodedSample, k: int, largest: float, settled: float, threads: int, folder: str | None
+    ) -> None:
         self._sample, self._k, self._settled, self._threads = sample, k, settled, threads
+        self._largest = largest
         places, origin = int(k * OVERSHOOT) + 1, sample.rescaling[0] if sample.cosine else None
         self.clusters = empty_clusters(places, sample.width, sample.in_bytes, origin)
         self.findings = empty_findings(places)
@@ -258,6 +265,11 @@ class _Search:
         for _, _, labels, shortlists in self._chunks():
             add_to_shortlists(labels, neighbours, shortlists)
 
+    def _crowding(self, masses: Floats) -> Floats:
+        """1 for a cluster within the bound on its size, and rising steeply past it: to be split first, and not made."""
+        excess = np.maximum(1, masses / (self._largest * self.findings.masses.sum()))
+        return np.square(np.square(np.square(excess)))
+
     def _by_radius(self) -> Floats:
         """Each cluster's error times a high power of its radius, so that the widest count most."""
         errors = self.findings.errors
@@ -268,6 +280,8 @@ class _Search:
         findings, masses = self.findings, self.clusters.masses
         errors = np.where(findings.priorities > 0, self._by_radius() if by_radius else findings.errors, 0)
         errors[errors < _WORTH_SPLITTING * errors.sum() / np.count_nonzero(masses)] = 0
+        urgency = findings.errors * (self._crowding(findings.masses) - 1) * (findings.priorities > 0)
+        errors += urgency * (errors.max() / findings.errors.max()) if self._largest < 1 and urgency.any() else 0
         parents = np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
         children = np.full(len(masses) + 1, -1, np.int32)  # The last is for the label -1.
         children[parents] = np.flatnonzero(masses == 0)[: len(parents)]
@@ -284,9 +298,10 @@ class _Search:
         """Remove up to `count` clusters of least regret, but none that their rows will go to. Returns how many."""
         findings = self.findings
         live, neighbours = np.flatnonzero(self.clusters.masses), findings.neighbours.tolist()
+        regrets = findings.regrets * self._crowding(_HEIR * (findings.masses + findings.masses[findings.neighbours]))
         gone: set[int] = set()
         spared: set[int] = set()
-        for j in live[np.argsort(findings.regrets[live], kind="stable")][: 2 * count].tolist():
+        for j in live[np.argsort(regrets[live], kind="stable")][: 2 * count].tolist():
             if len(gone) < count and j not in spared and neighbours[j] not in gone:
                 gone.add(j)
                 spared.add(neighbours[j])

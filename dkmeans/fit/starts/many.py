@@ -10,6 +10,7 @@ import numpy as np
 from dkmeans.engine.context import Journal, Progress
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sampling import FIRST_CENTRES, thinned
+from dkmeans.fit.sizes.bounds import Bounds
 from dkmeans.fit.starts.coded_sample import CodedSample, draw_coded
 from dkmeans.fit.starts.growth import Growth, Unfinished
 from dkmeans.fit.starts.search import FAR_ERROR, Start, search
@@ -23,7 +24,11 @@ _MOST_SENT = 2**28
 def grown_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
     """`restarts` of them for each K, in order, but none for a K whose clusters are too tight even for float32."""
     settings, journal = problem.settings, problem.context.journal
-    searches = [Growth(k, settings.effort, settings.seed, restart) for k in ks for restart in range(settings.restarts)]
+    rows = problem.survey.rows
+    largest = Bounds.of(settings, rows, ks[0]).most / rows
+    searches = [
+        Growth(k, settings.effort, settings.seed, restart, largest) for k in ks for restart in range(settings.restarts)
+    ]
     starts = {
         one: journal.take(one.name) for one in searches if journal and isinstance(journal.recall(one.name), Start)
     }

@@ -153,7 +153,12 @@ def _hub_room(balance: Balance, cluster: int, is_to_hub: bool) -> Any:
 @helper
 def _search(balance: Balance, graph: _Graph, paths: _Paths, end: int) -> Any:
     """Find the shortest paths, and change the prices so that they cost nothing. Returns how many it has `found`."""
-    prices, distances, queue, hub = pointer(balance.prices, 0), pointer(paths.distances, 0), paths.queue, len(paths.found) - 1
+    prices, distances, queue, hub = (
+        pointer(balance.prices, 0),
+        pointer(paths.distances, 0),
+        paths.queue,
+        len(paths.found) - 1,
+    )
     others, nexts = pointer(graph.ends, (1 - end) * len(graph.roots)), pointer(graph.nexts, end * len(graph.roots))
     root, queued, wanted, sign = np.int64(-1), 0, 0, 1.0 if end == _TAIL else -1.0
     for node in range(hub + 1):
