@@ -26,6 +26,7 @@ OUTCOMES = {
         "assert set(map(tuple, np.sort(heaviest))) == {('cat', 'dog'), ('oak', 'pine')}"
         " and (dkmeans.load('topics').predict(X) == dkmeans.load('topics').predict(X.toarray())).all()"
     ),
+    "docs/sizes.md": "assert abs(np.bincount(rounds.predict(new)) - 1000).max() < 300",
     "docs/choosing-k.md": "assert (found.best_k, found.structure) == (8, 'clear')",
 }
 

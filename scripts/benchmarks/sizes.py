@@ -66,7 +66,9 @@ def time_words(path, size_max):
 
 
 def run(bench):
-    table = Table(f"Equal sizes on {ROWS:,} rows", "set", "K", "dkmeans", "k-means-constrained", "ratio", "inertia against it")
+    table = Table(
+        f"Equal sizes on {ROWS:,} rows", "set", "K", "dkmeans", "k-means-constrained", "ratio", "inertia against it"
+    )
     for name in filter(bench.wants, SMALL):
         ours = bench.ours(time_small, "dkmeans", name)
         peer = bench.peer(f"sizes/{name}", time_small, "k-means-constrained", name)
@@ -82,4 +84,11 @@ def run(bench):
     if bench.wants("words"):
         path = cached_rows(bench, *SETS["words-250k"][:2])
         free, bound = (bench.ours(time_words, path, size_max) for size_max in (None, 293))
-        table.row("words-250k, K=1,024, size_max=293", seconds(free), seconds(bound), ratio(bound, free), change(bound, free), "")
+        table.row(
+            "words-250k, K=1,024, size_max=293",
+            seconds(free),
+            seconds(bound),
+            ratio(bound, free),
+            change(bound, free),
+            "",
+        )

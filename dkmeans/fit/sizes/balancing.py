@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.prices import Pricing
+from dkmeans.errors import DataError
 from dkmeans.fit.sizes.bounds import FEWEST_LISTED, Bounds, most_listed, wanted_candidates
 from dkmeans.fit.sizes.candidates import EARLIER, PINNED, CandidatePass, Candidates, Chances
 from dkmeans.fit.sizes.solving import solve
@@ -27,7 +28,7 @@ _FAR_SHARE = 0.02
 """Of the rows that move, those that may be stranded before lists are made longer."""
 _NEARLY = 0.05
 """Within the iterations, prices will do once a round has moved no more than this share of the rows."""
-_MOST_ROUNDS, _MOST_NEARLY = 500, 8
+_MOST_ROUNDS, _MOST_NEARLY = 100, 8
 """For the final labels, and within an iteration."""
 
 
@@ -81,7 +82,10 @@ class Balancer(NamedTuple):
             if not state.moved:
                 return state.pricing
             after_round(state)
-        raise RuntimeError(f"No prices that keep the bounds on the sizes were found in {_MOST_ROUNDS} rounds.")
+        raise DataError(
+            f"No prices that keep the bounds on the sizes were found in {_MOST_ROUNDS} rounds. Some rows may lie so "
+            "far from the others that float64 cannot tell those apart; if they are missing values, declare them."
+        )
 
     def _round(self, centres: Centres, state: Balancing) -> Balancing:
         found, pricing, k = self.read(self._pass(centres, state)), state.pricing, len(state.earlier)

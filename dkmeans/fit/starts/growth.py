@@ -268,7 +268,7 @@ class _Search:
     def _crowding(self, masses: Floats) -> Floats:
         """1 for a cluster within the bound on its size, and rising steeply past it: to be split first, and not made."""
         excess = np.maximum(1, masses / (self._largest * self.findings.masses.sum()))
-        return np.square(np.square(np.square(excess)))
+        return np.asarray(np.square(np.square(np.square(excess))))
 
     def _by_radius(self) -> Floats:
         """Each cluster's error times a high power of its radius, so that the widest count most."""

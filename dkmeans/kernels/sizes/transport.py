@@ -94,7 +94,8 @@ def settle(choices: Choices, balance: Balance, spread: float) -> None:
         table[:], firsts[:], used[:] = -1, -1, 0
         is_done = _settle(choices, balance, graph, paths)
     prices, quotas = balance.prices, balance.quotas
-    prices -= prices[k] if balance.least < balance.most else 0  # With no room between the bounds, any level will do.
+    # With no room between the bounds any level will do, and the median keeps most prices small, and so precise.
+    prices -= prices[k] if balance.least < balance.most else np.sort(prices[:k])[k // 2]
     # The signs that the quotas allow, which rounding may have lost.
     lowest, highest = np.where(quotas > balance.least, 0, -math.inf), np.where(quotas < balance.most, 0, math.inf)
     np.clip(prices, lowest, highest, out=prices)
