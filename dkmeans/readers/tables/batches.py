@@ -24,12 +24,11 @@ from dkmeans.readers.tables.numerals import (
     tidied,
     to_floats,
 )
-from dkmeans.readers.tables.sheets import Row, RowError, filled
+from dkmeans.readers.tables.sheets import HELD_CELLS, Row, RowError, filled
 from dkmeans.readers.tables.text import TextBlock
 
 WORD, OTHER_MARK = 1, 2
 """Why a cell that is not missing has no value: it is text, or a number with another decimal mark than its file's."""
-_PIECE_CELLS = 100_000  # Irregular rows are Python objects, so only so many cells are held as such at once.
 _WIDEST_FOR_ARROW = 4096  # Its reader takes kilobytes for each column.
 
 
@@ -128,7 +127,7 @@ class Converter:
                 cells += row[:width]
                 cells += [""] * (width - len(row))
             lines += _letter(row, width)
-            if len(cells) > _PIECE_CELLS:
+            if len(cells) > HELD_CELLS:
                 convert_cells()
         convert_cells()
         rows = len(lines) - lines.count(b"b")
@@ -136,7 +135,11 @@ class Converter:
         if known:
             numbers[:width] = np.concatenate(known).reshape(rows, width).T
         by_column = arrow.from_numbers(np.arange(rows * width).reshape(rows, width).T.ravel())
-        batch = self._typed(bytes(lines), numbers, range(width), [pa.concat_arrays(pieces).take(by_column)])
+        texts = pa.concat_arrays(pieces).take(by_column)
+        if known and self.more_missing:
+            is_missing = flags(pc.is_in(texts, arrow.from_strings(self.more_missing)))
+            numbers[:width][is_missing.reshape(width, rows)] = np.nan
+        batch = self._typed(bytes(lines), numbers, range(width), [texts])
         return batch._replace(may_be_garbled=bool(self.delimiter))
 
     def _regular(self, row: Row, line: int) -> Row:

@@ -48,20 +48,20 @@ class Footer:
             sums[np.isnan(sums)] = np.nansum(batch.numbers[:width][np.isnan(sums)], axis=1)
             self._sums += sums
             if pc.match_substring_regex(batch.words, f"{_LABEL}|{_STATISTIC}").true_count:
-                self._add_labelled(batch, width, len(letters))
-        self.rows += len(letters)
+                self._add_labelled(batch)
+        self.rows += batch.rows
 
-    def _add_labelled(self, batch: Batch, width: int, count: int) -> None:
+    def _add_labelled(self, batch: Batch) -> None:
         totals, statistics = (
             np.flatnonzero(flags(pc.match_substring_regex(batch.cells, label))) for label in (_LABEL, _STATISTIC)
         )
-        rows = np.unique(totals % count)  # The cells lie column after column.
+        rows = np.unique(totals % batch.rows)  # The cells lie column after column.
         if len(rows) and not self._labelled:
             self._first_labelled = self.rows + int(rows[0])
         self._labelled += len(rows)
-        self._labelled_sums += np.nansum(batch.numbers[:width, rows], axis=1)
+        self._labelled_sums += np.nansum(batch.numbers[: self._width, rows], axis=1)
         for cell in statistics[: _SUMMARY_ROWS + 1 - len(self._statistics)].tolist():
-            self._statistics.append((self.rows + cell % count, batch.cells[cell].as_py()))
+            self._statistics.append((self.rows + cell % batch.rows, batch.cells[cell].as_py()))
 
     def _statistics_start(self) -> int | None:
         """The first of several rows at the end, such as "Mean" and "Max", whose labels occur nowhere else."""

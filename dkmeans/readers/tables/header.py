@@ -79,7 +79,8 @@ def _may_be_header(row: Row, below: Row, body: Body) -> bool:
     has_blank_corner = body.numeric[0] == 0 and not filled(row[:1])
     if 2 * sum(is_word(cell_at(row, at)) for at in body.numeric) > len(body.numeric) - has_blank_corner:
         return True
-    return len(row) == body.cells - 1 and all(map(is_word, row[:WIDEST])) and has_row_name(below)
+    may_be_split = as_typed(cell_at(below, 0)).lstrip("-").isdecimal()  # At a decimal comma, which is then refused.
+    return len(row) == body.cells - 1 and all(map(is_word, row[:WIDEST])) and (may_be_split or has_row_name(below))
 
 
 def _words_over_data(rows: Sequence[Row], body: Body, known: Collection[str]) -> tuple[list[int], int | None]:

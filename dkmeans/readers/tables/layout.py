@@ -1,7 +1,6 @@
 """Where the table stands in a sheet, and what its columns are called."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from dkmeans.errors import DataError
@@ -57,14 +56,22 @@ def find_layout(sheet: Sheet, options: ReadOptions, known: Collection[str]) -> L
     # Beyond the last column that has a name or holds numbers there are only remarks, unless it is mostly filled.
     width = max(max([*filled(titles), *body.numeric], default=-1) + 1, body.width)
     width = body.cells if sheet.delimiter and row is None else width
-    names, unnamed, seen = [], set(), Counter[str]()
-    for at in range(width):
-        name = (title := str(cell_at(titles, at))) or f"column {at + 1}"
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-        unnamed.update([] if title else names[-1:])
+    names = _made_distinct(str(cell_at(titles, at)) or f"column {at + 1}" for at in range(width))
+    unnamed = {name for at, name in enumerate(names) if not cell_at(titles, at)}
     numeric = {*body.numeric, *range(WIDEST, width)}
     return Layout(names, unnamed, index, numeric, max(body.cells, len(titles), width), row is not None, start)
+
+
+def _made_distinct(titles: Iterable[str]) -> list[str]:
+    """A name that is taken gets a number: `a`, `a (2)`, `a (3)`."""
+    uses: dict[str, int] = {}
+    for title in titles:
+        name = title
+        while name in uses:
+            uses[title] += 1
+            name = f"{title} ({uses[title]})"
+        uses[name] = 1
+    return list(uses)
 
 
 def _blanked(row: Row, missing: Collection[str]) -> Row:

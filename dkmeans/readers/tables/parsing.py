@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -38,11 +37,14 @@ class TableParser:
     def __init__(self, open_sheet: OpenSheet, locations: Sequence[str], name: str, options: ReadOptions) -> None:
         options.refuse(CUBE_OPTIONS, "a table")
         self._open_sheet, self._locations, self._name, self._options = open_sheet, locations, name, options
-        self._first = next(self._sheets(0), None)
-        if self._first is None:
-            raise NoRowsError(f"{name} has no rows of data.")
         self._survey = Survey(Plan(), name, options)
-        index, sheet = self._first
+        for index in range(len(locations)):
+            if sheet := self._sheet(index):
+                break
+        else:
+            raise NoRowsError(f"{name} has no rows of data.")
+        # A lone workbook is loaded once. Of several, the memory cap allows for one at a time.
+        self._only_sheet = sheet if len(locations) == 1 else None
         for _ in self._survey.read(index, sheet._replace(blocks=lambda: iter(())), self._keys(index)):
             pass
         self._plan = self._survey.conclude()._replace(ends={})
@@ -55,23 +57,23 @@ class TableParser:
     def _keys(self, index: int) -> dict[str, str | None]:
         return partition_keys(storage.display(self._locations[index]))
 
-    def _sheets(self, start: int) -> Iterator[tuple[int, Sheet]]:
-        for index, location in enumerate(self._locations[start:], start):
-            name = storage.display(location) if len(self._locations) > 1 else self._name
-            sheet = self._open_sheet(location, name, self._options)
-            if any(map(filled, sheet.head)):
-                yield index, sheet
+    def _sheet(self, index: int) -> Sheet | None:
+        """None if the file is empty."""
+        name = storage.display(self._locations[index]) if len(self._locations) > 1 else self._name
+        sheet = self._open_sheet(self._locations[index], name, self._options)
+        return sheet if any(map(filled, sheet.head)) else None
 
     def batches(self) -> Iterator[Runs]:
         """The rows, in runs. May end in `ReadAgain`."""
-        assert self._first
         self._survey = survey = Survey(self._plan, self._name, self._options)
-        for index, sheet in chain([self._first], self._sheets(self._first[0] + 1)):
-            yield from survey.read(index, sheet, self._keys(index))
+        for index in range(len(self._locations)):
+            if sheet := self._only_sheet or self._sheet(index):
+                yield from survey.read(index, sheet, self._keys(index))
+            del sheet  # Before the next is loaded.
         planned, self._plan = self._plan, survey.conclude()
         if planned != self._plan:
             raise ReadAgain
-        self._first = None
+        self._only_sheet = None
         if not any(file.lines.rows for file in survey.files.values()):
             raise NoRowsError(f"{self._name} has no rows of data.")
         if fault := next(iter(survey.faults), survey.extractor and survey.extractor.fault):

@@ -13,10 +13,14 @@ Row = Sequence[Cell]
 
 TOP_ROWS = 200
 """The header is looked for in so many rows."""
+HEAD_ROWS = 2 * TOP_ROWS
+"""The layout is judged by so many."""
 SAMPLE_ROWS = 40
 """Enough to tell what the columns hold, while each cell is examined in Python."""
 WIDEST = 2000
 """Of a wider table, only so many columns are examined for its layout."""
+HELD_CELLS = 100_000
+"""Cells are Python objects, so only so many are held at once."""
 _RUNTIME_BYTES = 350 << 20  # What a fit takes beside the table.
 
 
@@ -47,7 +51,7 @@ class Body(NamedTuple):
 
 def body_of(head: Sequence[Row]) -> Body:
     """Judged by rows from the middle of the head, which are clear of titles and footnotes."""
-    rows = [row for row in head[: 2 * TOP_ROWS] if filled(row[:WIDEST])]
+    rows = [row for row in head[:HEAD_ROWS] if filled(row[:WIDEST])]
     rows = rows[len(rows) // 2 :][:SAMPLE_ROWS] or [()]
     counts = Counter(at for row in rows for at, cell in enumerate(row[:WIDEST]) if is_number(cell))
     most, used = max(counts.values(), default=0), list(map(filled, rows))

@@ -18,7 +18,7 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.limits import MAX_LINE_BYTES
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.folders.packed import open_unpacked
-from dkmeans.readers.tables.numerals import is_number
+from dkmeans.readers.tables.numerals import is_number, is_word
 from dkmeans.readers.tables.sheets import Row, RowError, Sheet
 
 HEAD_BYTES = 64 << 10  # What the layout is judged by. It is parsed in Python, so it is kept short.
@@ -31,7 +31,7 @@ _ONE_CELL = re.compile(r'(?<![^\s,;|])"[^"]*(?:""[^"]*)*"|\[[^][\n]*\]|(?<=[^\W\
 """Quotes, lists and the punctuation of prose, whose marks are no delimiters."""
 _NOT_A_TABLE = {
     r"[^\s,;|]+(\s+(\d+|qid):[-+.\deE]+)+\s*(#.*)?": (
-        "holds index:value pairs (svmlight or LIBSVM); save it as a table with every value"
+        "holds index:value pairs; to have it read as svmlight, give it the extension .svm"
     ),
     r"\s*[\[(]+\s*-?[\d.][-+.\deE]*,[-+.,\deE\s]+[\])]+,?\s*": "has brackets around each row; remove them",
     r'\s*\{\s*".*\},?\s*': "holds JSON; save it as CSV or Parquet",
@@ -123,6 +123,7 @@ def _is_aligned(lines: Sequence[str]) -> bool:
     if 2 * sum(len(line.split()) > 1 and bool(re.fullmatch(spaced, line)) for line in lines) <= len(lines):
         return False
     tabbed = [line.split("\t") for line in lines]
+    tabbed = [cells for cells in tabbed if not all(map(is_word, " ".join(cells).split()))]  # Less any footnotes.
     is_ragged = len(set(map(len, tabbed))) > 1 and len({len(line.split()) for line in lines}) == 1
     return is_ragged or not any(is_number(cell) for cells in tabbed if len(cells) > 1 for cell in cells)
 
@@ -208,7 +209,8 @@ class TextBlock:
         try:
             for row in rows:
                 count += 1
-                yield () if len(row) == 1 and _DECORATION.fullmatch(row[0]) else row
+                is_blank = self.is_spaced and row == [""]  # Its spaces were skipped.
+                yield () if is_blank or (len(row) == 1 and _DECORATION.fullmatch(row[0])) else row
         except csv.Error as error:
             raise RowError(count, f"has a quote out of place ({error})") from None
 

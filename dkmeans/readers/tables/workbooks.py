@@ -18,10 +18,9 @@ from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.names import listing, pick
 from dkmeans.readers.tables.numerals import Cell
 from dkmeans.readers.tables.sheet_extents import Extent, ods_extents, xls_extents, xlsb_extents, xlsx_extent
-from dkmeans.readers.tables.sheets import Row, Sheet, body_of, check_memory, filled
+from dkmeans.readers.tables.sheets import HEAD_ROWS, HELD_CELLS, Row, Sheet, body_of, check_memory, filled
 
-_HEAD_ROWS = 400  # What the layout is judged by.
-_BLOCK_CELLS = 100_000  # Cells are Python objects, so only so many are held at once.
+_ZIP_START = b"PK"  # zipfile looks at a file's end, where an .xls may hold its theme as an archive.
 _CELL_BYTES = 32  # What calamine takes for each cell of the rectangle around a sheet's values, filled or not.
 
 
@@ -30,7 +29,7 @@ def open_workbook(location: str, name: str, options: ReadOptions) -> Sheet:
     options.refuse(["delimiter", "encoding"], "a workbook")
     content, size = storage.parse_file(location, partial(_load, name=name))
     with _blaming(name):
-        archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file := io.BytesIO(content)) else None
+        archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(_ZIP_START) else None
         members = archive.namelist() if archive else []
         # calamine loads all the sheets of these two formats as it opens them.
         if archive is None or "content.xml" in members:
@@ -55,12 +54,14 @@ def open_workbook(location: str, name: str, options: ReadOptions) -> Sheet:
     notes += [f"Formulas with no stored value, first in {uncomputed}, are missing values."] if uncomputed else []
     notes += [f"Hidden rows, which are read like the others: {hidden:,}."] if hidden else []
     sheet = _loaded(book, title, name)
+    if sheet.start and sheet.start[0] >= HEAD_ROWS:
+        raise DataError(f"{name} begins with {sheet.start[0]:,} empty rows; remove them.")
 
     def blocks() -> Iterator[list[Row]]:
-        rows = islice(_rows(sheet), _HEAD_ROWS, None)
-        return iter(lambda: list(islice(rows, 1 + _BLOCK_CELLS // (1 + sheet.total_width))), [])
+        rows = islice(_rows(sheet), HEAD_ROWS, None)
+        return iter(lambda: list(islice(rows, 1 + HELD_CELLS // (1 + sheet.total_width))), [])
 
-    return Sheet(name, list(islice(_rows(sheet), _HEAD_ROWS)), blocks, notes)
+    return Sheet(name, list(islice(_rows(sheet), HEAD_ROWS)), blocks, notes)
 
 
 def _candidates(book: CalamineWorkbook, name: str, options: ReadOptions) -> list[str]:
@@ -73,8 +74,8 @@ def _candidates(book: CalamineWorkbook, name: str, options: ReadOptions) -> list
 
 
 def _with_numbers(book: CalamineWorkbook, titles: list[str], name: str) -> str:
-    heads = (list(islice(_rows(_loaded(book, title, name)), _HEAD_ROWS)) for title in titles)
-    counts = [len(body_of(head).numeric) * sum(bool(filled(row)) for row in head) for head in heads]
+    heads = (list(islice(filter(filled, _rows(_loaded(book, title, name))), HEAD_ROWS)) for title in titles)
+    counts = [len(body_of(head).numeric) * len(head) for head in heads]
     most = max(counts)
     titles = [
         title for title, count in zip(titles, counts, strict=True) if count == most or count > max(10, most / 100)
@@ -96,8 +97,8 @@ def _blaming(name: str) -> AbstractContextManager[None]:
 
 def _load(file: IO[bytes], name: str) -> tuple[bytes, int]:
     """The file, and its size when unpacked."""
-    if zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
+    if file.read(len(_ZIP_START)) == _ZIP_START:
+        with _blaming(name), zipfile.ZipFile(file) as archive:
             size = sum(member.file_size for member in archive.infolist())
     else:
         size = file.seek(0, io.SEEK_END)

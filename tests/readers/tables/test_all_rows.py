@@ -36,7 +36,7 @@ KINDS = {
 def short_heads(monkeypatch):
     monkeypatch.setattr(text, "HEAD_BYTES", 2000)
     monkeypatch.setattr(text, "BATCH_BYTES", 9000)
-    monkeypatch.setattr(workbooks, "_BLOCK_CELLS", 2000)
+    monkeypatch.setattr(workbooks, "HELD_CELLS", 2000)
 
 
 def write(folder, name, content):

@@ -140,6 +140,7 @@ def test_a_missing_value_is_placed_as_a_spreadsheet_shows_it(save):
         ('a,b\n1,2\n3,"4\n5,6\n', "Row 3 .* quote"),
         ("a,b\n" + "1.5,x\n" * 40_000 + '2,"x\n3,y\n4,"z\n5,y\n', "Row 40002 .* quote"),
         ("size\n1,5\n2,5\n3,25\n", "delimiter="),
+        ("size\n-1,5\n2,5\n3,25\n", "delimiter="),
         ("a,b\n0.5,1,2\n1.5,3,4\n", "header of .* has 2 cells"),
         ("1 1:0.5\n0 2:1 3:7\n", "svmlight"),
         ("a b c\n1 2 3\n4 6\n7 8 9\n1 5 2\n", "Row 3 .* write NA"),

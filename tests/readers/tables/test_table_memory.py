@@ -1,5 +1,6 @@
 """Real processes read awkward tables within their memory cap."""
 
+import io
 import json
 import struct
 import zipfile
@@ -42,6 +43,37 @@ def test_a_stray_cell_far_from_a_sheets_table(tmp_path):
     assert fitted_rows(tmp_path, tmp_path / "t.xlsx") == 50
 
 
+def test_of_several_workbooks_one_is_held_at_a_time(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["a", "b"], *([at % 7 + 0.5, at % 11] for at in range(50))]:
+        book.active.append(row)
+    book.active["ZZ12000"] = "x"
+    (tmp_path / "parts").mkdir()
+    for part in range(3):
+        book.save(tmp_path / "parts" / f"{part}.xlsx")
+    assert fitted_rows(tmp_path, tmp_path / "parts") == 150
+
+
+def with_last_cell(path, cell):
+    book = openpyxl.Workbook()
+    for row in [["a", "b"], [1.5, 2], [3.5, 7]]:
+        book.active.append(row)
+    book.save(plain := io.BytesIO())
+    last_row = f'<row r="65536">{cell}</row></sheetData>'.encode()
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(path, "w") as archive:
+        for member in source.namelist():
+            archive.writestr(member, source.read(member).replace(b"</sheetData>", last_row))
+    return path
+
+
+def test_a_far_cell_counts_if_it_is_filled_however_it_is_written(tmp_path):
+    for cell in '<c r="IV65536" s="0"/>', '<c r="IV65536" s="0"></c>':
+        assert dkmeans.open(with_last_cell(tmp_path / "t.xlsx", cell), memory="500MB").rows == 2
+    for cell in '<c r="IV65536" s="0"><v>1</v></c>', '<c s="0" r="IV65536"><v>1</v></c>':
+        with pytest.raises(OptionError, match="reach to IV65536"):
+            dkmeans.open(with_last_cell(tmp_path / "t.xlsx", cell), memory="500MB")
+
+
 def test_a_very_wide_table_is_refused_with_a_size_that_does(tmp_path):
     rows = (",".join(f"{row * at % 7}.5" for at in range(50_000)) for row in range(1, 6))
     (tmp_path / "t.csv").write_text("\n".join([",".join(f"g{at}" for at in range(50_000)), *rows]))
@@ -77,6 +109,10 @@ def test_binary_workbooks_declare_their_extent(tmp_path):
     (tmp_path / "t.xls").write_bytes(
         bytes.fromhex("d0cf11e0a1b11ae1") + struct.pack("<2H2I3H", 0x200, 14, 0, 65_536, 0, 256, 0)
     )
+    with pytest.raises(OptionError, match="reach to IV65536"):
+        dkmeans.open(tmp_path / "t.xls", memory="500MB")
+    with zipfile.ZipFile(tmp_path / "t.xls", "a") as theme:
+        theme.writestr("theme/theme/theme1.xml", "<theme/>")
     with pytest.raises(OptionError, match="reach to IV65536"):
         dkmeans.open(tmp_path / "t.xls", memory="500MB")
     with zipfile.ZipFile(tmp_path / "t.xlsb", "w") as archive:
