@@ -127,11 +127,6 @@ def _lack(location: str, contents: Contents) -> str:
 
 def _one_format(files: Sequence[storage.File], name: str) -> Format:
     first, format = files[0], by_content(files[0].location)
-    if format.is_grid and len(files) > 1:
-        raise DataError(
-            f"{name} means {len(files):,} files, and {format.name} files are read one at a time; name one, or join "
-            "them with xarray and pass that to dkmeans.open."
-        )
     for file in files[1:]:
         if (other := format_of(file) or by_content(file.location)) not in (format, format_of(first)):
             one, another = (storage.display(each.location).rpartition("/")[2] for each in (first, file))

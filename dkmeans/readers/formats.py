@@ -23,7 +23,7 @@ class Format(NamedTuple):
     is_parsed: bool = False
     """Whether it is read only from start to end. Then the opener gives the `Sheet` of one file to a `TableParser`."""
     is_grid: bool = False
-    """Whether a file is a whole input by itself, and never a part. Such a format is known only by its first bytes."""
+    """Whether it holds a cube. Such a file is known only by its first bytes, and is never a part of a table."""
     geo_libraries: tuple[str, ...] = ()
     """The modules of the extra `geo` that it needs."""
 

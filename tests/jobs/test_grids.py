@@ -124,6 +124,36 @@ def test_a_raster_larger_than_the_budget(tmp_path):
         assert sorted(np.bincount(file.read(1).ravel())) == [3072 * 1365, 3072 * 1365, 3072 * 1366]
 
 
+def test_a_folder_of_years_larger_than_the_budget(tmp_path):
+    (tmp_path / "years").mkdir()
+    fields = np.random.default_rng(0).integers(0, 9, (3, 100, 200), np.int16)[np.arange(2400) % 3]
+    for year in range(3):  # 580 MB as float32.
+        hours = ("time", np.arange(2400), {"units": f"hours since {2000 + year}-01-01"})
+        packed = (("time", "y", "x"), fields, {"scale_factor": np.float32(1 + year / 100)})
+        xr.Dataset({"v": packed}, {"time": hours}).to_netcdf(tmp_path / f"years/{year}.nc")
+    words = "fit", tmp_path / "years", "--feature-dims", "y,x", "-k", "3", "-o", "r", "--no-report"
+    done = assert_within_cap(tmp_path, 600, *words, may_refuse=False)
+    labels = xr.load_dataset(done.folder / "r/labels.nc")["labels"]
+    assert (labels.values.reshape(-1, 3) == labels.values[:3]).all() and len(set(labels.values[:3])) == 3
+    assert labels.time.dt.year.values[::2400].tolist() == [2000, 2001, 2002]
+
+
+def test_control_points_need_no_crs(tmp_path):
+    points = [GroundControlPoint(row, column, 10 + column, 50 - row) for row, column in [(0, 0), (0, 9), (9, 0)]]
+    path = write_raster(tmp_path / "a.tif", scene(), transform=None, gcps=points, crs=rasterio.CRS())
+    run("fit", path, "-k", 3, "-o", tmp_path / "r", "--no-report")
+    with rasterio.open(tmp_path / "r/labels.tif") as file:
+        assert [point.x for point in file.gcps[0]] == [10, 19, 10]
+
+
+def test_a_projected_map_has_north_up(tmp_path):
+    dataset = ocean().rename(lat="y", lon="x")
+    dataset["y"].attrs["units"] = "km"
+    dataset.to_netcdf(tmp_path / "a.nc")
+    run("fit", tmp_path / "a.nc", "--feature-dims", "y,x", "-k", 3, "-o", tmp_path / "r")
+    assert "y from 80 km to 20 km" in (tmp_path / "r/report.html").read_text()
+
+
 def test_a_large_picture_keeps_to_the_budget(tmp_path):
     Image.fromarray(np.dstack([*scene(1, 5000, "uint8"), np.arange(5000)[None] > 9]).repeat(4000, 0)).save(
         tmp_path / "a.png", compress_level=1

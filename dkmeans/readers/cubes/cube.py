@@ -63,6 +63,15 @@ def references(name: str, member: ArrayInfo) -> list[str]:
     return [beside(name, word) for word in words.replace(":", " ").split()]
 
 
+def coordinate_of(members: Mapping[str, ArrayInfo], name: str, dim: str) -> str | None:
+    """The array named as one of this one's dimensions, in its own group or the nearest that holds that."""
+    while (path := beside(name, dim)) not in members:
+        if "/" not in name:
+            return None
+        name = name.rpartition("/")[0]
+    return path
+
+
 def beside(name: str, other: str) -> str:
     """The path of an array in the same group."""
     return name[: name.rfind("/") + 1] + other

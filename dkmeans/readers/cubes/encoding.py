@@ -156,6 +156,12 @@ class Encoding:
         return float(value).is_integer() and limits.min <= value <= limits.max
 
 
+def is_usual_nodata(fill: Any) -> bool:
+    """Whether nobody would take the value for data: nines, the end of an integer type, or a vast magnitude."""
+    ends = {127, 128, 255, 32767, 32768, 65535}
+    return abs(float(fill)) >= 1e9 or abs(float(fill)) in ends or bool(re.fullmatch(r"-?99+(\.9+)?0*", f"{fill:.6g}"))
+
+
 def decoded_times(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any]:
     """A coordinate as dates if it counts from one, since two stores may count from different dates."""
     if " since " not in str(attributes.get("units")):

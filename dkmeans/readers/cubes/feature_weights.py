@@ -55,6 +55,8 @@ def _by_name(source: Source, pairs: list[tuple[Any, Any]]) -> Floats:
             groups.setdefault(variable, []).append(position)
     weights = np.ones(source.features)
     for name, weight in pairs:
+        if np.isnan(_numbers(weight)).any():  # Only in an array does it stand for nodata.
+            raise OptionError(f"The weight of feature {str(name)!r} is nan; it must be from 0 to {LARGEST_WEIGHT:g}.")
         if str(name) not in groups and str(name).isdecimal() and 1 <= int(name) <= source.features:
             weights[int(name) - 1] = _numbers(weight)
         else:

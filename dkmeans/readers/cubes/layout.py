@@ -13,7 +13,7 @@ import numpy as np
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import TABLE_OPTIONS, ReadOptions
 from dkmeans.readers.cubes import features
-from dkmeans.readers.cubes.cube import BAND, ArrayInfo, Cube, beside, references
+from dkmeans.readers.cubes.cube import BAND, ArrayInfo, Cube, beside, coordinate_of, references
 from dkmeans.readers.cubes.cutting import from_memory, within_memory
 from dkmeans.readers.cubes.named_arrays import ROLES, NamedArray
 from dkmeans.readers.cubes.naming import names_of
@@ -210,12 +210,12 @@ def _describe_features(
 
 def _describe_dimension(cube: Cube, owner: str, dim: str, size: int) -> dict[str, Any]:
     """By its own coordinate, or else by the first other one along it whose values tell its steps apart."""
-    own = beside(owner, dim)
+    own = coordinate_of(cube.members, owner, dim)
     described = references(owner, cube.members[owner])
     others = [
         n for n, member in cube.members.items() if member.dims == (dim,) and (member.is_coordinate or n in described)
     ]
-    for path in [own] if own in cube.members else sorted(others):
+    for path in [own] if own else sorted(others):
         member, name = cube.members[path], path.rpartition("/")[2]
         if size and member.shape == (size,):
             record = features.describe_dimension(name, cube.coordinate(path), member.attributes)
@@ -227,10 +227,11 @@ def _describe_dimension(cube: Cube, owner: str, dim: str, size: int) -> dict[str
 def _grid(cube: Cube, names: Sequence[str], dims: tuple[str, ...], shape: tuple[int, ...]) -> Grid:
     sizes, members = dict(zip(dims, shape, strict=True)), cube.members
     described = {other for name in names for other in references(name, members[name])}
+    axes = {coordinate_of(members, names[0], dim) for dim in dims}
     kept = [
         name
         for name, member in members.items()
-        if name in described or (member.is_coordinate and beside(name, "") == beside(names[0], ""))
+        if name in described or (member.is_coordinate and (name in axes or beside(name, "") == beside(names[0], "")))
         if member.shape == tuple(map(sizes.get, member.dims))
     ]
     bounds = [beside(name, str(members[name].attributes.get("bounds"))) for name in kept]

@@ -19,6 +19,7 @@ _BESIDE_A_MODEL = (
 _OUR_OWN = re.compile(r"/work/(dkmeans\.lock|job-\w+/(result|scratch|checkpoint)/)|/(model|labels)\.zarr/")
 _HIDDEN = re.compile(r"/[.~]|/_(?![^/]*=[^/]*/)")  # A partition key may begin with an underscore.
 _BOOKKEEPING = re.compile(r"/[.~]|/_(SUCCESS|(common_)?metadata|(committed|started)_[^/]*)$|\.crc$")
+_BESIDE_A_RASTER = re.compile(r"\.(aux\.xml|tfw|tifw|wld|prj|msk|ovr)$", re.IGNORECASE)
 _DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|notice|citation|changelog)(\.\w+)?|.*\.(md|rst|html|ya?ml)")
 _FIRST_LINE_BYTES = 1 << 20
 
@@ -27,7 +28,7 @@ class Contents(NamedTuple):
     data: list[storage.File]
     """In the order of a person's numbering: part-2 before part-10. They may be of several formats."""
     harmless: list[storage.File]
-    """Markers, checksums, documents and empty files."""
+    """Markers, checksums, documents, rasters' side files and empty files."""
     doubtful: list[storage.File]
     """The rest that are passed over, which might have held rows."""
 
@@ -40,6 +41,7 @@ def sort_out(files: Sequence[storage.File], root: str) -> Contents:
     paths = {file: file.location[len(root) :] for file in sorted(foreign, key=_numbered)}
     paths = {file: path for file, path in paths.items() if not _OUR_OWN.search(path)}
     harmless = {f for f, path in paths.items() if _is_empty(f) or _BOOKKEEPING.search(path) or _is_document(f)}
+    harmless |= {file for file, path in paths.items() if _BESIDE_A_RASTER.search(path)}
     data = _data_among([file for file, path in paths.items() if file not in harmless and not _HIDDEN.search(path)])
     accounted = {*data, *harmless}
     return Contents(data, [f for f in paths if f in harmless], [f for f in paths if f not in accounted])

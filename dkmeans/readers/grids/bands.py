@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,13 @@ class Image(Protocol):
 
     def read(self, window: Box, bands: Sequence[int]) -> NDArray[Any]:
         """Along y, x and these bands, which are counted from 0. A masked pixel is NaN."""
+
+
+class Band(NamedTuple):
+    image: Image
+    number: int
+    attributes: Mapping[str, Any]
+    """As CF has them."""
 
 
 @dataclass(frozen=True)
@@ -69,18 +76,17 @@ class Bands:
 
 def band_cube(
     name: str,
-    image: Image,
-    bands: Mapping[str, tuple[int, Mapping[str, Any]]],
+    bands: Mapping[str, Band],
     coordinates: Mapping[str, tuple[NDArray[Any], Mapping[str, Any]]],
 ) -> Cube:
-    """`bands` have their numbers and CF attributes. A coordinate lies along the dimension of its name, or is scalar."""
-    members = {key: ArrayInfo(DIMS, image.shape, image.dtype, attributes) for key, (_, attributes) in bands.items()}
+    """A coordinate lies along the dimension of its name, or is scalar."""
+    members = {key: ArrayInfo(DIMS, band.image.shape, band.image.dtype, band.attributes) for key, band in bands.items()}
     for key, (values, attributes) in coordinates.items():
         members[key] = ArrayInfo((key,) * values.ndim, values.shape, values.dtype, attributes, is_coordinate=True)
 
     def variable(key: str) -> Variable:
         encoding = Encoding.of(members[key].attributes, members[key].dtype, repr(key))
-        stored = Bands(image, (bands[key][0],)) if key in bands else InMemory(coordinates[key][0])
+        stored = Bands(bands[key].image, (bands[key].number,)) if key in bands else InMemory(coordinates[key][0])
         return Variable(members[key].dims, stored, encoding)
 
     def gather(keys: Sequence[str]) -> xr.Dataset:
@@ -92,9 +98,9 @@ def band_cube(
 
 
 def _stack(variables: Sequence[Variable]) -> Sequence[Variable]:
-    """Several bands as one variable, since a tile often holds them all and should be decoded once."""
+    """Several bands of one image as one variable, since a tile often holds them all and should be decoded once."""
     each: list[Any] = [variable.stored for variable in variables]
-    if len(each) == 1 or not all(isinstance(stored, Bands) for stored in each):
+    if len(each) == 1 or not all(isinstance(stored, Bands) and stored.image is each[0].image for stored in each):
         return variables
     bands, encoding = Bands(each[0].image, tuple(stored.numbers[0] for stored in each)), variables[0].encoding
     if all(variable.encoding == encoding for variable in variables):

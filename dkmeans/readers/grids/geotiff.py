@@ -1,148 +1,131 @@
-"""GeoTIFF, and any other TIFF, through rasterio."""
+"""GeoTIFF, and any other TIFF, as a cube: its bands, and its place on the earth."""
+
+from __future__ import annotations
 
 import math
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import rasterio
+from affine import Affine, loadsw
 from numpy.typing import NDArray
-from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
-from rasterio.windows import Window
+from rasterio.crs import CRS
+from rasterio.enums import ColorInterp
 
 from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
-from dkmeans.readers.boxes import Box, box_shape, tiles, within
+from dkmeans.readers.boxes import tiles
 from dkmeans.readers.cubes.layout import open_cube
-from dkmeans.readers.cubes.reader import check_chunk, tile_shape
-from dkmeans.readers.grids.bands import DIMS, band_cube
-from dkmeans.readers.rows import with_nan
+from dkmeans.readers.cubes.reader import tile_shape
+from dkmeans.readers.grids.bands import DIMS, Band, band_cube
+from dkmeans.readers.grids.rasters import Raster, is_side_file, opened, raster_at
 from dkmeans.readers.source import LabelsFile, Source
 
 _MAPPING = "spatial_ref"
-_CACHED_BYTES = 16 << 20
-"""GDAL keeps the tiles that it has decoded until the file is closed, so the file is opened anew after so many."""
-_opening = threading.Lock()  # The filters of `warnings` belong to the whole process.
+_WORLD_FILE_BYTES = 4096  # It holds six numbers.
+_ALPHA_SAMPLE = 1 << 18
+"""Visible pixels that are enough to tell an alpha band, which is mostly of one value, from a measurement."""
 
 
-def open_quietly(path: str, mode: str = "r", **options: Any) -> Any:
-    """Without rasterio's warning that a TIFF has no place on the earth."""
-    with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        return rasterio.open(path, mode, driver="GTiff", **options)
-
-
-@contextmanager
-def _opened(location: str, **options: Any) -> Iterator[Any]:
-    """A URL is read through fsspec, with the credentials and retries of any other input."""
-    failures: list[Exception] = []
-
-    def opener(path: str, mode: str = "rb") -> IO[bytes]:
-        if path != "remote.tif":  # GDAL looks for files beside it.
-            raise FileNotFoundError(path)
-        file: Any = noting(storage.open_file, None, location, block_size=1 << 20)
-        if file is None:
-            raise FileNotFoundError(path)
-        file.read = partial(noting, file.read, b"")
-        return file  # type: ignore[no-any-return]
-
-    def noting(action: Any, otherwise: Any, *arguments: Any, **more: Any) -> Any:
-        """An exception cannot pass through GDAL, which would report a damaged file in its place."""
-        try:
-            return action(*arguments, **more)
-        except Exception as error:
-            failures.append(error)
-            return otherwise
-
-    with ExitStack() as stack:
-        # GDAL would pass off one large compressed strip as lines, each of which takes decoding all before it.
-        stack.enter_context(rasterio.Env(GDAL_ENABLE_TIFF_SPLIT=False))
-        try:
-            if storage.is_url(location):
-                yield stack.enter_context(open_quietly("remote.tif", opener=opener, **options))
-            else:
-                stack.enter_context(storage.open_file(location))  # Says whether the file is absent or forbidden.
-                yield stack.enter_context(open_quietly(location, **options))
-        except RasterioError as error:
-            failures.append(ValueError(storage.reason(error.__cause__ or error)))
-    if failures:
-        raise failures[0]
-
-
-@dataclass(frozen=True)
-class Raster:
-    """A file as an `Image`. It holds nothing open, so any thread or worker can read it."""
-
-    location: str
-    shape: tuple[int, ...]
-    chunks: tuple[int, ...]
-    stored_type: np.dtype[Any]
-    pixel_bytes: int
-    """Of all bands."""
-    alpha: int | None
-    has_mask: bool
-
-    @property
-    def is_masked(self) -> bool:
-        return self.has_mask or self.alpha is not None
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return with_nan(self.stored_type) if self.is_masked else self.stored_type
-
-    @property
-    def working_bytes(self) -> int:
-        """GDAL's cache, and a tile as stored and as decoded."""
-        tile = math.prod(self.chunks) * self.pixel_bytes
-        return max(_CACHED_BYTES, tile) + 2 * tile
-
-    def read(self, window: Box, bands: Sequence[int]) -> NDArray[Any]:
-        out = np.empty((*box_shape(window), len(bands)), self.dtype)
-        cells = max(math.prod(self.chunks), _CACHED_BYTES // self.pixel_bytes)
-        for part in tiles(window, tile_shape(self.shape, self.chunks, cells)) if out.size else ():
-            storage.fetch(partial(self._fill, part, bands, out[within(part, window)]), self.location, (ValueError,))
-        return out
-
-    def _fill(self, part: Box, bands: Sequence[int], out: NDArray[Any]) -> None:
-        window = Window.from_slices(*part)
-        with _opened(self.location, GEOREF_SOURCES="NONE") as file:  # Looking up the CRS is most of an opening.
-            file.read([band + 1 for band in bands], out=out.transpose(2, 0, 1), window=window)
-            if self.has_mask:
-                out[file.read_masks(1, window=window) == 0] = np.nan
-            if self.alpha is not None:
-                out[file.read(self.alpha + 1, window=window) == 0] = np.nan
+class _Described(NamedTuple):
+    raster: Raster
+    bands: dict[str, Band]
+    coordinates: dict[str, tuple[NDArray[Any], dict[str, Any]]]
+    georeference: dict[str, Any]
+    cautions: list[str]
 
 
 def open_geotiff(locations: Sequence[str], name: str, options: ReadOptions) -> Source:
-    def describe() -> Source:
-        with _opened(locations[0]) as file:
-            raster = _raster(file, locations[0], name)
-            cube = band_cube(name, raster, _bands(file, raster), _coordinates(file))
-            labels_file, cautions = LabelsFile("labels.tif", _georeference(file), DIMS), _cautions(file, name)
-        source = open_cube(replace(cube, labels_file=labels_file), options)
-        return replace(source, warnings=(*source.warnings, *cautions))
-
-    return storage.fetch(describe, locations[0], (ValueError,))
-
-
-def _raster(file: Any, location: str, name: str) -> Raster:
-    if file.dtypes[0].startswith("complex"):
-        raise DataError(f"{name} holds complex numbers; save their real and imaginary parts as bands.")
-    dtype, flags = np.dtype(file.dtypes[0]), file.mask_flag_enums[0]
-    alpha = file.colorinterp.index(ColorInterp.alpha) if ColorInterp.alpha in file.colorinterp else None
-    has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
-    chunks = tuple(map(min, file.block_shapes[0], file.shape))
-    check_chunk(math.prod(file.block_shapes[0]) * file.count * dtype.itemsize, name)
-    return Raster(location, file.shape, chunks, dtype, file.count * dtype.itemsize, alpha, has_mask)
+    """Several files are bands of one image."""
+    names = [name] if len(locations) == 1 else list(map(storage.display, locations))
+    files = [
+        storage.fetch(partial(_describe, location, shown, options), location, (ValueError,))
+        for location, shown in zip(locations, names, strict=True)
+    ]
+    first = files[0]
+    for file, shown in zip(files[1:], names[1:], strict=True):
+        if _grid_of(file) != _grid_of(first):
+            raise DataError(
+                f"{shown} and {names[0]} differ in their size or place, so they are not bands of one image; choose "
+                "files with a glob, or resample or mosaic them first."
+            )
+    cube = band_cube(name, first.bands if len(files) == 1 else _named_by_file(files, names), first.coordinates)
+    source = open_cube(replace(cube, labels_file=LabelsFile("labels.tif", first.georeference, DIMS)), options)
+    return replace(source, warnings=(*source.warnings, *(caution for file in files for caution in file.cautions)))
 
 
-def _bands(file: Any, raster: Raster) -> dict[str, tuple[int, dict[str, Any]]]:
+def _grid_of(file: _Described) -> tuple[Any, ...]:
+    place = file.georeference
+    points = [(point.row, point.col, point.x, point.y) for point in place.get("gcps", ())]
+    return file.raster.shape, place["crs"], place.get("transform"), place["rpcs"], points
+
+
+def _named_by_file(files: Sequence[_Described], paths: Sequence[str]) -> dict[str, Band]:
+    """`B04` for the one band of B04.tif, and `may_red` for one of several in may.tif."""
+    folder = posixpath.commonprefix(list(paths)).rpartition("/")[0]
+    bands: dict[str, Band] = {}
+    for file, path in zip(files, paths, strict=True):
+        stem = posixpath.splitext(path.removeprefix(f"{folder}/"))[0].replace("/", "_")
+        for own, band in file.bands.items():
+            name = stem if len(file.bands) == 1 else f"{stem}_{own}"
+            if name in {*bands, *DIMS, _MAPPING}:
+                raise DataError(f"A band of {path} would be called {name!r}, which is taken; rename the file.")
+            bands[name] = band
+    return bands
+
+
+def _describe(location: str, name: str, options: ReadOptions) -> _Described:
+    raster = raster_at(location, name)
+    if not raster.has_mask and is_side_file(location, mask := f"{location}.msk"):
+        raster = replace(raster, mask_file=storage.fetch(partial(raster_at, mask, f"{name}.msk"), mask, (ValueError,)))
+        if raster.mask_file and raster.mask_file.shape != raster.shape:
+            raise DataError(f"{name}.msk is not of the size of {name}.")
+    with opened(location, with_side_files=True) as file:
+        if ColorInterp.alpha in file.colorinterp:
+            number = file.colorinterp.index(ColorInterp.alpha)
+            if _is_alpha(raster, number, file.descriptions[number], options):
+                raster = replace(raster, alpha=number)
+        transform = _transform(file, location)
+        bands, coordinates = _bands(file, raster, transform), _coordinates(file, transform)
+        return _Described(raster, bands, coordinates, _georeference(file, transform), _cautions(file, name))
+
+
+def _transform(file: Any, location: str) -> Affine:
+    """GDAL reads a world file on a disk, but not through rasterio's opener."""
+    world = f"{posixpath.splitext(location)[0]}.tfw"
+    if file.transform.is_identity and storage.is_url(location) and is_side_file(location, world):
+        return storage.parse_file(world, lambda text: loadsw(text.read(_WORLD_FILE_BYTES).decode()))
+    return file.transform
+
+
+def _is_alpha(raster: Raster, band: int, description: str | None, options: ReadOptions) -> bool:
+    """By default GDAL calls the last of any four bands of bytes alpha, though it is often the near infrared.
+
+    A true one says so, or is mostly of one value where it is not 0.
+    """
+    if re.search("alpha|mask|transparen", description or "", re.IGNORECASE):
+        return True
+    if options.memory and raster.working_bytes > options.memory:  # The fit will refuse such tiles.
+        return True
+    whole = tuple(slice(0, size) for size in raster.shape)
+    cells = max(math.prod(raster.chunks), _ALPHA_SAMPLE // 4)  # So that it comes from several places.
+    windows = list(tiles(whole, tile_shape(raster.shape, raster.chunks, cells)))
+    visible = opaque = 0
+    for index in np.random.default_rng(0).permutation(len(windows)):
+        values = raster.read(windows[index], [band])
+        visible += np.count_nonzero(values > 0)
+        opaque += np.count_nonzero((values > 0) & (values == np.fmax.reduce(values, axis=None)))
+        if visible >= _ALPHA_SAMPLE:
+            break
+    return 2 * opaque >= visible
+
+
+def _bands(file: Any, raster: Raster, transform: Affine) -> dict[str, Band]:
     """Named by their descriptions if those tell them apart, and otherwise band_1, band_2 and so on."""
     numbers = [number for number in range(file.count) if number != raster.alpha]
     names = [file.descriptions[number] for number in numbers]
@@ -156,13 +139,13 @@ def _bands(file: Any, raster: Raster) -> dict[str, tuple[int, dict[str, Any]]]:
         attributes = {"nodata": np.nan if is_nan else nodata[number], "units": units[number]}
         if (scales[number], offsets[number]) != (1, 0):
             attributes |= {"scale_factor": scales[number], "add_offset": offsets[number]}
-        bands[name] = number, attributes | ({} if file.transform.is_identity else {"grid_mapping": _MAPPING})
+        attributes |= {} if transform.is_identity else {"grid_mapping": _MAPPING}
+        bands[name] = Band(raster, number, attributes)
     return bands
 
 
-def _coordinates(file: Any) -> dict[str, tuple[NDArray[Any], dict[str, Any]]]:
+def _coordinates(file: Any, transform: Affine) -> dict[str, tuple[NDArray[Any], dict[str, Any]]]:
     """The pixels' centres and the grid mapping, as CF and rioxarray have them."""
-    transform = file.transform
     if transform.is_identity:
         return {}
     mapping = {"GeoTransform": " ".join(map(repr, transform.to_gdal()))}
@@ -176,11 +159,11 @@ def _coordinates(file: Any) -> dict[str, tuple[NDArray[Any], dict[str, Any]]]:
     return coordinates
 
 
-def _georeference(file: Any) -> dict[str, Any]:
+def _georeference(file: Any, transform: Affine) -> dict[str, Any]:
     """The keywords with which rasterio makes a file in the same place."""
     points, points_crs = file.gcps
-    place = {"gcps": points, "crs": points_crs} if points else {"crs": file.crs}
-    return place | {"rpcs": file.rpcs} | ({} if file.transform.is_identity else {"transform": file.transform})
+    place = {"gcps": points, "crs": points_crs or CRS()} if points else {"crs": file.crs}
+    return place | {"rpcs": file.rpcs} | ({} if transform.is_identity else {"transform": transform})
 
 
 def _cautions(file: Any, name: str) -> list[str]:

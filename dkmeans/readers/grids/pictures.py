@@ -17,7 +17,7 @@ from dkmeans.machine import free_memory
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.boxes import Box
 from dkmeans.readers.cubes.layout import open_cube
-from dkmeans.readers.grids.bands import DIMS, band_cube
+from dkmeans.readers.grids.bands import DIMS, Band, band_cube
 from dkmeans.readers.source import LabelsFile, Source
 
 COLOURS, GREY = ("red", "green", "blue"), ("grey",)
@@ -59,6 +59,8 @@ class Picture:
 
 
 def open_picture(locations: Sequence[str], name: str, options: ReadOptions) -> Source:
+    if len(locations) > 1:
+        raise DataError(f"{name} means {len(locations):,} files, and pictures are read one at a time; name one.")
     picture, profile, cautions = storage.parse_file(locations[0], partial(_decode, name, options), _BAD_PICTURE)
     own = 8 * min(2, picture.pixels.dtype.itemsize)
     bits = options.learned("bits") or own
@@ -66,7 +68,7 @@ def open_picture(locations: Sequence[str], name: str, options: ReadOptions) -> S
     if bits != own:  # White stays white for a model that was fitted at another depth.
         attributes["scale_factor"] = (2**bits - 1) / (2**own - 1)
     names = COLOURS if picture.pixels.shape[2] == len(COLOURS) else GREY
-    cube = band_cube(name, picture, {colour: (number, attributes) for number, colour in enumerate(names)}, {})
+    cube = band_cube(name, {colour: Band(picture, number, attributes) for number, colour in enumerate(names)}, {})
     labels_file = LabelsFile("labels.png", {"white": 2**bits - 1, "icc_profile": profile}, DIMS)
     source = open_cube(replace(cube, labels_file=labels_file, in_memory=True), options)
     return replace(source, reading={**source.reading, "bits": bits}, warnings=(*source.warnings, *cautions))

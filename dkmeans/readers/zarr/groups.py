@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,7 @@ from dkmeans import storage
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.cubes.cube import ArrayInfo
-from dkmeans.readers.cubes.encoding import Encoding
+from dkmeans.readers.cubes.encoding import Encoding, is_usual_nodata
 from dkmeans.readers.cubes.layout import open_cube
 from dkmeans.readers.cubes.reader import Variable
 from dkmeans.readers.cubes.stored import stored_cube
@@ -151,7 +150,7 @@ def _encoding(array: zarr.Array[Any], name: str, chosen: float | None) -> Encodi
         return encoding
     is_from_xarray = "_ARRAY_DIMENSIONS" in array.attrs
     are_zeros_data = chosen is not None and chosen != chosen
-    if _is_usual_nodata(fill) or (is_from_xarray and not (fill == 0 and are_zeros_data)):
+    if is_usual_nodata(fill) or (is_from_xarray and not (fill == 0 and are_zeros_data)):
         return encoding.with_nodata(fill)
     if fill == 0:
         return encoding
@@ -160,9 +159,3 @@ def _encoding(array: zarr.Array[Any], name: str, chosen: float | None) -> Encodi
         "skip such rows, or --nodata nan to cluster them."
     )
     return replace(encoding, doubtful=(fill, refusal))
-
-
-def _is_usual_nodata(fill: Any) -> bool:
-    """Whether nobody would take the value for data: nines, the end of an integer type, or a vast magnitude."""
-    ends = {127, 128, 255, 32767, 32768, 65535}
-    return abs(float(fill)) >= 1e9 or abs(float(fill)) in ends or bool(re.fullmatch(r"-?99+(\.9+)?0*", f"{fill:.6g}"))

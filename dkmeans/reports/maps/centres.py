@@ -16,6 +16,7 @@ _LONGEST = 240
 """Cells along a side of a map, which is about as many pixels as the page gives it."""
 _FLATTEST = 3
 """No map is more times as wide as it is high, or the reverse."""
+_LENGTHS = ("m", "km", "metre", "meter", "metres", "meters")
 
 
 def centre_maps(subject: Subject) -> list[dict[str, Any]]:
@@ -49,6 +50,12 @@ def _map_dims(record: Any, dims: list[str]) -> list[str]:
     return [by_letters["NS"], by_letters["EW"]] if {"NS", "EW"} <= by_letters.keys() else spatial[-2:]
 
 
+def _points_north(name: str, dim: Any) -> bool:
+    """A `y` with no units may count an image's lines, which run downwards."""
+    is_projected = name.lower() in ("northing", "rlat") or (name.lower() == "y" and dim.get("units") in _LENGTHS)
+    return is_projected or compass(name, dim) == "NS"
+
+
 def _maps_of(record: Any, name: str, sides: list[str], field: Floats, panels: list[dict[str, Any]]) -> dict[str, Any]:
     variable, dims = record["variables"][name], record["dims"]
     others = [dim for dim in variable["dims"] if dim not in sides]
@@ -58,10 +65,10 @@ def _maps_of(record: Any, name: str, sides: list[str], field: Floats, panels: li
     for axis, dim in enumerate(sides, start=1):
         steps, values, letters = step_names(dim, dims[dim]), dims[dim].get("values", ()), compass(dim, dims[dim])
         is_rising = len(values) > 1 and values[1] > values[0]
-        if (letters == "NS" or dim.lower() == "northing") and is_rising:
+        if is_rising and _points_north(dim, dims[dim]):
             field, steps = np.flip(field, axis), steps[::-1]
         extents.append(f"{dim} from {steps[0]} to {steps[-1]}")
-        spans.append(len(steps) * (abs(values[1] - values[0]) % 360 if letters else 1))
+        spans.append(len(steps) * (abs((values[1] - values[0] + 180) % 360 - 180) if letters else 1))
     step = -(-max(field.shape[1:]) // _LONGEST)
     field = field[:, ::step, ::step]
     limit = float(np.abs(np.nan_to_num(field)).max()) or 1.0

@@ -2,7 +2,6 @@
 
 import errno
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import rasterio
@@ -10,7 +9,7 @@ from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from dkmeans import storage
-from dkmeans.readers.grids.geotiff import open_quietly
+from dkmeans.readers.grids.rasters import open_quietly
 from dkmeans.results.grids.writing import TILE, GridResult
 
 _CACHE_BYTES = 16 << 20
@@ -34,15 +33,10 @@ def _write(result: GridResult, path: str) -> None:
     (height, width), ids = result.labels.shape, result.model.cluster_ids
     # Only these unsigned types can have a colour table. In them, -1 wraps round to the largest value.
     dtype = np.dtype(next((kind for kind in (np.uint8, np.uint16) if ids[-1] < np.iinfo(kind).max), np.int32))
-    profile: dict[str, Any] = {
-        **{"height": height, "width": width, "count": 1, "dtype": dtype, "nodata": np.array(-1).astype(dtype).item()},
-        **{"tiled": True, "blockxsize": TILE, "blockysize": TILE, "bigtiff": "if_safer"},
-        **{
-            "compress": "deflate",
-            "zlevel": 1,
-        },  # Every program reads it, and higher levels would take most of the time.
-    }
-    with open_quietly(path, "w", **profile, **result.details) as file:
+    band = {"count": 1, "dtype": dtype, "nodata": np.array(-1).astype(dtype).item()}
+    layout = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "bigtiff": "if_safer"}
+    codec = {"compress": "deflate", "zlevel": 1}  # Every program reads it, and higher levels take most of the time.
+    with open_quietly(path, "w", height=height, width=width, **band, **layout, **codec, **result.details) as file:
         file.set_band_description(1, "cluster")
         if dtype.kind == "u":
             file.write_colormap(1, dict(zip(ids.tolist(), result.palette, strict=True)))

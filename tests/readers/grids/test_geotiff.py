@@ -1,14 +1,17 @@
+import http.server
 import importlib.util
+import threading
 
 import numpy as np
 import pytest
+import rasterio
 from distributed import Client
 from rasterio.enums import ColorInterp
 
 import dkmeans
 from dkmeans import storage
 from dkmeans.errors import DataError, OptionError, RetryableError
-from dkmeans.readers.grids import geotiff
+from dkmeans.readers.grids import rasters
 from dkmeans.results.importing import import_store
 from tests.grids import TILES, pixels, scene, write_raster
 from tests.readers.helpers import whole
@@ -27,7 +30,7 @@ NAMES = {"descriptions": ("red", "green", "nir")}
     ],
 )
 def test_every_layout_gives_the_same_pixels(tmp_path, layout, monkeypatch):
-    monkeypatch.setattr(geotiff, "_CACHED_BYTES", 4000)
+    monkeypatch.setattr(rasters, "_CACHED_BYTES", 4000)
     source = dkmeans.open(write_raster(tmp_path / "scene", BANDS, **layout))
     np.testing.assert_array_equal(whole(source.data), pixels(BANDS))
     assert source.feature_names == ("band_1", "band_2", "band_3") and source.data.dtype == np.uint16
@@ -113,11 +116,9 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, kept):
         dkmeans.KMeans(3).fit(path)
 
 
-def test_rasters_are_no_parts_of_a_folder(tmp_path):
+def test_rasters_are_no_parts_of_a_table(tmp_path):
     for name in "ab":
         write_raster(tmp_path / f"{name}.tif", BANDS)
-    with pytest.raises(DataError, match="one at a time"):
-        dkmeans.open(tmp_path)
     (tmp_path / "table.csv").write_text("a,b\n1.5,2\n0.5,7\n")
     assert dkmeans.open(tmp_path).feature_names == ("a", "b")
 
@@ -127,3 +128,70 @@ def test_without_the_extra_the_message_says_how_to_get_it(tmp_path, monkeypatch)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(OptionError, match=r"pip install '\.\[geo\]'"):
         dkmeans.open(path)
+
+
+def test_a_fourth_band_of_bytes_is_no_alpha_just_because_gdal_calls_it_so(tmp_path):
+    bands = scene(dtype="uint8")[[0, 1, 2, 0]]
+    bands[3, :5] = 0
+    with rasterio.open(write_raster(tmp_path / "a.tif", bands)) as file:
+        assert file.colorinterp[3] == ColorInterp.alpha
+    np.testing.assert_array_equal(whole(dkmeans.open(tmp_path / "a.tif").data), pixels(bands))
+
+
+def test_a_named_weight_of_nan_is_refused(tmp_path):
+    with pytest.raises(OptionError, match="'band_1' is nan"):
+        dkmeans.open(write_raster(tmp_path / "a.tif", BANDS), feature_weights="band_1=nan")
+
+
+def test_a_folder_of_rasters_is_one_image(tmp_path):
+    write_raster(tmp_path / "B2.tif", BANDS[:1], nodata=BANDS[0, 0, 0], tfw="yes", **TILES)
+    write_raster(tmp_path / "B10.tif", BANDS[1:].astype("f4"))
+    source = dkmeans.open(tmp_path)
+    assert source.feature_names == ("B2", "B10_band_1", "B10_band_2") and not source.warnings
+    expected = pixels(BANDS).astype(float)
+    expected[expected[:, 0] == BANDS[0, 0, 0], 0] = np.nan
+    np.testing.assert_array_equal(whole(source.data), expected)
+    write_raster(tmp_path / "next.tif", BANDS, transform=rasterio.Affine(10, 0, 500_700, 0, -10, 5_800_000))
+    with pytest.raises(DataError, match="differ in their size or place"):
+        dkmeans.open(tmp_path)
+
+
+def test_side_files_count_on_a_disk_and_in_a_store(tmp_path, s3):
+    mask = np.full(BANDS.shape[1:], 255, np.uint8)
+    mask[3:20, 5:9] = 0
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
+        write_raster(tmp_path / "a.tif", BANDS, NAMES, mask, profile="baseline", tfw="yes")
+    filesystem, key = storage.filesystem(f"{s3}/a.tif")
+    for name in "a.tif", "a.tif.msk", "a.tif.aux.xml", "a.tfw":
+        filesystem.put_file(str(tmp_path / name), key.replace("a.tif", name))
+    for location in tmp_path / "a.tif", f"{s3}/a.tif":
+        source = dkmeans.open(location)
+        assert source.feature_names == NAMES["descriptions"] and source.grid.coordinates().x[0] == 500_005
+        np.testing.assert_array_equal(whole(source.data), np.where(mask.reshape(-1, 1), pixels(BANDS), np.nan))
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.tif.msk", "a.tif.ovr"])
+def test_a_file_cannot_send_gdal_to_a_host(tmp_path, name):
+    requests = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def log_message(self, *words):
+            requests.append(words)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        write_raster(tmp_path / "a.tif", BANDS)
+        (tmp_path / name).write_text(
+            '<VRTDataset rasterXSize="70" rasterYSize="50" subClass="VRTWarpedDataset"><GDALWarpOptions>'
+            f"<SourceDataset>/vsicurl/http://127.0.0.1:{server.server_port}/b.tif</SourceDataset>"
+            "</GDALWarpOptions></VRTDataset>"
+        )
+        try:
+            if name.endswith(".ovr"):
+                np.testing.assert_array_equal(whole(dkmeans.open(tmp_path / "a.tif").data), pixels(BANDS))
+            else:
+                with pytest.raises(DataError, match=name):
+                    dkmeans.open(tmp_path / "a.tif")
+        finally:
+            server.shutdown()
+    assert not requests
