@@ -127,15 +127,15 @@ def test_a_raster_larger_than_the_budget(tmp_path):
 def test_a_folder_of_years_larger_than_the_budget(tmp_path):
     (tmp_path / "years").mkdir()
     fields = np.random.default_rng(0).integers(0, 9, (3, 100, 200), np.int16)[np.arange(2400) % 3]
-    for year in range(3):  # 580 MB as float32.
+    for year in range(4):  # 770 MB as float32.
         hours = ("time", np.arange(2400), {"units": f"hours since {2000 + year}-01-01"})
         packed = (("time", "y", "x"), fields, {"scale_factor": np.float32(1 + year / 100)})
         xr.Dataset({"v": packed}, {"time": hours}).to_netcdf(tmp_path / f"years/{year}.nc")
     words = "fit", tmp_path / "years", "--feature-dims", "y,x", "-k", "3", "-o", "r", "--no-report"
-    done = assert_within_cap(tmp_path, 600, *words, may_refuse=False)
+    done = assert_within_cap(tmp_path, 700, *words, may_refuse=False)
     labels = xr.load_dataset(done.folder / "r/labels.nc")["labels"]
     assert (labels.values.reshape(-1, 3) == labels.values[:3]).all() and len(set(labels.values[:3])) == 3
-    assert labels.time.dt.year.values[::2400].tolist() == [2000, 2001, 2002]
+    assert labels.time.dt.year.values[::2400].tolist() == [2000, 2001, 2002, 2003]
 
 
 def test_control_points_need_no_crs(tmp_path):

@@ -118,8 +118,8 @@ def _is_alpha(raster: Raster, band: int, description: str | None, options: ReadO
     visible = opaque = 0
     for index in np.random.default_rng(0).permutation(len(windows)):
         values = raster.read(windows[index], [band])
-        visible += np.count_nonzero(values > 0)
-        opaque += np.count_nonzero((values > 0) & (values == np.fmax.reduce(values, axis=None)))
+        visible += int(np.count_nonzero(values > 0))
+        opaque += int(np.count_nonzero((values > 0) & (values == np.fmax.reduce(values, axis=None))))
         if visible >= _ALPHA_SAMPLE:
             break
     return 2 * opaque >= visible
