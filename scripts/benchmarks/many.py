@@ -24,6 +24,10 @@ def multilingual():
     return token_table("google-bert/bert-base-multilingual-cased", "bert.embeddings.word_embeddings.weight")
 
 
+def xlm():
+    return token_table("FacebookAI/xlm-roberta-base", "roberta.embeddings.word_embeddings.weight")
+
+
 def all_words():
     return words(2_000_000)
 
@@ -34,6 +38,7 @@ SETS = {
     "words-1M": ("words", all_words, 1_000_000, 16_384),
     "quarters": ("quarters", quarters, 280_000, 4096),
     "multilingual": ("multilingual", multilingual, 119_547, 2048),
+    "xlm": ("xlm", xlm, 250_002, 4096),
 }
 STORED = {"stored-1M": (1_000_000, 16_384, ["8GB", "1GB"]), "stored-2M": (2_000_000, 65_536, ["2GB"])}
 
