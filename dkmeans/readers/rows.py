@@ -60,7 +60,11 @@ def as_values(block: Any) -> Any:
     """A block of rows, as a task or a reader has made it, as an array or as `SparseRows`."""
     if isinstance(block, SparseRows):
         return block
-    return SparseRows.of_scipy(block) if is_sparse(block) else np.asarray(block)
+    if not is_sparse(block):
+        return np.asarray(block)
+    from dkmeans.readers.sparse.matrices import as_sparse_rows
+
+    return as_sparse_rows(block)  # A Dask array that declares dense blocks may still compute sparse ones.
 
 
 def is_in_memory(rows: Rows) -> bool:

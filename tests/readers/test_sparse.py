@@ -191,3 +191,48 @@ def test_anndata_stores(format, zarr_format, tmp_path, small_pieces):
     np.testing.assert_array_equal(dense_rows(dkmeans.open(path / "X")), DENSE)
     model = KMeans(3, random_state=0).fit(path)
     np.testing.assert_array_equal(model.labels_, KMeans(3, random_state=0).fit_predict(MATRIX))
+
+
+@pytest.mark.filterwarnings("ignore:Constructing a DIA")
+@pytest.mark.parametrize(
+    ("format", "damage", "message"),
+    [
+        ("lil", lambda matrix: matrix.data[1].append(3.0), "differ in length"),
+        ("lil", lambda matrix: matrix.rows[1].append(39), "differ in length"),
+        ("dia", lambda matrix: setattr(matrix, "offsets", matrix.offsets[:-5]), "offset for each diagonal"),
+        ("bsr", lambda matrix: setattr(matrix, "data", np.ones((len(matrix.data), 7, 7))), "do not divide"),
+        ("csc", lambda matrix: setattr(matrix, "data", matrix.data[:, None]), "values have the shape"),
+    ],
+)
+def test_a_damaged_matrix_is_refused_before_scipy_converts_it(format, damage, message):
+    damage(matrix := MATRIX.asformat(format).copy())
+    with pytest.raises(DataError, match=message):
+        dkmeans.open(matrix)
+
+
+def test_a_sparse_start_is_checked():
+    with pytest.raises(DataError, match="init is not a valid sparse matrix"):
+        KMeans(2, init=sparse.csr_array((np.ones(2), [0, 41], [0, 1, 2]), (2, 40))).fit(MATRIX)
+
+
+def test_an_npz_file_of_an_unknown_format(tmp_path):
+    np.savez(tmp_path / "odd.npz", format=3, shape=MATRIX.shape, data=MATRIX.data)
+    with pytest.raises(DataError, match="its format is '3'"):
+        dkmeans.open(tmp_path / "odd.npz")
+
+
+def test_dask_blocks_that_are_not_as_declared():
+    counts, start = (4 * DENSE).astype(np.int64), 4 * DENSE[1:4]
+    expected, dense = KMeans(3, init=start).fit(counts), da.from_array(counts, chunks=(70, 40))
+    lazy = dense.map_blocks(sparse.csr_matrix)
+    for rows in (
+        dense.map_blocks(sparse.csr_matrix, meta=dense._meta),
+        lazy.map_blocks(sparse.csr_matrix.toarray, meta=lazy._meta),
+    ):
+        np.testing.assert_array_equal(KMeans(3, init=start).fit(rows).cluster_centers_, expected.cluster_centers_)
+        np.testing.assert_array_equal(expected.predict(rows).compute(), expected.labels_)
+    for change in (lambda block: block[:-1]), (lambda block: sparse.hstack([block, block])):
+        with pytest.raises(DataError, match="where its Dask array declares"):
+            dkmeans.open(lazy.map_blocks(change, meta=lazy._meta))
+    unknown = lazy.map_blocks(lambda block: block[:-1], meta=lazy._meta, chunks=((np.nan,) * 5, (40,)))
+    assert dkmeans.open(unknown).rows == 295

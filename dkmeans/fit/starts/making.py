@@ -24,6 +24,7 @@ from dkmeans.kernels.draws import uniform_at
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Model, Space
 from dkmeans.readers.rows import is_in_memory, read_rows
+from dkmeans.readers.sparse.matrices import as_sparse_rows
 
 _POLISH_GAIN = 2e-7
 """Iterations on the sample cost far less than on all rows, so they go on until they gain as little as this."""
@@ -87,7 +88,9 @@ def _rows_to_show(problem: Problem) -> Any:
 
 
 def _given_centres(problem: Problem, init: Any, k: int) -> Floats:
-    init, shape = init.toarray() if hasattr(init, "toarray") else init, (k, problem.source.features)
+    shape = k, problem.source.features
+    if hasattr(init, "toarray"):
+        init = as_sparse_rows(init, "init").to_dense()
     try:
         centres = np.array(init.centers if isinstance(init, Model) else init, np.float64, order="C")
     except (TypeError, ValueError) as error:

@@ -104,11 +104,13 @@ def _inspect(location: str, file: IO[bytes]) -> _Archive:
         file.seek(info.header_offset + 26)  # The lengths of the two fields that follow a member's 30 fixed bytes.
         begins = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
         members[info.filename.removesuffix(".npy")] = array._replace(offset=array.offset + begins * (not is_packed))
-    format, shape = (np.lib.format.read_array(archive.open(f"{member}.npy")) for member in ("format", "shape"))
+    kind, shape = (np.lib.format.read_array(archive.open(f"{member}.npy")) for member in ("format", "shape"))
     if shape.ndim != 1 or shape.dtype.kind not in "iu" or (shape < 0).any():
         raise malformed(name, f"its shape is {shape}")
     check_shape(tuple(shape.tolist()), name)
-    return _Archive(location, str(format.astype(str)), tuple(shape.tolist()), members, is_packed)
+    if (format := str(kind.astype(str))) not in ("csr", "csc", "coo", "bsr", "dia"):
+        raise malformed(name, f"its format is {format!r}")
+    return _Archive(location, format, tuple(shape.tolist()), members, is_packed)
 
 
 def open_npz(locations: Sequence[str], name: str, options: ReadOptions) -> Source:
