@@ -20,7 +20,7 @@ from dkmeans.kernels.dense.distance_table import distance_table
 from dkmeans.kernels.dense.moves import add_rows
 from dkmeans.kernels.dense.nearest import SHARD, Nearest, find_nearest
 from dkmeans.kernels.dense.rows import RowView, as_stored, points_buffer, view_rows
-from dkmeans.kernels.jit import aligned
+from dkmeans.kernels.jit import aligned, for_kernels
 from dkmeans.kernels.space import pad_rows
 from dkmeans.kernels.sums.limbs import Sums, zero_sums
 from dkmeans.limits import LARGEST_VALUE, SMALLEST_SPREAD
@@ -32,7 +32,7 @@ _SLAB_VALUES = 2**18
 
 def as_block(values: Any, weights: Any = None, truth: Any = None, start: int = 0) -> Block:
     """The block for rows as a reader gives them."""
-    weights = None if weights is None else np.require(weights, np.float64, ["C", "W"])
+    weights = None if weights is None else for_kernels(weights, np.float64)
     if isinstance(values, SparseRows):
         return SparseBlock(values, weights, truth, start)
     return DenseBlock(as_stored(values), weights, truth, start)
@@ -111,7 +111,7 @@ class DenseBlock(Block):
 
     def distances(self, space: Space, centres: CentreValues | Centres, labels: NDArray[Any]) -> Distances:
         centres = centres.values if isinstance(centres, Centres) else centres
-        rows, labels = view_rows(self.values, space), np.require(labels, np.int32, ["C", "W"])
+        rows, labels = view_rows(self.values, space), for_kernels(labels, np.int32)
         squared, errors = np.empty(rows.size), np.zeros(len(centres))
         total = scans.measure(rows, kernel_weights(self.weights), labels, centres, squared, errors, *_buffers(rows))
         return Distances(squared, errors, total)
@@ -130,13 +130,14 @@ class DenseBlock(Block):
         return found
 
     def points(self, space: Space, positions: NDArray[Any] | slice = slice(None)) -> Floats:
+        return self.held_points(space, positions)[:, : self.features]
+
+    def held_points(self, space: Space, positions: NDArray[Any] | slice = slice(None)) -> Floats:
         rows = view_rows(values := self._rows_at(positions), space)
         points = aligned((len(values), rows.stride), np.float64)
         scans.copy_points(rows, np.arange(rows.size, dtype=np.int32), points)
-        return points[:, : rows.width]
-
-    def held_points(self, space: Space, positions: NDArray[Any] | slice = slice(None)) -> Floats:
-        return pad_rows(self.points(space, positions))
+        points[:, rows.width :] = 0
+        return points
 
     def medians(self, space: Space) -> Floats:
         return np.asarray(np.median(self.points(space), axis=0))

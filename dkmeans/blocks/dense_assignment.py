@@ -12,6 +12,7 @@ from dkmeans.kernels.dense.assign import Workspace, assign, workspace_for
 from dkmeans.kernels.dense.margins import LAST_K, LAST_SCALE, fresh_margins
 from dkmeans.kernels.dense.rows import view_rows
 from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes, with_tile_bounds
+from dkmeans.kernels.jit import Repeated, for_kernels
 from dkmeans.kernels.sums.limbs import Sums, zero_sums
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Labels, Space
@@ -33,6 +34,7 @@ class DenseAssignment:
         remembered = 0 if units is None else k
         self._margins = fresh_margins(self._rows, remembered)
         self.sums = zero_sums(remembered, self._rows.width, _EMPTY if units is None else units, weights is not None)
+        self._assign = Repeated(assign)
         self._workspace: Workspace | None = None
         self._has_tile_bounds = 0 < tile_bound_bytes(remembered, self._rows.width) <= spare
         self._centres_when_shrunk: Floats | None = None
@@ -49,7 +51,8 @@ class DenseAssignment:
             self._margins = with_tile_bounds(self._margins, self.labels)
         packed = centres.packed(self._rows)
         workspace = self._workspace or workspace_for(self._rows, packed, self._has_tile_bounds)
-        assign(self._rows, kernel_weights(self._weights), centres.values, packed, self._margins, self.sums, workspace)
+        weights, values = kernel_weights(self._weights), for_kernels(centres.values, np.float64)
+        self._assign(self._rows, weights, values, packed, self._margins, self.sums, workspace)
         is_kept = self._centres_when_shrunk is None and workspace.floats.nbytes <= ASSIGNMENT_FIXED_BYTES // 2
         self._workspace = workspace if is_kept else None
         return self.sums

@@ -16,6 +16,7 @@ from dkmeans.blocks.sparse_assignment import SparseAssignment
 from dkmeans.blocks.sparse_centres import SparseCentres, ViewedRows, as_points
 from dkmeans.blocks.sparse_rows import SparseRows, dense_width
 from dkmeans.kernels.dense.nearest import Nearest
+from dkmeans.kernels.jit import for_kernels
 from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sparse import scans
 from dkmeans.kernels.sparse.centres import squared_moves
@@ -103,7 +104,7 @@ class SparseBlock(Block):
         return SparseRows.of_dense(centres, self.features)
 
     def distances(self, space: Space, centres: CentreValues | Centres, labels: NDArray[Any]) -> Distances:
-        rows, labels = ViewedRows(self.values, space), np.require(labels, np.int32, ["C", "W"])
+        rows, labels = ViewedRows(self.values, space), for_kernels(labels, np.int32)
         sparse = (centres if isinstance(centres, Centres) else Centres(centres)).sparse(space)
         order = np.argsort((labels + 1).astype(np.min_scalar_type(len(sparse.rows))), kind="stable")  # By radix.
         squared, errors, spread = np.empty(self.size), np.zeros(len(sparse.rows)), np.zeros(self.features)

@@ -2,12 +2,11 @@
 
 import copy
 import threading
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkmeans.blocks.sparse_rows import SparseRows
+from dkmeans.kernels.jit import for_kernels
 from dkmeans.kernels.sparse.assignment import Screen, screen_for
 from dkmeans.kernels.sparse.centres import ByFeature, measure_lengths, pack_centres, squared_moves
 from dkmeans.kernels.sparse.products import workspace_for
@@ -16,13 +15,8 @@ from dkmeans.kernels.sparse.tables import fill_table
 from dkmeans.model import Floats, Space
 
 
-def _for_kernels(array: NDArray[Any], dtype: type) -> NDArray[Any]:
-    return np.require(array, dtype, ["C", "W"])
-
-
 def as_points(rows: SparseRows) -> Points:
-    arrays = (rows.values, np.float64), (rows.columns, np.int32), (rows.starts, np.int64)
-    return Points(*(_for_kernels(*array) for array in arrays))
+    return Points(for_kernels(rows.values, np.float64), for_kernels(rows.columns), for_kernels(rows.starts))
 
 
 class ViewedRows:
@@ -46,7 +40,7 @@ class SparseCentres:
     """Each of their layouts is made on first use, once for all the threads."""
 
     def __init__(self, rows: SparseRows, factors: Floats) -> None:
-        self.rows, self.points, self._factors = rows, as_points(rows), _for_kernels(factors, np.float64)
+        self.rows, self.points, self._factors = rows, as_points(rows), for_kernels(factors, np.float64)
         self.lengths = measure_lengths(self.points, self._factors)
         self._screen: Screen | None = None
         self._in_doubles: ByFeature | None = None

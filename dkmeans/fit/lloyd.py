@@ -14,6 +14,7 @@ from dkmeans.blocks.centres import stack_centres
 from dkmeans.blocks.exact import AnySums
 from dkmeans.blocks.sparse_centres import as_points
 from dkmeans.blocks.sparse_rows import SparseRows
+from dkmeans.kernels.jit import Repeated
 from dkmeans.kernels.space import space_table
 from dkmeans.kernels.sparse.centres import squared_moves
 from dkmeans.kernels.sparse.means import sparse_means
@@ -97,6 +98,7 @@ class UpdateStep:
 
     def __init__(self, space: Space, find_farthest: Callable[[LloydState, int], FarRows] | None = None) -> None:
         self._space, self._find_farthest = space, find_farthest
+        self._move_centres = Repeated(move_centres)
 
     @cached_property
     def _table(self) -> Floats:
@@ -154,7 +156,7 @@ class UpdateStep:
         means = state.centres[:0] if means is None else means
         (k, stride), space = state.centres.shape, self._space
         masses = np.empty(k + stride)
-        shift, gain, empty = move_centres(
+        shift, gain, empty = self._move_centres(
             sums, self._table, len(space.factors), space.cosine, state.centres, means, masses
         )
         return masses[:k], gain / masses[:k].mean() if state.stops_on_gain else shift, empty

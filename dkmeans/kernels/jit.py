@@ -24,6 +24,7 @@ from dkmeans.kernels.numba_internals import (
     NO_RUNTIME,
     CompileListener,
     cached_in,
+    sole_entry_point,
     uncompiled_cfunc,
 )
 
@@ -65,6 +66,24 @@ def kernel(function: Compiled) -> Compiled:
     """A function that Python calls. Give it one set of argument types: each set is compiled anew."""
     compiled: Compiled = cached_in(cache_folder(), numba.njit(function, nogil=True, **NO_C_ENTRY, **_OPTIONS))
     return compiled
+
+
+class Repeated:
+    """A kernel for a caller whose arguments always have the same types, dimensions and layouts.
+
+    Only the first call finds out those types, which for named tuples takes longer than the kernel does on few rows.
+    """
+
+    def __init__(self, compiled: Compiled) -> None:
+        self._compiled = compiled
+        self._entry: Compiled | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._entry:
+            return self._entry(*arguments)
+        result = self._compiled(*arguments)
+        self._entry = sole_entry_point(self._compiled)
+        return result
 
 
 def helper(function: Compiled) -> Compiled:
@@ -110,6 +129,12 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         return np.zeros(shape, dtype)
     spare = np.zeros(size + 64, np.uint8)
     return np.ndarray(shape, dtype, spare, -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % 64)
+
+
+def for_kernels(array: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """Contiguous and writable, since a kernel would compile again for any other array. It is copied only if need be."""
+    ready = np.ascontiguousarray(array, dtype)
+    return ready if ready.flags.writeable else ready.copy()
 
 
 def padded(size: int, multiple: int) -> int:

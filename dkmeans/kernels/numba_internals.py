@@ -72,3 +72,9 @@ class CompileListener(event.Listener):  # type: ignore[misc]
     def on_end(self, compiling: Any) -> None:
         if str(compiling.data["dispatcher"].py_func.__module__).startswith(self._prefix):
             self._after()
+
+
+def sole_entry_point(dispatcher: Any) -> Any:
+    """What runs a function with no check of its arguments' types; None unless it is compiled for just one set."""
+    compiled = list(dispatcher.overloads.values())
+    return compiled[0].entry_point if len(compiled) == 1 else None

@@ -37,7 +37,7 @@ def as_padded(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def space_table(space: Space) -> NDArray[np.float64]:
     table = np.zeros((2, stride_of(len(space.factors))))
-    table[:, : len(space.factors)] = space.fill, space.factors
+    table[FILL, : len(space.fill)], table[FACTOR, : len(space.factors)] = space.fill, space.factors
     return table
 
 

@@ -86,6 +86,8 @@ class SampleLloyd:
 
     def _assign(self, states: list[LloydState]) -> list[tuple[LloydState, AnySums]]:
         centres = Centres(states[0].centres, self._buffer)
+        if len(self._parts) == 1:  # Then the sample is small, and every call counts.
+            return [(states[0], self._parts[0].update(centres))]
         return [(states[0], add_sums(map_directly(lambda part: part.update(centres), self._parts, len(self._parts))))]
 
 

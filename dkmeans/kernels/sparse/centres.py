@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from dkmeans.kernels.jit import aligned, helper, kernel, padded
+from dkmeans.kernels.jit import aligned, for_kernels, helper, kernel, padded
 from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.lanes import total
 from dkmeans.kernels.simd.memory import load, pointer, store
@@ -124,14 +124,8 @@ def squared_moves(centres: Points, before: Points, factors: Any, origins: Any = 
     """For each centre, from the one `before` that has its position or that `origins` name; infinite if none has."""
     origins = np.arange(min(len(centres.starts), len(before.starts)) - 1) if origins is None else origins
     squares = np.full(len(centres.starts) - 1, math.inf)
-    _measure_moves(
-        centres,
-        before,
-        origins.astype(np.int64),
-        np.require(factors, np.float64, ["C", "W"]),
-        squares,
-        np.empty(DOUBLES),
-    )
+    origins, factors = for_kernels(origins, np.int64), for_kernels(factors, np.float64)
+    _measure_moves(centres, before, origins, factors, squares, np.empty(DOUBLES))
     return squares
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.jit import helper, kernel
+from dkmeans.kernels.jit import for_kernels, helper, kernel
 from dkmeans.kernels.simd.lanes import bits, count_bits
 from dkmeans.kernels.simd.memory import load_first, pointer, pointer_at
 from dkmeans.kernels.space import SINGLES
@@ -23,7 +23,7 @@ def in_order(values: NDArray[Any], columns: NDArray[np.int32], starts: NDArray[n
 
     The arrays are contiguous, `starts` do not fall, and no column is negative.
     """
-    starts = np.require(starts, requirements="W")
+    starts = for_kernels(starts)
     if _are_in_order(columns.ctypes.data, starts):
         return values, columns
     ordered = np.empty_like(values), np.empty_like(columns)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.arithmetic import splat
-from dkmeans.kernels.simd.lanes import bits, count_bits, lane_numbers, lowest_bit, where
+from dkmeans.kernels.jit import for_kernels, helper, kernel
+from dkmeans.kernels.simd.lanes import count_bits, lowest_bit
 from dkmeans.kernels.simd.memory import load_first, pointer, pointer_at, store_first
 from dkmeans.kernels.sparse.rows import STEP, RowView, point_buffer, prefetch_rows, read_point
 from dkmeans.kernels.sums.limbs import add_product
@@ -31,10 +30,12 @@ class SparseSums(NamedTuple):
 
     def writable(self) -> "SparseSums":
         """What arrives over a network is read-only, for which kernels would compile again."""
-        return SparseSums(*(np.require(array, requirements="W") for array in self[:5]), self.weighted)  # type: ignore[call-arg, arg-type]
+        limbs, columns, starts, counts, units = map(for_kernels, self[:5])
+        return SparseSums(limbs, columns, starts, counts, units, self.weighted)
 
     def trimmed(self) -> "SparseSums":
-        return self._replace(limbs=self.limbs[: self.starts[-1]], columns=self.columns[: self.starts[-1]])
+        used = int(self.starts[-1])
+        return SparseSums(self.limbs[:used], self.columns[:used], self.starts, self.counts, self.units, self.weighted)
 
 
 def empty_sums(k: int, units: NDArray[np.float64], weighted: bool, room: int = 0) -> SparseSums:
@@ -48,7 +49,7 @@ def add_sparse_sums(a: SparseSums, b: SparseSums) -> SparseSums:
     if not (len(a.columns) and len(b.columns)):
         return (a if len(a.columns) else b)._replace(counts=a.counts + b.counts)
     out = empty_sums(len(a.counts), a.units, a.weighted, len(a.columns) + len(b.columns))
-    _add(a, b, out)
+    _add(a, b, 63, out)
     return out.trimmed()
 
 
@@ -69,7 +70,7 @@ def _append(sums: SparseSums, first: int, last: int, out: SparseSums, at: int) -
 
 
 @helper
-def _merge(a: SparseSums, b: SparseSums, j: int, depth: int, out: SparseSums) -> int:
+def _merge(a: SparseSums, b: SparseSums, j: int, depth: int, sign_bit: int, out: SparseSums) -> int:
     """Add up one cluster's entries, and leave out those that come to zero. Returns where they end."""
     p, q, a_end, b_end, at = a.starts[j], b.starts[j], a.starts[j + 1], b.starts[j + 1], out.starts[j]
     skips = a_end - p > 16 * (b_end - q)  # Late in a fit few rows move, and long stretches are only copied.
@@ -79,26 +80,27 @@ def _merge(a: SparseSums, b: SparseSums, j: int, depth: int, out: SparseSums) ->
             while stop < a_end - 1 and pointer(a.columns, 0)[stop] < pointer(b.columns, 0)[q]:
                 stop += 1
             p, at = stop, _append(a, p, stop, out, at)
-        left, right = pointer(a.columns, 0)[p], pointer(b.columns, 0)[q]
-        # From a vector's comparison: the compiler would turn a plain one into a branch, which is mispredicted.
-        order = bits(where(lane_numbers(2) == 0, splat(left - right, 2), right - left) <= 0)
-        from_a, from_b, any_bits = order & 1, order >> 1, 0
+        left, right = np.intp(pointer(a.columns, 0)[p]), np.intp(pointer(b.columns, 0)[q])
+        from_a, from_b, any_bits = left - right - 1 >> sign_bit, right - left - 1 >> sign_bit, 0  # Masks: 0 or -1.
         for limb in range(depth):
-            value = pointer(a.limbs, p * depth)[limb] * from_a
-            value += pointer(b.limbs, q * depth)[limb] * from_b
+            value = (pointer(a.limbs, p * depth)[limb] & from_a) + (pointer(b.limbs, q * depth)[limb] & from_b)
             pointer(out.limbs, at * depth)[limb] = value
             any_bits |= value
-        pointer(out.columns, 0)[at] = min(left, right)
-        p, q, at = p + from_a, q + from_b, at + (any_bits != 0)
+        pointer(out.columns, 0)[at] = right + (left - right & from_a)
+        p, q, at = p - from_a, q - from_b, at + (any_bits != 0)
     return _append(b, q, b_end, out, _append(a, p, a_end, out, at))  # type: ignore[no-any-return]
 
 
 @kernel
-def _add(a: SparseSums, b: SparseSums, out: SparseSums) -> None:
+def _add(a: SparseSums, b: SparseSums, sign_bit: int, out: SparseSums) -> None:
+    """`sign_bit` is 63. If the compiler knew that, it would turn the masks into branches, which are mispredicted."""
     depth = len(out.units)
     for j in range(len(out.counts)):
         # The usual depth gets a loop of its own, in which the limbs are unrolled.
-        out.starts[j + 1] = _merge(a, b, j, np.intp(2), out) if depth == 2 else _merge(a, b, j, depth, out)
+        if depth == 2:
+            out.starts[j + 1] = _merge(a, b, j, np.intp(2), sign_bit, out)
+        else:
+            out.starts[j + 1] = _merge(a, b, j, depth, sign_bit, out)
         out.counts[j] = a.counts[j] + b.counts[j]
 
 
@@ -106,8 +108,8 @@ def sum_moves(rows: RowView, weights: Any, which: Any, new: Any, old: Any, like:
     """What sums `like` these gain if the rows `which` go to their `new` clusters from their `old` ones, or from -1."""
     k, starts = len(like.counts), np.zeros(len(like.counts) + 2, np.int64)
     entries, room = np.empty(2 * len(which), np.int32), np.zeros(k, np.int64)
-    _group(rows, *(np.require(each, np.int32, ["C", "W"]) for each in (which, new, old)), starts, entries, room)
-    units = np.require(like.units, requirements="W")
+    _group(rows, *(for_kernels(each, np.int32) for each in (which, new, old)), starts, entries, room)
+    units = for_kernels(like.units)
     out = empty_sums(k, units, like.weighted, int(np.minimum(room, rows.width + 1).sum()))
     _sum(rows, weights, starts, entries, out, np.zeros((rows.width // 64 + 1, 2), np.int64), point_buffer(rows))
     return out.trimmed()
