@@ -19,7 +19,7 @@ from dkmeans.kernels.dense.nearest import Nearest
 from dkmeans.kernels.jit import for_kernels
 from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sparse import scans
-from dkmeans.kernels.sparse.centres import squared_moves
+from dkmeans.kernels.sparse.drift import squared_moves
 from dkmeans.kernels.sparse.rows import point_buffer
 from dkmeans.kernels.sparse.sums import SparseSums, add_sparse_sums, empty_sums, sum_moves
 from dkmeans.kernels.sparse.tables import find_nearest
@@ -79,7 +79,7 @@ class SparseBlock(Block):
         return by_row, np.bincount(rows.columns[is_missing], minlength=self.features)
 
     def assignment(self, space: Space, k: int, units: Floats | None = None, spare_bytes: float = 0) -> Assignment:
-        return SparseAssignment(self.values, self.weights, space, k, units)
+        return SparseAssignment(self.values, self.weights, space, k, units, spare_bytes)
 
     def zero_sums(self, k: int, units: Floats) -> SparseSums:
         return empty_sums(k, units, self.weights is not None)

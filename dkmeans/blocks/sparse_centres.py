@@ -2,13 +2,15 @@
 
 import copy
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.jit import for_kernels
 from dkmeans.kernels.sparse.assignment import Screen, screen_for
-from dkmeans.kernels.sparse.centres import ByFeature, measure_lengths, pack_centres, squared_moves
+from dkmeans.kernels.sparse.centres import ByFeature, Lengths, measure_lengths, pack_centres
+from dkmeans.kernels.sparse.drift import Drift, drift_between
 from dkmeans.kernels.sparse.products import workspace_for
 from dkmeans.kernels.sparse.rows import Points, RowView
 from dkmeans.kernels.sparse.tables import fill_table
@@ -36,31 +38,38 @@ class ViewedRows:
         return part
 
 
+class Position(NamedTuple):
+    """Where some centres were, without their layouts."""
+
+    points: Points
+    lengths: Lengths
+
+
 class SparseCentres:
     """Each of their layouts is made on first use, once for all the threads."""
 
     def __init__(self, rows: SparseRows, factors: Floats) -> None:
         self.rows, self.points, self._factors = rows, as_points(rows), for_kernels(factors, np.float64)
         self.lengths = measure_lengths(self.points, self._factors)
+        self.position = Position(self.points, self.lengths)
         self._screen: Screen | None = None
         self._in_doubles: ByFeature | None = None
-        self._last_moves: tuple[SparseRows, Floats] | None = None
+        self._last_drift: tuple[Position, Drift] | None = None
         self._packing, self._measuring = threading.Lock(), threading.Lock()
 
-    def screen(self, before: SparseRows | None) -> Screen:
-        """A thread that would wait for another to pack them measures the moves from `before` meanwhile."""
+    def screen(self, before: Position | None) -> Screen:
+        """A thread that would wait for another to pack them measures the drift from `before` meanwhile."""
         if before is not None and self._packing.locked():
-            self.squared_moves(before)
+            self.drift(before)
         with self._packing:
             self._screen = self._screen or screen_for(self.points, self.lengths, self._factors)
             return self._screen
 
-    def squared_moves(self, before: SparseRows) -> Floats:
-        """How far each centre is from its place `before`; infinite for one that had none."""
+    def drift(self, before: Position) -> Drift:
         with self._measuring:
-            if self._last_moves is None or self._last_moves[0] is not before:
-                self._last_moves = before, squared_moves(self.points, as_points(before), self._factors)
-            return self._last_moves[1]
+            if self._last_drift is None or self._last_drift[0] is not before:
+                self._last_drift = before, drift_between(*before, *self.position, self._factors)
+            return self._last_drift[1]
 
     def squared_table(self, rows: ViewedRows) -> Floats:
         """Rows by centres, with NaN for a row that is not usable."""

@@ -16,7 +16,7 @@ from dkmeans.blocks.sparse_centres import as_points
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.jit import Repeated
 from dkmeans.kernels.space import space_table
-from dkmeans.kernels.sparse.centres import squared_moves
+from dkmeans.kernels.sparse.drift import squared_moves
 from dkmeans.kernels.sparse.means import sparse_means
 from dkmeans.kernels.sparse.sums import SparseSums
 from dkmeans.kernels.sums.limbs import Sums

@@ -14,6 +14,7 @@ from dkmeans.kernels.coded.codes import SCALARS, suits_bytes, words_for
 from dkmeans.kernels.dense.screen import TILE
 from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
 from dkmeans.kernels.space import stride_of
+from dkmeans.kernels.sparse.assignment import LEAD_BYTES
 from dkmeans.kernels.sparse.centres import RUN_SHARE
 from dkmeans.kernels.sums.limbs import limb_units, sums_shape
 from dkmeans.readers.source import Source
@@ -109,8 +110,8 @@ def _sparse_needs(source: Source, ks: Sequence[int], limbs: int, sizes: SampleSi
         return min(k * (features + 1), int(rows * row_values))
 
     def held(k: int, count: int) -> int:
-        """Centres with so many entries: before and after a step, and packed."""
-        return count * _PER_SPARSE_ENTRY + min(4 * stride_of(k) * features, 4 * RUN_SHARE * count) + 8 * features
+        """Centres with so many entries: before and after a step, packed, and their drift by feature."""
+        return count * _PER_SPARSE_ENTRY + min(4 * stride_of(k) * features, 4 * RUN_SHARE * count) + 16 * features
 
     # Given centres may be dense. A model has dense ones, of which there are a few copies as a fit begins and ends.
     counts = [entries(k, source.rows) if sizes.searched else k * features for k in ks]
@@ -127,7 +128,7 @@ def _sparse_needs(source: Source, ks: Sequence[int], limbs: int, sizes: SampleSi
         workspace=_PER_SURVEYED_FEATURE * features + 2**21,
         sample=sizes.sampled * row_bytes,
         search=search + sizes.searched * (row_bytes + _PER_SEARCHED_ROW),
-        tile_bounds=0,
+        tile_bounds=LEAD_BYTES * len(ks) * bool(limbs),
         passes_once=not limbs,
         kernels=("assignment",),
         sums_a_row=math.ceil(len(ks) * row_values * entry),

@@ -102,3 +102,15 @@ def test_many_clusters_and_hashed_features():
     assert len(set(KMeans(3, random_state=0).fit_predict(X))) == 3
     X = topics(1500, 4000, 150, seed=1)[0]
     assert KMeans(150, random_state=0).fit(X).inertia_ < KMeans(150, init="random", random_state=0).fit(X).inertia_
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_that_are_skipped_through_a_long_fit_keep_the_right_labels(seed):
+    """With little structure, centres creep for many iterations, and most rows are skipped on their leads alone."""
+    random = np.random.default_rng(seed)
+    X = random.normal(seed % 2, size=(3000, 200)) * (random.random((3000, 200)) < 2 / np.arange(3, 203))
+    X = (X[X.any(axis=1)] * 10.0 ** (4 * seed - 12)).astype(np.float32 if seed < 2 else float)
+    options = [{}, {"metric": "cosine"}, {"scale": "standard"}][seed % 3] | {"init": X[:12], "tol": 0}
+    dense, ours = (KMeans(12, **options).fit(rows) for rows in (X, sparse.csr_array(X)))
+    assert [step["shift"] for step in ours.history_] == [step["shift"] for step in dense.history_]
+    np.testing.assert_array_equal(ours.labels_, dense.labels_)

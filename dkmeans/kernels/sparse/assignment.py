@@ -1,6 +1,6 @@
 """Bring sparse rows' labels up to date with new centres, in the five steps of `dense.assign`:
 
-1. Skip the rows whose margin shows that their label holds, as in `dense.margins`.
+1. Skip the rows whose margin or lead shows that their label holds (`drift`).
 2. Pack the centres by feature, in float32 (`centres`).
 3. Screen a row: its score for each centre, |C|^2 / 2 - X.C, takes only its stored values (`products`).
 4. Certify the label if its score leads by more than the error can be. The bound is that of `dense.screen`, for a chain
@@ -23,11 +23,14 @@ from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, least, lowest_b
 from dkmeans.kernels.simd.memory import load, pointer, pointer_at, store
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.sparse.centres import ByFeature, Lengths, pack_centres
+from dkmeans.kernels.sparse.drift import Drift
 from dkmeans.kernels.sparse.products import LENGTH, SQUARE, Workspace, multiply
 from dkmeans.kernels.sparse.reference import admit, measure, tie_slack
-from dkmeans.kernels.sparse.rows import Point, Points, RowView, factors_of, read_point
+from dkmeans.kernels.sparse.rows import Point, Points, RowView, factors_of, read_point, weigh_magnitudes
 from dkmeans.limits import LARGEST_VALUE
 
+LEAD_BYTES = 4
+"""For each row."""
 _MOST_TERMS = 2**20
 """The error bound holds for rows of up to so many values."""
 _LARGEST_MARGIN = 2.0**120
@@ -47,6 +50,7 @@ class Screen(NamedTuple):
 class Margins(NamedTuple):
     labels: NDArray[np.int32]  # -1 for a row that is not finite, or not yet assigned.
     values: NDArray[np.float32]  # NaN for the former, and 0 for the latter.
+    leads: NDArray[np.float32]  # Empty where there is no room for them.
 
 
 def screen_for(centres: Points, lengths: Lengths, factors: NDArray[np.float64]) -> Screen:
@@ -61,11 +65,30 @@ def screen_for(centres: Points, lengths: Lengths, factors: NDArray[np.float64]) 
     return Screen(pack_centres(centres, factors, scale, np.float32), halves, roots, is_sound)
 
 
-def margin_losses(squared_moves: NDArray[np.float64], known: int) -> NDArray[np.float64]:
-    """What a row of each of the `known` clusters loses: its centre's drift, and the largest among the others."""
-    drifts = np.append(np.sqrt(squared_moves), [math.inf] * (known - len(squared_moves)))
-    runner_up, largest = np.sort(np.append(0, drifts[: len(squared_moves)]))[-2:]
-    return np.asarray((drifts + np.where(drifts >= largest, runner_up, largest)) * UP + UNDERFLOW)
+@helper
+def _rounded_down(bound: float) -> float:
+    """So that it is still a bound in float32."""
+    return min(bound, _LARGEST_MARGIN) * (1 - 2.0**-22) - UNDERFLOW
+
+
+@helper
+def _skip(rows: RowView, drift: Drift, margins: Margins, queue: Any) -> int:
+    """Take the drift from each row's bounds. The rows that have none left go in the `queue`. Returns how many."""
+    labels, values, leads = pointer(margins.labels, 0), pointer(margins.values, 0), pointer(margins.leads, 0)
+    waiting = 0
+    for i in range(rows.size):
+        label, has_lead = max(labels[i], 0), False
+        if len(drift.margin_losses):
+            values[i] = (values[i] - pointer(drift.margin_losses, 0)[label]) * (1 - 2.0**-22)
+        if len(margins.leads) and leads[i] > 0:
+            lead = leads[i] - pointer(drift.lead_losses, 0)[label] * UP
+            if lead > 0:
+                lead -= weigh_magnitudes(rows, i, pointer(drift.extremes, 0)) * UP
+            leads[i] = lead * (1 - 2.0**-22)
+            has_lead = leads[i] > 0
+        queue[waiting] = i
+        waiting += (values[i] <= 0) & (not has_lead)
+    return waiting
 
 
 @helper
@@ -100,23 +123,19 @@ def assign(
     centres: Points,
     lengths: Lengths,
     screen: Screen,
-    losses: Any,
+    drift: Drift,
     margins: Margins,
     moves: Any,
     scratch: Workspace,
 ) -> tuple[int, bool]:
     """Update `margins`. Returns how many rows changed label, and whether any may hold a bad value.
 
-    `losses` are empty at the first update. `moves` is 2 by rows, and gets those rows and their old labels.
+    `moves` is 2 by rows, and gets those rows and their old labels.
     """
     labels, values = pointer(margins.labels, 0), pointer(margins.values, 0)
     starts, pitch = pointer_at(rows.starts, np.int64), len(screen.halves)
-    queue, old_labels, waiting = pointer(moves, 0), pointer(moves, rows.size), 0
-    for i in range(rows.size):
-        if len(losses):
-            values[i] = (values[i] - pointer(losses, 0)[max(labels[i], 0)]) * (1 - 2.0**-22)
-        queue[waiting] = i
-        waiting += values[i] <= 0
+    queue, old_labels = pointer(moves, 0), pointer(moves, rows.size)
+    waiting = _skip(rows, drift, margins, queue)
     moved, is_suspect, unit, turn = 0, False, 1 / screen.packed.scale, 0
     while turn < waiting:
         count = multiply(rows, pointer(queue, turn), waiting - turn, screen.packed, scratch)
@@ -129,13 +148,13 @@ def assign(
             upper = best + own * (2 * norm + own) * error + TINY
             if not (screen.is_sound and square < LARGEST_SQUARE and size <= _MOST_TERMS):
                 upper = math.nan
-            near = np.sqrt(square + 2 * upper)
-            margin = (np.sqrt(square + 2 * np.float64(second)) * (1 - 2.0**-21) - near) * unit
+            near, far = np.sqrt(square + 2 * upper), np.sqrt(square + 2 * np.float64(second)) * (1 - 2.0**-21)
+            margin, lead = (far - near) * unit, 0.0
             is_suspect |= not squares[LENGTH] < _SUSPECT_SQUARE
             if squares[LENGTH] != squares[LENGTH]:
                 new, margin = -1, math.nan
             elif margin > 0:
-                margin = min(margin, _LARGEST_MARGIN) * (1 - 2.0**-22) - UNDERFLOW
+                margin, lead = _rounded_down(margin), _rounded_down(margin * ((far + near) / 2 * unit))
             else:
                 point = read_point(rows, i, scratch.point)[0]
                 nearest = pointer(labels, i), pointer(scratch.point, size), np.intp(1)
@@ -143,6 +162,8 @@ def assign(
                 _settle(rows, point, centres, lengths, scores, upper + near * near * 2.0**-26, nearest)
                 new, margin = labels[i], 0.0
             labels[i], values[i] = new, margin
+            if len(margins.leads):
+                pointer(margins.leads, 0)[i] = lead
             queue[moved], old_labels[moved] = i, old
             moved += new != old
         turn += count

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from dkmeans.kernels.jit import aligned, for_kernels, helper, kernel, padded
-from dkmeans.kernels.simd.arithmetic import splat
-from dkmeans.kernels.simd.lanes import total
-from dkmeans.kernels.simd.memory import load, pointer, store
-from dkmeans.kernels.space import DOUBLES, SINGLES
-from dkmeans.kernels.sparse.rows import Point, Points, point_at
+from dkmeans.kernels.jit import aligned, kernel, padded
+from dkmeans.kernels.simd.memory import pointer
+from dkmeans.kernels.space import SINGLES
+from dkmeans.kernels.sparse.rows import Points, point_at
 from dkmeans.kernels.sums.limbs import add_with_error
 
 RUN_SHARE = 32
@@ -94,43 +92,3 @@ def _fill(centres: Points, factors: Any, least: int, packed: ByFeature) -> None:
             else:
                 pointer(packed.owners, 0)[end], pointer(packed.listed, 0)[end] = j, value
             place[0], place[1] = begin, end + (begin > 0)
-
-
-@helper
-def _add_to_lane(lanes: Any, column: int, difference: float, factors: Any) -> None:
-    scaled = difference * factors[column]
-    lanes[column & DOUBLES - 1] += scaled * scaled
-
-
-@helper
-def squared_move(a: Point, b: Point, factors: Any, lanes: Any) -> Any:
-    """Between two places of a centre, with the bits of `space.squared_distance`. `lanes` is room for a vector."""
-    store(lanes, 0, splat(0.0, DOUBLES))
-    q = 0
-    for p in range(a.size):
-        column, difference = a.columns[p], a.values[p]
-        while q < b.size and b.columns[q] < column:
-            _add_to_lane(lanes, b.columns[q], b.values[q], factors)
-            q += 1
-        if q < b.size and b.columns[q] == column:
-            difference, q = difference - b.values[q], q + 1
-        _add_to_lane(lanes, column, difference, factors)
-    for rest in range(q, b.size):
-        _add_to_lane(lanes, b.columns[rest], b.values[rest], factors)
-    return total(load(lanes, 0, DOUBLES))
-
-
-def squared_moves(centres: Points, before: Points, factors: Any, origins: Any = None) -> NDArray[np.float64]:
-    """For each centre, from the one `before` that has its position or that `origins` name; infinite if none has."""
-    origins = np.arange(min(len(centres.starts), len(before.starts)) - 1) if origins is None else origins
-    squares = np.full(len(centres.starts) - 1, math.inf)
-    origins, factors = for_kernels(origins, np.int64), for_kernels(factors, np.float64)
-    _measure_moves(centres, before, origins, factors, squares, np.empty(DOUBLES))
-    return squares
-
-
-@kernel
-def _measure_moves(centres: Points, before: Points, origins: Any, factors: Any, squares: Any, lanes: Any) -> None:
-    for j in range(len(origins)):
-        now, then = point_at(centres, j), point_at(before, origins[j])
-        squares[j] = squared_move(now, then, pointer(factors, 0), pointer(lanes, 0))

@@ -115,3 +115,18 @@ def read_point(rows: RowView, i: int, buffer: Any) -> tuple[Point, float]:
             values[q] *= unit
         square = 1.0 if unit == unit else math.nan
     return point, square
+
+
+@helper
+def weigh_magnitudes(rows: RowView, i: int, pairs: Any) -> float:
+    """Add up the magnitudes of row `i`'s point, each times the sum of its column's pair. NaN if a value is missing."""
+    starts, columns, weighed, square = pointer_at(rows.starts, np.int64), pointer_at(rows.columns, np.int32), 0.0, 0.0
+    for p in range(starts[i], starts[i + 1]):
+        x = (
+            np.float64(pointer_at(rows.values, np.float32)[p])
+            if rows.is_single
+            else pointer_at(rows.values, np.float64)[p]
+        )
+        pair = pointer(pairs, 2 * columns[p])
+        weighed, square = weighed + abs(x) * (pair[0] + pair[1]), square + x * x
+    return weighed * normaliser(square) if rows.cosine else weighed  # type: ignore[no-any-return]

@@ -1,0 +1,112 @@
+"""The skip step: how far the centres have moved, and what that can have cost a row's bounds.
+
+A row has a *margin*, as in `dense.margins`, which loses the whole length of the centres' moves. But a sparse row meets
+only the part of a move that lies in its own columns. So it also has a *lead*: by how much, at least, its centre's
+score |C|^2 / 2 - X.C is below any other's. A move D changes a score by the change in |C|^2 / 2, less X.D. So the lead
+loses at most the rise of its own centre's |C|^2 / 2 over the least rise of any, and for each of its values |x| times
+the range of the centres' moves in that column. A row is skipped while either bound is positive.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkmeans.kernels.dense.margins import UNDERFLOW, UP
+from dkmeans.kernels.jit import for_kernels, helper, kernel
+from dkmeans.kernels.simd.arithmetic import splat
+from dkmeans.kernels.simd.lanes import total
+from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.space import DOUBLES
+from dkmeans.kernels.sparse.centres import Lengths
+from dkmeans.kernels.sparse.rows import Point, Points, point_at
+
+_LEAST_NORMAL = 2.0**-126
+"""Of float32. It is added to a move, so that none is rounded to zero."""
+_LENGTH_SLACK = 2.0**-24
+"""Of the largest squared length: it covers the lengths' rounding, and the reference's as the distances grow."""
+
+
+class Drift(NamedTuple):
+    margin_losses: NDArray[np.float64]
+    """For a row of each earlier cluster: its centre's drift, and the largest among the others."""
+    lead_losses: NDArray[np.float64]
+    """For such a row, from the centres' lengths."""
+    extremes: NDArray[np.float32]
+    """Feature by 2: the largest rise and the largest fall of any centre, times the square of the feature's factor."""
+
+
+NO_DRIFT = Drift(np.empty(0), np.empty(0), np.empty((0, 2), np.float32))
+"""For the first assignment."""
+
+
+def drift_between(before: Points, old: Lengths, centres: Points, new: Lengths, factors: NDArray[np.float64]) -> Drift:
+    """A centre that has come or gone has moved infinitely far."""
+    known, extremes = len(old.squares), np.zeros((len(factors), 2), np.float32)
+    drift = Drift(np.full(known, math.inf), np.full(known, math.inf), extremes)
+    if len(new.squares) <= known:
+        _fill_losses(squared_moves(centres, before, factors, extremes=extremes), old, new, drift)
+    return drift
+
+
+@kernel
+def _fill_losses(squares: Any, old: Lengths, new: Lengths, drift: Drift) -> None:
+    largest = runner_up = longest = 0.0
+    least_rise = math.inf
+    for j in range(len(squares)):
+        move = np.sqrt(squares[j])
+        largest, runner_up = max(largest, move), max(runner_up, min(largest, move))
+        least_rise = min(least_rise, new.squares[j, 0] - old.squares[j, 0])
+        longest = max(longest, max(new.squares[j, 0], old.squares[j, 0]))
+    for j in range(len(squares)):
+        move, rise = np.sqrt(squares[j]), new.squares[j, 0] - old.squares[j, 0]
+        drift.margin_losses[j] = (move + (runner_up if move >= largest else largest)) * UP + UNDERFLOW
+        drift.lead_losses[j] = (rise - least_rise) / 2 + longest * _LENGTH_SLACK + UNDERFLOW
+
+
+def squared_moves(
+    centres: Points, before: Points, factors: Any, origins: Any = None, extremes: Any = NO_DRIFT.extremes
+) -> NDArray[np.float64]:
+    """For each centre, from the one `before` that has its position or that `origins` name. It can fill `extremes`."""
+    squares = np.empty(len(centres.starts) - 1)
+    assert origins is not None or len(centres.starts) <= len(before.starts), "Kernels do not check their indices."
+    origins = for_kernels(np.arange(len(squares)) if origins is None else origins, np.int64)
+    _measure_moves(centres, before, origins, for_kernels(factors, np.float64), squares, extremes, np.empty(DOUBLES))
+    return squares
+
+
+@kernel
+def _measure_moves(
+    centres: Points, before: Points, origins: Any, factors: Any, squares: Any, extremes: Any, lanes: Any
+) -> None:
+    for j in range(len(origins)):
+        now, then = point_at(centres, j), point_at(before, origins[j])
+        squares[j] = _squared_move(now, then, pointer(factors, 0), extremes, pointer(lanes, 0))
+
+
+@helper
+def _squared_move(a: Point, b: Point, factors: Any, extremes: Any, lanes: Any) -> Any:
+    """From `b` to `a`, with the bits of `space.squared_distance`. `lanes` is room for a vector."""
+    store(lanes, 0, splat(0.0, DOUBLES))
+    q = 0
+    for p in range(a.size):
+        column, difference = a.columns[p], a.values[p]
+        while q < b.size and b.columns[q] < column:
+            _note_move(b.columns[q], -b.values[q], factors, extremes, lanes)
+            q += 1
+        if q < b.size and b.columns[q] == column:
+            difference, q = difference - b.values[q], q + 1
+        _note_move(column, difference, factors, extremes, lanes)
+    for rest in range(q, b.size):
+        _note_move(b.columns[rest], -b.values[rest], factors, extremes, lanes)
+    return total(load(lanes, 0, DOUBLES))
+
+
+@helper
+def _note_move(column: int, difference: float, factors: Any, extremes: Any, lanes: Any) -> None:
+    scaled = difference * factors[column]
+    lanes[column & DOUBLES - 1] += scaled * scaled
+    if len(extremes):
+        extreme = pointer(extremes, 2 * column + (difference < 0))
+        extreme[0] = max(extreme[0], np.float32(abs(scaled * factors[column]) + _LEAST_NORMAL))
