@@ -1,5 +1,10 @@
 """What can go wrong, by who can mend it. The command line gives each its own exit code."""
 
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+
 
 class OptionError(ValueError):
     """An option or a config file is wrong."""
@@ -27,3 +32,10 @@ class RetryableError(OSError):
 
 class ClusteringWarning(UserWarning):
     """The result stands, but its user should know something about it."""
+
+
+def check_numeric(dtype: "np.dtype[Any]", name: str) -> None:
+    if dtype.kind == "c":
+        raise DataError(f"Complex data not supported: give the real and imaginary parts of {name} as features.")
+    if dtype.kind not in "biuf":
+        raise DataError(f"{name} must hold numbers, but its type is {dtype}.")

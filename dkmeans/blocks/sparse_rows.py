@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
-    """Kernels trust these arrays, which are contiguous and never changed. `readers/sparse/checks.py` makes them."""
+    """Kernels trust these arrays, which are contiguous and never changed. `sparse_checks.py` makes them."""
 
     values: NDArray[Any]
     """In float32 or float64."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dkmeans.blocks.sparse_checks import as_sparse_rows
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.errors import DataError
 from dkmeans.machine import has_cluster
@@ -26,13 +27,6 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
     """`isinstance` without importing a library that the caller cannot have used."""
     # Another thread may be halfway through importing it.
     return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
-
-
-def check_numeric(dtype: np.dtype[Any], name: str) -> None:
-    if dtype.kind == "c":
-        raise DataError(f"Complex data not supported: give the real and imaginary parts of {name} as features.")
-    if dtype.kind not in "biuf":
-        raise DataError(f"{name} must hold numbers, but its type is {dtype}.")
 
 
 def with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -62,8 +56,6 @@ def as_values(block: Any) -> Any:
         return block
     if not is_sparse(block):
         return np.asarray(block)
-    from dkmeans.readers.sparse.matrices import as_sparse_rows
-
     return as_sparse_rows(block)  # A Dask array that declares dense blocks may still compute sparse ones.
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from dkmeans.blocks.block import Block, join
 from dkmeans.blocks.centres import unpadded
 from dkmeans.blocks.dense import as_block
+from dkmeans.blocks.sparse_checks import as_sparse_rows
 from dkmeans.engine.context import Progress
 from dkmeans.errors import OptionError
 from dkmeans.fit.labelling import Labelled, Labeller
@@ -24,7 +25,6 @@ from dkmeans.kernels.draws import uniform_at
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Model, Space
 from dkmeans.readers.rows import is_in_memory, read_rows
-from dkmeans.readers.sparse.matrices import as_sparse_rows
 
 _POLISH_GAIN = 2e-7
 """Iterations on the sample cost far less than on all rows, so they go on until they gain as little as this."""

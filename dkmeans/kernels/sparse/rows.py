@@ -129,4 +129,4 @@ def weigh_magnitudes(rows: RowView, i: int, pairs: Any) -> float:
         )
         pair = pointer(pairs, 2 * columns[p])
         weighed, square = weighed + abs(x) * (pair[0] + pair[1]), square + x * x
-    return weighed * normaliser(square) if rows.cosine else weighed  # type: ignore[no-any-return]
+    return weighed * normaliser(square) if rows.cosine else weighed

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans import storage
-from dkmeans.errors import DataError
+from dkmeans.errors import DataError, check_numeric
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions
 from dkmeans.readers import npy
 from dkmeans.readers.arrays.backing import fingerprint_behind
-from dkmeans.readers.rows import ArrayReader, check_numeric, held, is_instance, is_sparse, unmask, with_nan
+from dkmeans.readers.rows import ArrayReader, held, is_instance, is_sparse, unmask, with_nan
 from dkmeans.readers.source import Reader, Records, Rows, Source
 from dkmeans.threads import in_order
 

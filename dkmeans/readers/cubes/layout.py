@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dkmeans.errors import DataError, OptionError
+from dkmeans.errors import DataError, OptionError, check_numeric
 from dkmeans.options.reading import TABLE_OPTIONS, ReadOptions
 from dkmeans.readers.cubes import features
 from dkmeans.readers.cubes.cube import BAND, ArrayInfo, Cube, beside, coordinate_of, references
@@ -19,7 +19,7 @@ from dkmeans.readers.cubes.named_arrays import ROLES, NamedArray
 from dkmeans.readers.cubes.naming import names_of
 from dkmeans.readers.cubes.reader import CubeReader, Variable, read_whole
 from dkmeans.readers.names import check_width, listing, pick, pick_all
-from dkmeans.readers.rows import as_column, check_numeric, chosen_nodata
+from dkmeans.readers.rows import as_column, chosen_nodata
 from dkmeans.readers.source import Grid, Rows, Source
 
 

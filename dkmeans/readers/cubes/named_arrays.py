@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.errors import DataError
+from dkmeans.errors import DataError, check_numeric
 from dkmeans.options.reading import is_name
 from dkmeans.readers.boxes import Box
 from dkmeans.readers.cubes.cube import Cube
 from dkmeans.readers.cubes.encoding import Encoding
 from dkmeans.readers.cubes.reader import Variable
 from dkmeans.readers.names import listing, pick
-from dkmeans.readers.rows import check_numeric
 
 ROLES = ("weights", "feature_weights", "truth")
 

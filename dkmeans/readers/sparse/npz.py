@@ -10,14 +10,13 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from dkmeans import storage
+from dkmeans.blocks.sparse_checks import as_sparse_rows, check_shape, malformed, value_type
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.errors import DataError
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions
 from dkmeans.readers import npy
 from dkmeans.readers.rows import read_rows
 from dkmeans.readers.source import Records, Rows, Source
-from dkmeans.readers.sparse.checks import malformed, value_type
-from dkmeans.readers.sparse.matrices import as_sparse_rows, check_shape
 from dkmeans.readers.sparse.stored import SLAB, Compressed, Entries, Rewriter, by_rows, rows_of
 from dkmeans.readers.spill import RowBuffer
 from dkmeans.storage.scratch import ScratchFolder

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.sparse_rows import SparseRows, starts_of
-from dkmeans.readers.rows import cut, read_rows
-from dkmeans.readers.source import Rows, Sparsity
-from dkmeans.readers.sparse.checks import (
+from dkmeans.blocks.sparse_checks import (
+    as_sparse_rows,
     check_index_type,
     check_indices,
     check_starts,
@@ -19,7 +17,9 @@ from dkmeans.readers.sparse.checks import (
     malformed,
     value_type,
 )
-from dkmeans.readers.sparse.matrices import as_sparse_rows
+from dkmeans.blocks.sparse_rows import SparseRows, starts_of
+from dkmeans.readers.rows import cut, read_rows
+from dkmeans.readers.source import Rows, Sparsity
 from dkmeans.readers.spill import RowBuffer
 from dkmeans.storage.scratch import ScratchFolder
 

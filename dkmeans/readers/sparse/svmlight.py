@@ -11,13 +11,13 @@ from typing import IO, Any
 import numpy as np
 
 from dkmeans import storage
+from dkmeans.blocks.sparse_checks import check_shape
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.errors import DataError, OptionError
 from dkmeans.limits import MAX_LINE_BYTES
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions
 from dkmeans.readers.rows import read_rows
 from dkmeans.readers.source import Records, Rows, Source
-from dkmeans.readers.sparse.matrices import check_shape
 from dkmeans.readers.sparse.stored import Rewriter, rows_of
 from dkmeans.readers.spill import RowBuffer
 from dkmeans.storage.scratch import ScratchFolder

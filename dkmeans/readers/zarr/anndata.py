@@ -8,13 +8,12 @@ import numpy as np
 import zarr
 
 from dkmeans import storage
+from dkmeans.blocks.sparse_checks import check_shape, malformed, value_type
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions, names_file
 from dkmeans.readers.names import listing
 from dkmeans.readers.rows import as_column, chosen_nodata, read_rows, with_nodata
 from dkmeans.readers.source import Records, Source
-from dkmeans.readers.sparse.checks import malformed, value_type
-from dkmeans.readers.sparse.matrices import check_shape
 from dkmeans.readers.sparse.stored import Compressed, Rewriter, by_rows, rows_of
 from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.storage.scratch import ScratchFolder
