@@ -83,7 +83,7 @@ def _skip(rows: RowView, drift: Drift, margins: Margins, queue: Any) -> int:
         if len(margins.leads) and leads[i] > 0:
             lead = leads[i] - pointer(drift.lead_losses, 0)[label] * UP
             if lead > 0:
-                lead -= weigh_magnitudes(rows, i, pointer(drift.extremes, 0)) * UP
+                lead -= weigh_magnitudes(rows, i, pointer(drift.ranges, 0)) * UP
             leads[i] = lead * (1 - 2.0**-22)
             has_lead = leads[i] > 0
         queue[waiting] = i

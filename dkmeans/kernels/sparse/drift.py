@@ -33,25 +33,28 @@ class Drift(NamedTuple):
     """For a row of each earlier cluster: its centre's drift, and the largest among the others."""
     lead_losses: NDArray[np.float64]
     """For such a row, from the centres' lengths."""
-    extremes: NDArray[np.float32]
-    """Feature by 2: the largest rise and the largest fall of any centre, times the square of the feature's factor."""
+    ranges: NDArray[np.float32]
+    """For each feature: the largest rise of any centre plus the largest fall, times the square of its factor."""
 
 
-NO_DRIFT = Drift(np.empty(0), np.empty(0), np.empty((0, 2), np.float32))
+_NO_EXTREMES = np.empty((0, 2), np.float32)
+NO_DRIFT = Drift(np.empty(0), np.empty(0), np.empty(0, np.float32))
 """For the first assignment."""
 
 
 def drift_between(before: Points, old: Lengths, centres: Points, new: Lengths, factors: NDArray[np.float64]) -> Drift:
-    """A centre that has come or gone has moved infinitely far."""
+    """A row loses its bounds if its centre has gone. All do if one has come, and `ranges` are then not filled."""
     known, extremes = len(old.squares), np.zeros((len(factors), 2), np.float32)
-    drift = Drift(np.full(known, math.inf), np.full(known, math.inf), extremes)
+    drift = Drift(np.full(known, math.inf), np.full(known, math.inf), np.empty(len(factors), np.float32))
     if len(new.squares) <= known:
-        _fill_losses(squared_moves(centres, before, factors, extremes=extremes), old, new, drift)
+        _fill_losses(squared_moves(centres, before, factors, extremes=extremes), extremes, old, new, drift)
     return drift
 
 
 @kernel
-def _fill_losses(squares: Any, old: Lengths, new: Lengths, drift: Drift) -> None:
+def _fill_losses(squares: Any, extremes: Any, old: Lengths, new: Lengths, drift: Drift) -> None:
+    for f in range(len(extremes)):
+        drift.ranges[f] = extremes[f, 0] + extremes[f, 1]
     largest = runner_up = longest = 0.0
     least_rise = math.inf
     for j in range(len(squares)):
@@ -66,9 +69,12 @@ def _fill_losses(squares: Any, old: Lengths, new: Lengths, drift: Drift) -> None
 
 
 def squared_moves(
-    centres: Points, before: Points, factors: Any, origins: Any = None, extremes: Any = NO_DRIFT.extremes
+    centres: Points, before: Points, factors: Any, origins: Any = None, extremes: Any = _NO_EXTREMES
 ) -> NDArray[np.float64]:
-    """For each centre, from the one `before` that has its position or that `origins` name. It can fill `extremes`."""
+    """For each centre, from the one `before` that has its position or that `origins` name.
+
+    `extremes`, which is feature by 2 and starts as zeros, gets the two parts of each of a `Drift`'s `ranges`.
+    """
     squares = np.empty(len(centres.starts) - 1)
     assert origins is not None or len(centres.starts) <= len(before.starts), "Kernels do not check their indices."
     origins = for_kernels(np.arange(len(squares)) if origins is None else origins, np.int64)

@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import helper
-from dkmeans.kernels.simd.arithmetic import convert, splat
+from dkmeans.kernels.simd.arithmetic import convert, magnitude, splat
 from dkmeans.kernels.simd.lanes import total
-from dkmeans.kernels.simd.memory import load, load_first, pointer, pointer_at, prefetch, store
-from dkmeans.kernels.space import DOUBLES, normaliser
+from dkmeans.kernels.simd.memory import load, load_first, lookup, pointer, pointer_at, prefetch, store
+from dkmeans.kernels.space import DOUBLES, SINGLES, normaliser
 
 STEP = 4 * DOUBLES
 """Values that are read at once. A buffer for a point has so many places to spare."""
+_UNPERMUTED = 33
+"""Told that a table is so long, `lookup` reads only the entries that it is asked for."""
 
 
 class RowView(NamedTuple):
@@ -118,15 +120,16 @@ def read_point(rows: RowView, i: int, buffer: Any) -> tuple[Point, float]:
 
 
 @helper
-def weigh_magnitudes(rows: RowView, i: int, pairs: Any) -> float:
-    """Add up the magnitudes of row `i`'s point, each times the sum of its column's pair. NaN if a value is missing."""
-    starts, columns, weighed, square = pointer_at(rows.starts, np.int64), pointer_at(rows.columns, np.int32), 0.0, 0.0
-    for p in range(starts[i], starts[i + 1]):
-        x = (
-            np.float64(pointer_at(rows.values, np.float32)[p])
-            if rows.is_single
-            else pointer_at(rows.values, np.float64)[p]
-        )
-        pair = pointer(pairs, 2 * columns[p])
-        weighed, square = weighed + abs(x) * (pair[0] + pair[1]), square + x * x
-    return weighed * normaliser(square) if rows.cosine else weighed
+def weigh_magnitudes(rows: RowView, i: int, weights: Any) -> Any:
+    """Add up the magnitudes of row `i`'s point, each times its column's float32 weight. NaN if a value is missing."""
+    starts, weighed, squares = pointer_at(rows.starts, np.int64), splat(0.0, SINGLES), splat(0.0, SINGLES)
+    for p in range(starts[i], starts[i + 1], SINGLES):
+        left = min(starts[i + 1] - p, SINGLES)
+        if rows.is_single:
+            x = convert(load_first(pointer_at(rows.values, np.float32), p, left, SINGLES), np.float64)
+        else:
+            x = load_first(pointer_at(rows.values, np.float64), p, left, SINGLES)
+        columns = load_first(pointer_at(rows.columns, np.int32), p, left, SINGLES)
+        weighed += magnitude(x) * convert(lookup(weights, max(rows.width, _UNPERMUTED), columns), np.float64)
+        squares += x * x
+    return total(weighed) * normaliser(total(squares)) if rows.cosine else total(weighed)

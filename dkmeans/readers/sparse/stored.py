@@ -116,7 +116,7 @@ class Rewriter:
             buffer.add(first)
 
     def add(self, rows: SparseRows) -> None:
-        arrays = rows.values.astype(self._dtype, copy=False), rows.columns, rows.starts[1:] + self._stored
+        arrays: Any = rows.values.astype(self._dtype, copy=False), rows.columns, rows.starts[1:] + self._stored
         for buffer, array in zip(self._buffers, arrays, strict=True):
             buffer.add(array)
         self.rows, self._stored = self.rows + len(rows), self._stored + len(rows.values)
