@@ -156,7 +156,7 @@ def test_tile_bounds_spare_most_centres_and_change_no_label(width, k, noise, mon
     is_whole, space = ~np.isnan(rows[:, 0]), Space.plain(width)
     block = as_block(rows)
     assignment = block.assignment(space, k, limb_units(*block.survey(space).extent, 3000), spare_bytes=np.inf)
-    monkeypatch.setattr("dkmeans.blocks.dense_assignment.assign", lambda *args: scores.append(assign(*args)))
+    monkeypatch.setattr(assignment, "_assign", lambda *args: scores.append(assign(*args)))
 
     def checked_step(states):
         sums = assignment.update(Centres(states[0].centres))
