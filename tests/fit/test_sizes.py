@@ -74,6 +74,7 @@ HARD = {
         random.normal(size=(30_000, 2)) + 1e4 * np.repeat([0, 1, 3], [27_000, 2997, 3])[:, None]
     ),
     "one very far row": lambda random: np.r_[random.normal(size=(29_999, 2)), [[1e30, 0]]],
+    "all but repeated": lambda random: random.integers(3, size=(30_000, 2)) + 1e-9 * random.normal(size=(30_000, 2)),
     "tiny units": lambda random: 1e-100 * random.exponential(size=(30_000, 1)),
 }
 
@@ -83,6 +84,22 @@ HARD = {
 def test_the_bounds_are_hard(name):
     model = KMeans(20, equal_sizes=True, random_state=0).fit(HARD[name](np.random.default_rng(0)))
     assert (np.bincount(model.labels_) == 1500).all()
+
+
+@pytest.mark.parametrize("max_iter", [1, 300])
+def test_tie_breaks_stay_tiny_after_a_start_far_from_most_rows(max_iter):
+    rows = np.random.default_rng(0).normal(size=(300, 2)) + 1e6 * (np.arange(300) % 2)[:, None]
+    model = KMeans(6, equal_sizes=True, init=rows[:12:2], max_iter=max_iter).fit(rows)
+    costs = np.repeat(squared_distances(rows, model.cluster_centers_), 50, axis=1)
+    assert model.inertia_ == pytest.approx(costs[linear_sum_assignment(costs)].sum(), rel=1e-9)
+
+
+def test_rows_that_weigh_nothing_fill_the_clusters_and_leave_the_centres_free():
+    rows = np.random.default_rng(0).normal(size=(900, 2)) + 1e3 * np.repeat([0, 1, 2, 0], [250, 40, 10, 600])[:, None]
+    weights = np.arange(900) < 300
+    free, bounded = (KMeans(3, equal_sizes=e, random_state=0).fit(rows, sample_weight=weights) for e in (False, True))
+    assert (bounded.cluster_sizes_ == 300).all()
+    assert bounded.inertia_ == pytest.approx(free.inertia_)
 
 
 def test_a_cluster_for_each_row_and_many_centres():

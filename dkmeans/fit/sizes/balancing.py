@@ -19,7 +19,7 @@ from dkmeans.blocks.prices import Pricing
 from dkmeans.errors import DataError
 from dkmeans.fit.sizes.bounds import FEWEST_LISTED, Bounds, most_listed, wanted_candidates
 from dkmeans.fit.sizes.candidates import EARLIER, PINNED, CandidatePass, Candidates, Chances
-from dkmeans.fit.sizes.solving import solve
+from dkmeans.fit.sizes.solving import TIED, solve
 from dkmeans.model import Floats, Space
 
 _SPREAD = 2.0**-12
@@ -30,6 +30,10 @@ _NEARLY = 0.05
 """Within the iterations, prices will do once a round has moved no more than this share of the rows."""
 _MOST_ROUNDS, _MOST_NEARLY = 100, 8
 """For the final labels, and within an iteration."""
+_OUTDATED = 4
+"""A typical cost is replaced once it is this many times too large. A new one divides every tie anew."""
+_FAINTEST = 2.0**-10
+"""Of a price: the least typical cost whose tie-breaks stand out from that price's rounding."""
 
 
 class Balancing(NamedTuple):
@@ -50,6 +54,11 @@ class Balancing(NamedTuple):
     def of(cls, prices: Floats, typical: float) -> "Balancing":
         return cls(Pricing(prices, typical), prices)
 
+    def lowered_to(self, typical: float) -> "Balancing":
+        """Costs fall as the centres improve, and tie-breaks made for a poor start would come to outweigh them."""
+        is_outdated = self.pricing.typical > _OUTDATED * typical
+        return self._replace(pricing=self.pricing._replace(typical=typical)) if is_outdated else self
+
     def for_more_rows(self, share: float) -> "Balancing":
         """To go on from a sample that was this `share` of them. Candidates grow as the rows to the power of 2/3."""
         return self._replace(
@@ -63,9 +72,12 @@ class Balancer(NamedTuple):
     rows: int
     bounds: Bounds
     seed: int
+    typical_cost: Callable[[Centres], float]
+    """Of a row at the nearest of these centres."""
 
     def follow(self, centres: Centres, state: Balancing) -> Balancing:
         """Prices that nearly keep the bounds, for centres that have moved. That is enough for Lloyd's next step."""
+        state = state.lowered_to(max(self.typical_cost(centres), float(np.median(np.abs(state.pricing.prices)))))
         # While every row is a candidate, each can still go where it was, so that a step never raises the inertia.
         pricing = state.pricing if len(state.pricing.rows) == self.rows else state.pricing.unpinned()
         state = state._replace(pricing=pricing, earlier=pricing.prices)
@@ -109,7 +121,10 @@ class Balancer(NamedTuple):
             pinned = np.sort(pinned[np.argsort(margins[pinned], kind="stable")[: wanted // 2]])
         labels, moved = found.labels[pinned, solved.choices[pinned]], solved.moved / self.rows
         listed = state.listed if is_cramped or moved > 0.25 else max(FEWEST_LISTED, state.listed // 2)
-        after = Pricing(solved.prices, pricing.typical, found.rows[pinned], labels)
+        typical = pricing.typical
+        if solved.moved and len(each) < self.rows:
+            typical = _raised_typical(found, pricing, solved.prices, most_tied=wanted // 4)
+        after = Pricing(solved.prices, typical, found.rows[pinned], labels)
         return Balancing(after, pricing.prices, _band(margins, counts, wanted / 2), moved, rounds, listed)
 
     def _pass(self, centres: Centres, state: Balancing) -> CandidatePass:
@@ -126,6 +141,21 @@ class Balancer(NamedTuple):
         return CandidatePass(
             centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), seed
         )
+
+
+def _raised_typical(found: Candidates, pricing: Pricing, next_prices: Floats, most_tied: int) -> float:
+    """The typical cost for the next round: greater, if the prices' rounding hides the tie-breaks of many rows.
+
+    No price can divide such rows, and only so many can be pinned. Rows that all but repeat each other cause this.
+    """
+    labels = found.labels[:, :2]
+    first, second = (found.costs[:, :2] + pricing.prices[labels]).T
+    magnitudes = np.abs(next_prices)[labels].sum(axis=1)
+    is_tied = second - first < TIED * magnitudes
+    if found.stands_for[is_tied].sum() <= most_tied:
+        return pricing.typical
+    price = float(np.median(magnitudes[is_tied]))
+    return max(pricing.typical, min(price, max(16 * pricing.typical, _FAINTEST * price)))
 
 
 def _band(margins: Floats, counts: NDArray[np.int64], wanted: float) -> float:

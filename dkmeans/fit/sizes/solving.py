@@ -12,7 +12,7 @@ from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.sizes.transport import Balance, Choices, settle
 from dkmeans.model import Floats
 
-_TIED = 2.0**-46
+TIED = 2.0**-46
 """A pinned row keeps its label while that costs at most this share more than its cheapest: the prices' rounding."""
 _FEW = 12
 """The solver takes a search for each row of the largest excess. So a problem is scaled down until that is about this,
@@ -79,6 +79,6 @@ def _starting_choices(found: Candidates, prices: Floats) -> NDArray[Any]:
     choices = (labels == labels[:, PINNED, None]).argmax(axis=1)
     cost, price = found.costs[rows, choices], prices[labels[:, PINNED]]
     least, its_price = found.costs[rows, 0], prices[labels[:, 0]]
-    is_tied = (cost + price) - (least + its_price) <= _TIED * (least + abs(price) + abs(its_price))
+    is_tied = (cost + price) - (least + its_price) <= TIED * (least + abs(price) + abs(its_price))
     starts[rows[is_tied]] = choices[is_tied]
     return starts

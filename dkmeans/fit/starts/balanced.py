@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -33,6 +34,10 @@ _SWAPS = 4
 """At the default effort."""
 _EVENINGS = 8
 """Each can halve the largest clusters."""
+_TYPICAL_ROWS = 1024
+"""Enough for a median that need only be of the right order."""
+_LEAST_TYPICAL = 1e-200
+"""For a sample whose rows are all the same. Ties must still be broken, and any other rows' costs not be drowned."""
 
 
 def balancer_of(problem: Problem) -> Balancer:
@@ -40,7 +45,12 @@ def balancer_of(problem: Problem) -> Balancer:
     rows, settings = problem.survey.rows, problem.settings
     bounds = Bounds.of(settings, rows, problem.ks[0])
     return Balancer(
-        lambda step: problem.read("measure", None, step.visit, step.merge), problem.space, rows, bounds, settings.seed
+        lambda step: problem.read("measure", None, step.visit, step.merge),
+        problem.space,
+        rows,
+        bounds,
+        settings.seed,
+        partial(_typical_cost, problem),
     )
 
 
@@ -48,7 +58,7 @@ def balanced_start(problem: Problem, start: Start, restart: int) -> tuple[Start,
     """A start that was searched for without the bounds is searched again on the sample, with them."""
     k, settings, journal = len(start.centres), problem.settings, problem.context.journal
     sample = replace(problem.survey.sample, truth=None)
-    balancing = Balancing.of(np.zeros(k), _typical_cost(problem, thinned(sample, 1024, 0), start.centres))
+    balancing = Balancing.of(np.zeros(k), _typical_cost(problem, Centres(sample.hold_centres(start.centres))))
     if not isinstance(settings.init, str) or settings.init != "auto" or start.is_grown:
         return start, balancing
     if not (found := journal and journal.recall(f"balance-{restart}")):
@@ -63,20 +73,23 @@ def exact_pricing(problem: Problem, centres: Floats, balancing: Balancing, order
     """For the final `centres`, which are the iterations' in this `order`."""
     journal, pricing = problem.context.journal, balancing.pricing
     pricing = pricing._replace(prices=pricing.prices[order], labels=np.argsort(order).astype(np.int32)[pricing.labels])
-    state = (journal and journal.recall("prices")) or balancing._replace(
-        pricing=pricing, earlier=balancing.earlier[order]
-    )
+    held = Centres(as_padded(centres))
+    if not (state := journal and journal.recall("prices")):
+        state = balancing._replace(pricing=pricing, earlier=balancing.earlier[order])
+        state = state.lowered_to(_typical_cost(problem, held))
     save = (lambda state: journal.record("prices", state)) if journal else lambda state: None
-    return balancer_of(problem).finish(Centres(as_padded(centres)), state, save)
+    return balancer_of(problem).finish(held, state, save)
 
 
-def _typical_cost(problem: Problem, sample: Block, centres: Floats) -> float:
+def _typical_cost(problem: Problem, centres: Centres) -> float:
     """A median, which far rows leave alone. Where the rows lie on their centres, it is that to the first centre."""
-    for some in centres, centres[:1]:
-        costs = sample.nearest(problem.space, some)[1] * sample.weights_or_ones
-        if (costs > noise(problem.space)).any():
-            return float(np.median(costs[costs > noise(problem.space)]))
-    return 1e-200  # The sample's rows are all the same, and any others' costs must not be drowned.
+    sample, space = thinned(problem.survey.sample, _TYPICAL_ROWS, 0), problem.space
+    nearest = sample.labels(space, centres)[0]
+    for labels in nearest, np.zeros_like(nearest):
+        squared = sample.distances(space, centres, labels).squared
+        if (is_off_centre := squared > noise(space)).any():
+            return max(_LEAST_TYPICAL, float(np.median((squared * sample.weights_or_ones)[is_off_centre])))
+    return _LEAST_TYPICAL
 
 
 class _Outcome(NamedTuple):
@@ -95,11 +108,15 @@ class _SampleRuns:
         self._parts = [
             sample.take(slice(*span)) for span in pairwise(sample.size * i // count for i in range(count + 1))
         ]
-        self.bounds = whole.bounds.scaled(sample.size, whole.rows)
+        # The sample has no rows that weigh nothing. Those go anywhere at no cost, so they make up any shortfall.
+        weighted = problem.survey.weighted_rows
+        least = max(0, whole.bounds.least - (whole.rows - weighted))
+        self.bounds = Bounds(least, whole.bounds.most).scaled(sample.size, weighted)
         self._balancer = whole._replace(
             read=lambda step: step.merge(map_directly(step.visit, self._parts, count)),
             rows=sample.size,
             bounds=self.bounds,
+            typical_cost=lambda centres: math.inf,  # That of the start holds, which was searched for.
         )
 
     def run(self, centres: Any, balancing: Balancing, tolerance: float, max_iter: int) -> _Outcome:
