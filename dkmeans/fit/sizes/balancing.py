@@ -19,7 +19,7 @@ from dkmeans.blocks.prices import Pricing
 from dkmeans.errors import DataError
 from dkmeans.fit.sizes.bounds import FEWEST_LISTED, Bounds, most_listed, wanted_candidates
 from dkmeans.fit.sizes.candidates import EARLIER, PINNED, CandidatePass, Candidates, Chances
-from dkmeans.fit.sizes.solving import TIED, solve
+from dkmeans.fit.sizes.solving import TIED, Solved, solve
 from dkmeans.model import Floats, Space
 
 _SPREAD = 2.0**-12
@@ -100,32 +100,29 @@ class Balancer(NamedTuple):
         )
 
     def _round(self, centres: Centres, state: Balancing) -> Balancing:
-        found, pricing, k = self.read(self._pass(centres, state)), state.pricing, len(state.earlier)
+        pricing, k, rounds = state.pricing, len(state.earlier), state.rounds + 1
+        found = self.read(self._pass(centres, state))
         solved = solve(found, pricing.prices, self.bounds, min(pricing.typical * _SPREAD, state.band or math.inf))
-        rounds, each = state.rounds + 1, np.arange(len(found.rows))
-        listed = min(4 * state.listed, most_listed(k))
-        is_free = wanted_candidates(self.rows, k, listed) == wanted_candidates(self.rows, k)
-        # Prices that had to pay for a detour can do more harm than good. But longer lists may mean fewer candidates.
-        is_cramped = solved.stranded > (_FAR_SHARE * solved.moved if is_free else _FAR_SHARE * self.rows / 4)
-        if is_cramped and listed > state.listed:
-            return state._replace(listed=listed, rounds=rounds, moved=max(state.moved, 2 * _NEARLY))
 
-        priced, counts = found.costs + solved.prices[found.labels], found.stands_for
-        own, priced[each, solved.choices] = priced[each, solved.choices], math.inf
-        margins, wanted = np.maximum(priced.min(axis=1) - own, 0), wanted_candidates(self.rows, k)
-        pinned = each if solved.moved else np.flatnonzero(solved.choices)
-        if solved.moved and len(each) < self.rows:
-            # Rows that have been in doubt stay candidates, so that later rounds cannot undo and redo their moves.
-            in_doubt = (solved.choices > 0) | (found.labels[:, PINNED] >= 0) | (found.labels[:, EARLIER] >= 0)
-            pinned = np.flatnonzero(in_doubt & (counts == 1))
-            pinned = np.sort(pinned[np.argsort(margins[pinned], kind="stable")[: wanted // 2]])
-        labels, moved = found.labels[pinned, solved.choices[pinned]], solved.moved / self.rows
-        listed = state.listed if is_cramped or moved > 0.25 else max(FEWEST_LISTED, state.listed // 2)
-        typical = pricing.typical
-        if solved.moved and len(each) < self.rows:
+        # Prices that had to pay for a detour can do more harm than good. But longer lists may mean fewer candidates.
+        wanted, longer = wanted_candidates(self.rows, k), min(4 * state.listed, most_listed(k))
+        is_free = wanted_candidates(self.rows, k, longer) == wanted
+        is_cramped = solved.stranded > _FAR_SHARE * (solved.moved if is_free else self.rows / 4)
+        if is_cramped and longer > state.listed:
+            return state._replace(listed=longer, rounds=rounds, moved=max(state.moved, 2 * _NEARLY))
+
+        margins, typical = _margins(found, solved), pricing.typical
+        if not solved.moved:  # Only rows on a tie are not at their first choice.
+            pinned = np.flatnonzero(solved.choices)
+        elif len(found.rows) == self.rows:
+            pinned = np.arange(self.rows)
+        else:
+            pinned = _most_in_doubt(found, solved, margins, wanted // 2)
             typical = _raised_typical(found, pricing, solved.prices, most_tied=wanted // 4)
-        after = Pricing(solved.prices, typical, found.rows[pinned], labels)
-        return Balancing(after, pricing.prices, _band(margins, counts, wanted / 2), moved, rounds, listed)
+        after = Pricing(solved.prices, typical, found.rows[pinned], found.labels[pinned, solved.choices[pinned]])
+        band, moved = _band(margins, found.stands_for, wanted / 2), solved.moved / self.rows
+        listed = state.listed if is_cramped or moved > 0.25 else max(FEWEST_LISTED, state.listed // 2)
+        return Balancing(after, pricing.prices, band, moved, rounds, listed)
 
     def _pass(self, centres: Centres, state: Balancing) -> CandidatePass:
         """A quarter of the candidates are drawn evenly, half by their margins, and up to half for having changed."""
@@ -133,14 +130,27 @@ class Balancer(NamedTuple):
         wanted = wanted_candidates(self.rows, k, state.listed)
         even = 1 if self.rows <= 2 * wanted else wanted / self.rows / (4 if state.band else 1)
         pricing = pricing.unpinned() if even < 1 and len(pricing.rows) > wanted // 2 else pricing
-        band, changed = (
-            state.band * wanted / wanted_candidates(self.rows, k),
-            wanted / 2 / (state.moved * self.rows + 1),
-        )
-        chances, seed = Chances(even, band, min(1, changed)), self.seed + 2**33 + state.rounds
+        band = state.band * wanted / wanted_candidates(self.rows, k)
+        changed = min(1, wanted / 2 / (state.moved * self.rows + 1))
+        chances, seed = Chances(even, band, changed), self.seed + 2**33 + state.rounds
         return CandidatePass(
             centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), seed
         )
+
+
+def _margins(found: Candidates, solved: Solved) -> Floats:
+    """How much more each candidate's next best choice costs than its own, at the new prices."""
+    priced, own = found.costs + solved.prices[found.labels], (np.arange(len(found.rows)), solved.choices)
+    paid = priced[own]
+    priced[own] = math.inf
+    return np.maximum(priced.min(axis=1) - paid, 0)  # type: ignore[no-any-return]
+
+
+def _most_in_doubt(found: Candidates, solved: Solved, margins: Floats, most: int) -> NDArray[np.intp]:
+    """Candidates that have moved, now or before. Once pinned they stay candidates, so rounds cannot go in circles."""
+    has_moved = (solved.choices > 0) | (found.labels[:, PINNED] >= 0) | (found.labels[:, EARLIER] >= 0)
+    places = np.flatnonzero(has_moved & (found.stands_for == 1))
+    return np.sort(places[np.argsort(margins[places], kind="stable")[:most]])
 
 
 def _raised_typical(found: Candidates, pricing: Pricing, next_prices: Floats, most_tied: int) -> float:
@@ -155,7 +165,8 @@ def _raised_typical(found: Candidates, pricing: Pricing, next_prices: Floats, mo
     if found.stands_for[is_tied].sum() <= most_tied:
         return pricing.typical
     price = float(np.median(magnitudes[is_tied]))
-    return max(pricing.typical, min(price, max(16 * pricing.typical, _FAINTEST * price)))
+    raised = max(16 * pricing.typical, _FAINTEST * price)  # By steps, as larger tie-breaks blur the real costs.
+    return max(pricing.typical, min(raised, price))
 
 
 def _band(margins: Floats, counts: NDArray[np.int64], wanted: float) -> float:

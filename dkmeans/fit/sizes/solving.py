@@ -31,6 +31,7 @@ class Solved(NamedTuple):
 
 
 def balance_of(prices: Floats, sizes: NDArray[np.int64], bounds: Bounds) -> Balance:
+    """A cluster with a price must lie at one of its bounds; one without may have any size between them."""
     least, most = bounds
     quotas = np.where(prices > 0, most, np.where(prices < 0, least, sizes.clip(least, most)))
     excess = np.append(sizes - quotas, quotas.sum() - sizes.sum())
@@ -56,7 +57,7 @@ def solve(found: Candidates, prices: Floats, bounds: Bounds, spread: float) -> S
     if not balance.excess.any():
         return Solved(prices, firsts, 0)
     others = sizes - sizes_with(firsts, counts)
-    for level in range(_MOST_LEVELS):
+    for level in range(_MOST_LEVELS):  # Rough prices first, from a problem in which `unit` rows count as one.
         unit = int(min(np.abs(balance.excess[:k]).max(), sizes.sum() // k)) // _FEW
         if unit < 3:
             break
