@@ -43,7 +43,7 @@ def _open_columns(source: Any, options: ReadOptions) -> Source:
         check_width(opened.features, opened.name)
     opened = _attach(opened, options, is_read_here=not isinstance(source, Source))
     if options.feature_weights is not None and (isinstance(source, Source) or opened.feature_weights is None):
-        opened = _attach_feature_weights(opened, options)
+        opened = attach_feature_weights(opened, options)
     if opened.feature_weights is not None:
         opened = replace(opened, feature_weights=checked_weights(opened))
     if opened.fingerprint:
@@ -184,7 +184,7 @@ def _attach(source: Source, options: ReadOptions, is_read_here: bool) -> Source:
     return source
 
 
-def _attach_feature_weights(source: Source, options: ReadOptions) -> Source:
+def attach_feature_weights(source: Source, options: ReadOptions) -> Source:
     value = options.feature_weights
     if isinstance(value, os.PathLike) or (isinstance(value, str) and names_file(value)):
         stored = open_with(value, ReadOptions(scratch=options.scratch, memory=options.memory))

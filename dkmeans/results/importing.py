@@ -17,9 +17,11 @@ from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import finding, opening
 from dkmeans.readers.boxes import boxes, run_shape
 from dkmeans.readers.columns.encoding import with_logs
+from dkmeans.readers.cubes.feature_weights import checked_weights
 from dkmeans.readers.rows import cut, mask_nodata, natural_edges, read_rows, with_nodata
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.zarr.chunks import ArrayHandle
+from dkmeans.readers.zarr.imported import feature_dim
 from dkmeans.results import stores
 from dkmeans.results.building import building
 from dkmeans.results.chunk_files import write_chunk
@@ -102,7 +104,7 @@ class _Appender:
         self.start = 0
 
     def _create(self, grid: Sequence[int], like: NDArray[Any], chunks: Sequence[int]) -> ArrayHandle:
-        dims = [*self.dims, "feature"][: len(grid) + like.ndim - 1]
+        dims = self.dims[: len(grid) + like.ndim - 1]
         shape, dtype = (*grid, *like.shape[1:]), like.dtype
         array = stores.create_array(self.group, self.name, shape, dtype, chunks, dims, attributes=self.attributes)
         return ArrayHandle.of(array, self.draft)
@@ -131,9 +133,10 @@ class _Appender:
             self.held, self.start = [], self.start + count
             yield self.array, (*box, *(slice(0, size) for size in self.like.shape[1:])), held
 
-    def trim(self) -> None:
+    def trim(self, dims: Sequence[str]) -> None:
         """Give an array of unknown length its real one. Zarr's resize would visit every chunk that it drops."""
         assert self.array
+        self.dims = dims
         storage.remove(storage.join(self.draft, self.name, "zarr.json"))
         self._create((self.start,), self.like, self.array.chunks)
 
@@ -172,16 +175,20 @@ def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) ->
             yield runs | ids.convert(parser.carried, id_columns)
 
     while True:
-        create = partial(_Appender, stores.create_group(draft, "data"), draft, ["row"], [_UNKNOWN_ROWS], None)
+        group = stores.create_group(draft, "data")
+        create = partial(_Appender, group, draft, ["row", "feature"], [_UNKNOWN_ROWS], None)
         try:
             appenders = _write(stream(), create, options, ids.row_bytes)
             break
         except (ReadAgain, WriteAgain):
             storage.remove(draft)
     found.check_unchanged()
-    for appender in appenders:
-        appender.trim()
     source = with_logs(parser.describe(Records(), np.empty((0, 0))), options)
+    if options.feature_weights is not None:
+        source = replace(source, data=np.empty((0, len(source.feature_names or ()))))
+        source = replace(source, feature_weights=checked_weights(opening.attach_feature_weights(source, options)))
+    for appender in appenders:
+        appender.trim(["row", feature_dim(_attributes(source))])
     return with_nodata(found.account_for(source, options), options.nodata)
 
 
@@ -192,7 +199,7 @@ def _import_source(source: Source, options: ReadOptions, draft: str) -> None:
     grid = source.grid if source.grid and len(source.grid.dims) > 1 else None
     dims, shape = (grid.dims, grid.shape) if grid else (("row",), (source.rows,))
     attributes = stores.write_coordinates(grid, draft) if grid else None
-    create = partial(_Appender, group, draft, dims, shape)
+    create = partial(_Appender, group, draft, [*dims, feature_dim(_attributes(source))], shape)
     for name, rows in (("data", source.data), ("weights", source.weights), ("truth", source.truth)):
         if rows is not None:
             _write(({name: run} for run in _runs(rows, options)), partial(create, attributes), options, {})

@@ -58,7 +58,7 @@ def test_a_mixed_table_gives_segments_to_hand_over(people, tmp_path, kind):
     traits = rich.pop("description").replace("; ", ", ").split(", ")
     assert set(traits) == {
         "25% of rows",
-        "high income (999 against 31)",
+        "high income (typically 999 against 31)",
         "late joined (2024-01-01 against 2020-12-31)",
         "mostly Female (90% against 22%)",
     }
@@ -150,3 +150,30 @@ def test_the_report_from_python_takes_arrays_and_running_means(tmp_path):
     dkmeans.report(dkmeans.KMeans(3, random_state=0).partial_fit(rows), rows[:2], tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
     assert page.count("50% of rows; ") == 2 and page.count(">0% of rows; ") == 1
+
+
+def test_a_cluster_that_only_lacks_a_value_is_not_called_average(tmp_path):
+    towns = ["Oslo"] * 90 + [f"town {row % 10}" for row in range(210)]
+    pd.DataFrame({"town": towns, "size": [9.0] * 90 + [1.0] * 210}).to_csv(path := tmp_path / "t.csv", index=False)
+    run("fit", path, "-k", 2, "--columns", "town", "--feature-weights", "town=3", "-o", tmp_path / "out")
+    assert set(pd.read_csv(tmp_path / "out/clusters.csv")["description"]) == {
+        "30% of rows; all Oslo (100% against 30%)",
+        "70% of rows; never Oslo (0% against 30%)",
+    }
+
+
+def test_unit_vectors_are_not_shown_as_dates_or_shares(people, tmp_path):
+    people.to_csv(path := tmp_path / "people.csv", index=False)
+    run("fit", path, "-k", 2, *MIXED[:4], "--metric", "cosine", "-o", out := tmp_path / "out")
+    centres = pd.read_csv(out / "clusters.csv")[["log(income)", "gender=Female", "gender=Male", "joined"]]
+    assert np.linalg.norm(centres, axis=1) == pytest.approx(1)
+    assert "1970-01" not in (out / "report.html").read_text("utf-8")
+
+
+def test_kept_codes_and_nodata_are_not_averaged(people, tmp_path):
+    people["children"], people["branch"] = ["0", "1", "2", "3+"] * 100, ["01", "02"] * 200
+    people["visits"] = ([70] * 4 + [80] * 4 + [-999] * 8) * 25
+    people.to_csv(path := tmp_path / "people.csv", index=False)
+    run("fit", path, "-k", 2, "--columns", "income", "--keep", "all", "--nodata", -999, "-o", out := tmp_path / "out")
+    page = (out / "report.html").read_text("utf-8")
+    assert 'title="3+: 25.0%"' in page and 'title="01: 50.0%"' in page and ">75.0" in page

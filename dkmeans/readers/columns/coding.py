@@ -27,6 +27,7 @@ Kinds: TypeAlias = Mapping[str, str]
 """For each column to code: `CATEGORY` by request, `TEXT` that is taken as one, `YES_OR_NO`, or its dates' format."""
 CATEGORY, TEXT, YES_OR_NO = "category", "text", "yes or no"
 _ANSWERS = ("false", "true", "no", "yes")
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.0+)?")
 NO_VALUE = MISSING - {"None", "NA"} | {EMPTY}  # "None" and "NA" are names that categories have.
 
 
@@ -96,7 +97,13 @@ class Categories:
     def _spelt(self, text: str) -> str:
         if text in self._missing:
             return ""
-        return text.lower() if text.lower() in _ANSWERS[:2] else re.sub(r"^(-?\d+)\.0$", r"\1", text)
+        if text.lower() in _ANSWERS[:2]:
+            return text.lower()
+        if re.fullmatch(r"-?\d(\.\d+)?e\+1[0-5]", text):  # Arrow's spelling of a long code in a column of floats.
+            text = repr(float(text))
+        if time := _TIMESTAMP.fullmatch(text):
+            return time[1] if time[2] == "00:00:00" else f"{time[1]} {time[2]}"
+        return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
 
 
 class Coding:

@@ -15,12 +15,13 @@ ISO = "ISO8601"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = r"\d{4}([-/.]\d\d?[-/.]\d\d?|-(0\d|1[012])$)"
 _DATE = re.compile(
-    rf"\s*({_YEAR_FIRST}|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d\d(\d\d)?)"
-    r"($|[\sT])",
+    rf"\s*({_YEAR_FIRST}|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|[0-3]\d[-.][0-3]\d[-.]\d\d"
+    rf"|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d\d(\d\d)?)($|[\sT])",
     re.IGNORECASE,
 )
 _DAY_AND_MONTH = re.compile(r"^(%[dm])([-/])(%[dm])")
 """Either may come first. With dots between them, the day always does."""
+_TWELVE_HOURS = re.compile(r"\d\d?(:[\d:.]+\s?)[ap]m\b", re.IGNORECASE)
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
@@ -45,7 +46,8 @@ def _parsed(texts: Sequence[str], format: str) -> NDArray[np.float64]:
     """NaN where a text does not fit."""
     import pandas as pd
 
-    return _days(pa.array(pd.to_datetime(pd.Series(texts, dtype=object), format=format, errors="coerce", utc=True)))
+    cells = pd.Series(texts, dtype=object).replace(["now", "today"], "")  # pandas would give the time of the run.
+    return _days(pa.array(pd.to_datetime(cells, format=format, errors="coerce", utc=True)))
 
 
 def _swapped(format: str) -> str:
@@ -55,13 +57,15 @@ def _swapped(format: str) -> str:
 def guess_format(examples: Sequence[str], learned: str | None) -> str:
     """The one that fits most examples. A model's `learned` format wins a tie."""
     texts = [text.strip() for text in examples if _DATE.match(text)]
-    if not texts or re.match(_YEAR_FIRST, texts[0]):
+    if not texts or (re.match(_YEAR_FIRST, texts[0]) and not texts[0].upper().endswith(("AM", "PM", "UTC"))):
         return ISO if texts else learned or ISO
     from pandas.tseries.api import guess_datetime_format
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That the day seems to come first, or not to.
-        guesses = [guess_datetime_format(text, dayfirst="." in text[:3]) for text in texts]
+        # pandas finds a 12-hour clock only where the hour is the same on the 24-hour one, and in capitals.
+        mornings = [_TWELVE_HOURS.sub(r"11\1AM", text) for text in texts]
+        guesses = [guess_datetime_format(text, dayfirst="." in text[:3]) for text in mornings]
     formats = dict.fromkeys(filter(None, [learned, *guesses, ISO]))
     return min(formats, key=lambda format: np.isnan(_parsed(texts, format)).sum())
 

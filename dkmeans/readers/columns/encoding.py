@@ -1,8 +1,10 @@
 """A table's columns as features, as its rows are read: a 0 or 1 for each value of a category, and logarithms."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -111,7 +113,8 @@ def with_logs(source: Source, options: ReadOptions) -> Source:
         raise OptionError("--log takes its columns by name.")
     if unfit := [name for name in logs if meanings_in(name, source.reading)[0].kind in ("share", "date")]:
         raise OptionError(f"--log needs numbers, and {unfit[0]!r} holds categories or dates.")
-    return replace(source, reading={**source.reading, LOG: logs})
+    imported = [name for name in source.reading.get(LOG, ()) if name not in logs]
+    return replace(source, reading={**source.reading, LOG: [*imported, *logs]})
 
 
 def _distinct(source: Source, column: str) -> tuple[NDArray[np.float64], list[str]]:
@@ -123,15 +126,34 @@ def _distinct(source: Source, column: str) -> tuple[NDArray[np.float64], list[st
     return keys.astype(np.float64), [str(key).removesuffix(".0") if key == key else "" for key in keys]
 
 
-def _in_order(value: str) -> tuple[bool, float, str]:
+def _number(value: str) -> Decimal | None:
+    return Decimal(value) if re.fullmatch(r"-?\d+(\.\d+)?", value) else None
+
+
+def _in_order(value: str) -> tuple[bool, bool, Decimal, str]:
     """Numbers by size, then text, then the empty value."""
-    return not value, float(value) if re.fullmatch(r"-?\d+(\.\d+)?", value) else np.inf, value
+    return not value, (number := _number(value)) is None, number or Decimal(0), value
+
+
+def _respelt(values: list[str], known: list[str]) -> list[str]:
+    """A number as the model spells it, since pandas and spreadsheets make 1 of 01, and 1.5 of 1.50.
+
+    Not so where the model or the table has it in two spellings, which then tell values apart.
+    """
+    theirs, ours = defaultdict[Decimal, set[str]](set), defaultdict[Decimal, set[str]](set)
+    for spellings, texts in (theirs, known), (ours, values):
+        for text in texts:
+            if (number := _number(text)) is not None:
+                spellings[number].add(text)
+    spelt = {min(own): min(theirs[number]) for number, own in ours.items() if len(own) == len(theirs[number]) == 1}
+    return [spelt.get(value, value) for value in values]
 
 
 def _category(source: Source, column: str, known: list[str] | None) -> tuple[list[str], _Lookup, list[str]]:
     """The values that get features, which are a model's `known` ones if there is one; their lookup; and warnings."""
     by_code = source.reading.get(CATEGORIES, {}).get(column)
     keys, values = (None, by_code) if by_code else _distinct(source, column)
+    values = _respelt(values, known) if known else values
     chosen, warnings = known or sorted(set(values), key=_in_order), []
     positions = {value: position for position, value in enumerate(chosen)}
     if unseen := sorted(set(values) - set(positions), key=_in_order):

@@ -98,7 +98,7 @@ class Extractor:
             values[:] = np.where(np.isnan(values), yes_or_no(texts), values)
         if (is_word := (kinds == WORD) & np.isnan(values)).any():
             missing = ",".join([*more_missing(self._options), texts[int(is_word.argmax())].as_py().strip()[:40]])
-            options = "--columns" if self._lines.rows else "--columns and --header"
+            options = "--categories or --columns" if self._lines.rows else "--categories, --columns and --header"
             advice = f"take it as a missing value with --na {missing!r} and --missing skip, or see {options}"
             self._check(batch, name, is_word, f"is not a number; correct it, or {advice}")
         problem = "has another decimal mark than the rest; correct it, or see --decimal"

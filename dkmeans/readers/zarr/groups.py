@@ -115,7 +115,7 @@ def open_node(
             return finished(AnnData(groups, arrays, handle, name).open(matrix, options))
     members = {key: _describe(key, array) for key, array in arrays.items()}
     cube = stored_cube(name, members, variable, lambda key: ArrayHandle.of(arrays[key], location or name))
-    source = open_cube(cube, imported.cube_options(options, arrays) if ours else options)
+    source = open_cube(cube, imported.cube_options(options, arrays, ours) if ours else options)
     if ours and source.reading.get("array") == "data":
         carried = len(ours.get("ids", ())) + len(ours.get("kept", ()))
         source = imported.restore(source, ours, [handle(f"id_{i}") for i in range(carried)], options)

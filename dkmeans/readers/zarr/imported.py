@@ -1,6 +1,6 @@
 """A store from `import` or `generate`, read with what it kept of its origin."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from dkmeans.errors import OptionError
 from dkmeans.options.reading import ReadOptions, names_file
-from dkmeans.readers.columns.meanings import CATEGORIES
+from dkmeans.readers.columns.meanings import CATEGORIES, DATES, LOG
 from dkmeans.readers.names import kept_columns, listing, named_roles, pick, pick_all
 from dkmeans.readers.rows import as_column, select_features
 from dkmeans.readers.source import Records, Source
@@ -17,13 +17,22 @@ from dkmeans.readers.zarr.chunks import ArrayHandle
 _NO_COLUMN_OPTIONS: dict[str, Any] = dict.fromkeys(("columns", "categories", "log", "keep"))
 
 
-def cube_options(options: ReadOptions, arrays: Container[str]) -> ReadOptions:
+def feature_dim(attributes: Mapping[str, Any]) -> str:
+    """The last dimension of `data`, in a store with these attributes.
+
+    dkmeans 0.1 checks no version and would cluster the numbers as they are stored, but it insists on "feature".
+    """
+    is_raw = attributes.get("feature_weights") or {CATEGORIES, DATES, LOG} & set(attributes.get("reading", ()))
+    return "raw_feature" if is_raw else "feature"
+
+
+def cube_options(options: ReadOptions, arrays: Container[str], attributes: Mapping[str, Any]) -> ReadOptions:
     """Such a store needs no options. Its weights count in a fit; its classes are scored on request."""
     if options.array is not None or options.variables is not None:
         return options
     is_weighted = options.weights is None and "weights" in arrays and options.like is None
     weights = "weights" if is_weighted else options.weights
-    return replace(options, array="data", feature_dims="feature", weights=weights, **_NO_COLUMN_OPTIONS)
+    return replace(options, array="data", feature_dims=feature_dim(attributes), weights=weights, **_NO_COLUMN_OPTIONS)
 
 
 def restore(source: Source, attributes: dict[str, Any], ids: list[ArrayHandle], options: ReadOptions) -> Source:

@@ -1,5 +1,6 @@
 """The kept columns, cluster by cluster: means of numbers and dates, and shares of text."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
@@ -14,10 +15,11 @@ from dkmeans.model import Floats, Labels
 from dkmeans.readers import arrow
 from dkmeans.readers.columns.coding import NO_VALUE, Categories, examples_in
 from dkmeans.readers.columns.dates import Dates, are_dates, guess_format
-from dkmeans.readers.columns.evidence import MISSING
+from dkmeans.readers.columns.evidence import FEW_VALUES, MISSING
 from dkmeans.readers.columns.meanings import ENCODED, FIRST_CODE, Meaning
+from dkmeans.readers.rows import mask_nodata
 from dkmeans.readers.source import Source
-from dkmeans.readers.tables.numerals import flags, is_number, numeric, tidied, to_floats
+from dkmeans.readers.tables.numerals import flags, is_number, is_word, numeric, tidied, to_floats
 
 LabelsOf: TypeAlias = Callable[[int, int], Labels]
 """The cluster numbers of the rows from a start to a stop."""
@@ -46,6 +48,7 @@ class _Tally:
 
     def __init__(self, name: str, groups: int, reading: Mapping[str, Any]) -> None:
         self._name, self._mark = name, reading.get("decimal", ".")
+        self._na, self._nodata = set(reading.get("na", ())), reading.get("nodata")
         self._convert: Callable[[pa.Array], Floats] | None = None
         self._totals = np.zeros((groups, _MOST_VALUES))
         """By group: the count of each value, or else the count and the sums of the offsets and of their squares."""
@@ -56,10 +59,17 @@ class _Tally:
             return arrow.to_numbers
         examples = examples_in([column.cast(pa.string())])
         if examples is None or 2 * sum(map(is_number, examples)) > len(examples):
-            return self._numerals
-        if are_dates(examples):
-            return Dates(guess_format(examples, None), MISSING, False)
-        return Categories(self._name, NO_VALUE)
+            if not self._holds_codes(column):
+                return self._numerals
+        elif are_dates(examples):
+            return Dates(guess_format(examples, None), MISSING | self._na, False)
+        return Categories(self._name, NO_VALUE | self._na)
+
+    def _holds_codes(self, column: pa.Array) -> bool:
+        """Whether a few numerals stand among such as "3+" or "01", so that their mean would mislead."""
+        distinct = column.cast(pa.string()).drop_null().unique()
+        texts = {text.strip() for text in distinct.to_pylist()} - self._na if len(distinct) <= FEW_VALUES else ()
+        return any(is_word(text) or re.match(r"0\d", text) for text in texts)
 
     def _numerals(self, column: pa.Array) -> Floats:
         cells, values = tidied(column.cast(pa.string()).fill_null("")), np.full(len(column), np.nan)
@@ -75,7 +85,9 @@ class _Tally:
             if values.max(initial=0) >= FIRST_CODE + _MOST_VALUES:
                 raise DataError("Too many values.")
             np.add.at(self._totals, (groups, (values - FIRST_CODE).astype(np.intp)), 1)
-        elif (is_known := np.isfinite(values)).any():
+            return
+        values = values if self._nodata is None else mask_nodata(values, self._nodata)
+        if (is_known := np.isfinite(values)).any():
             self._origin = float(values[is_known][0]) if np.isnan(self._origin) else self._origin
             for power in range(3):
                 terms = (values[is_known].astype(float) - self._origin) ** power

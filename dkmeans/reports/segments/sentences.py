@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ _LONGEST_NAME = 60
 
 class Describer:
     def __init__(self, model: Model) -> None:
-        self._model, self.special = model, special_meanings(model.feature_names, model.reading)
+        self._model = model
+        # A unit vector holds no shares, days or logarithms to turn back.
+        self.special = {} if model.space.cosine else special_meanings(model.feature_names, model.reading)
         masses = model.weights if model.weights.any() else np.ones(len(model.centers))
         self._mean, between, _ = split_variance(model, masses, np.zeros(len(masses)))
         # A large cluster lies near the mean of all rows however it differs from the others. But a few far rows are no
@@ -37,6 +40,8 @@ class Describer:
         self.spreads = np.sqrt(np.where(recorded > 0, np.maximum(recorded, between), between + within))
         self.shares = [at for at, meaning in self.special.items() if meaning.kind == "share"]
         self.spreads[self.shares] = _SHARE_SPREAD
+        columns = groupby(self.shares, lambda at: self.special[at].column)
+        self._categories = [list(features) for _, features in columns]
         self._uses = Counter(value for values in model.reading.get(CATEGORIES, {}).values() for value in values)
 
     def meaning(self, feature: int) -> Meaning:
@@ -47,7 +52,11 @@ class Describer:
         """For these clusters, which have such `shares` of the rows. It takes a few copies of their centres."""
         centres = self._model.centers[clusters]
         offsets = (centres - self._mean) / self._others[clusters, None]
-        offsets[:, self.shares] = offsets[:, self.shares].clip(0)  # What a cluster lacks follows from what it has.
+        for features in self._categories:
+            own = offsets[:, features]
+            # What a cluster lacks follows from what it has, if it has notably much of anything.
+            has_much = own.max(axis=1, keepdims=True) / _SHARE_SPREAD >= _NOTABLE
+            offsets[:, features] = np.where(has_much, own.clip(0), own)
         merits = np.abs(offsets, out=offsets) / np.where(self.spreads > 0, self.spreads, np.inf)
         # Among very many features, such as words, those that stand out most would be the rare ones.
         merits = np.where(merits >= _NOTABLE, merits if self._has_record else offsets * self._model.space.factors, 0)
@@ -61,14 +70,16 @@ class Describer:
         meaning, usual = self.meaning(feature), self._mean.item(feature)
         if meaning.kind == "share":
             name = meaning.value if self._speaks_for_itself(meaning.value) else meaning.title
-            how, figures = "all" if own == 1 else "mostly" if own > 0.5 else "often", map(_percent, (own, usual))
+            own = abs(round(own, 12))  # Weights leave a share of 0 or 1 off by a rounding.
+            how, figures = _how_often(own, usual), map(_percent, (own, usual))
         elif meaning.kind == "date":
             name, how = meaning.column, "late" if own > usual else "early"
             figures = map(str, words.dates([own, usual], abs(own - usual)))
         else:
             name, how = meaning.column, "high" if own > usual else "low"
             figures = map(str, _apart(meaning.in_input_units(own), meaning.in_input_units(usual)))
-        return f"{how} {words.shortened(name, _LONGEST_NAME)} ({' against '.join(figures)})"
+        hedge = "typically " * (meaning.kind == "log")  # These are not the means that a reader would work out.
+        return f"{how} {words.shortened(name, _LONGEST_NAME)} ({hedge}{' against '.join(figures)})"
 
     def _speaks_for_itself(self, value: str) -> bool:
         """As "Female" does, and "2", "UA" and "true" do not."""
@@ -82,6 +93,12 @@ def _largest(merits: Floats) -> list[list[int]]:
     best = np.sort(np.argpartition(-merits, count - 1, axis=1)[:, :count], axis=1)
     order = np.argsort(-np.take_along_axis(merits, best, axis=1), axis=1, kind="stable")
     return list(np.take_along_axis(best, order, axis=1).tolist())
+
+
+def _how_often(own: float, usual: float) -> str:
+    if own < usual:
+        return "less often" if own else "never"
+    return "all" if own == 1 else "mostly" if own > 0.5 else "often"
 
 
 def _percent(share: float) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import zarr
 
 import dkmeans
 from dkmeans.errors import ClusteringWarning, DataError, OptionError
@@ -192,3 +193,54 @@ def test_a_column_that_decides_alone_is_named():
     dkmeans.KMeans(2, scale="standard").fit(frame)
     for alike in frame.to_numpy(), frame.set_axis(["pc1", "pc2", "pc3"], axis=1), frame[["age", "zone"]]:
         dkmeans.KMeans(2).fit(alike)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"categories": "city"}, {"columns": "age,joined"}, {"log": "income"}, {"feature_weights": "age=2"}],
+)
+def test_a_store_that_is_not_clustered_as_stored_has_no_dimension_of_features(tmp_path, kind, options):
+    path = saved(customers(60), kind, tmp_path)
+    store, direct = import_store(path, tmp_path / "store.zarr", **options), dkmeans.open(path, **options)
+    dims = zarr.open_array(tmp_path / "store.zarr/data").metadata.dimension_names
+    assert dims == ("row", "raw_feature" if options else "feature")
+    assert values_of(store).equals(values_of(direct))
+    assert np.array_equal(store.feature_weights, direct.feature_weights)
+
+
+@pytest.mark.parametrize(
+    "fitted, later, expected",
+    [
+        (["01", "02", "1.50"], [2.0, 1.5, 1.0], ["02", "1.50", "01"]),
+        ([1, 2, 10], ["02", "10.00", "01"], ["2", "10", "1"]),
+        (["1.1", "1.10", "2"], ["1.10", "1.100", "1.1"], ["1.10", None, "1.1"]),
+        (["1", "2", "3"], ["01", "1", "3,0"], [None, "1", "3"]),
+        (["12345678901234", "7", ""], [12345678901234.0, np.nan], ["12345678901234", "(empty)"]),
+        (["2024-03-31", "2024-04-01"], pd.to_datetime(["2024-04-01"]), ["2024-04-01"]),
+    ],
+)
+def test_a_value_is_known_in_another_type(fitted, later, expected):
+    model = dkmeans.KMeans(2, random_state=0).fit(dkmeans.open(pd.DataFrame({"c": fitted}), categories="c"))
+    found = values_of(dkmeans.open(pd.DataFrame({"c": later}), like=model))
+    assert [row.idxmax().removeprefix("c=") if row.any() else None for _, row in found.iterrows()] == expected
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+@pytest.mark.parametrize("format", ["%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %I:%M%p", "%Y-%m-%d %I:%M %p", "%F %T UTC"])
+def test_times_on_a_twelve_hour_clock_or_in_utc(format, case):
+    times = pd.to_datetime(["2024-03-31 00:30", "2024-04-01 23:05", "2024-04-02 13:00"])
+    texts = [text if "UTC" in text else case(text) for text in times.strftime(format)]
+    days = values_of(dkmeans.open(pd.DataFrame({"at": texts}), columns="at"))["at"]
+    assert days.tolist() == pytest.approx(list((times - pd.Timestamp(0)) / pd.Timedelta(days=1)), abs=1e-6)
+
+
+@pytest.mark.parametrize("texts", [["2024-03-31", "2024-04-01", "today"], ["31.03.24", "01.04.24"], ["03-31-24"]])
+def test_doubtful_dates_are_neither_guessed_nor_categories(texts):
+    with pytest.raises(DataError, match="is not a date"):
+        dkmeans.open(pd.DataFrame({"at": texts}), columns="at")
+
+
+def test_a_fit_adds_to_the_logarithms_of_a_store(tmp_path):
+    import_store(customers(60), store := tmp_path / "store.zarr", columns="age,income", log="income")
+    assert dkmeans.open(store, log="age").feature_names == ("log(age)", "log(income)")
