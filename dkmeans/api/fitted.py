@@ -24,7 +24,7 @@ from dkmeans.errors import OptionError
 from dkmeans.fit.checks import check_shape
 from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.measure import measure
-from dkmeans.fit.needs import needs_of
+from dkmeans.fit.planning.needs import needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.fit.streaming.batches import is_small
 from dkmeans.fit.streaming.ward import linkage_matrix
@@ -70,7 +70,8 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
     def nearest(self, X: Any, n: int) -> tuple[Any, Any]:
         """The `n` nearest centres of each row, exact and nearest first, as `(distances, labels)`.
 
-        Both have a column for each rank. The first labels are those of `predict`; a skipped row has NaN and -1.
+        Both have a column for each rank. With no `prices_`, the first labels are those of `predict`. A skipped row has
+        NaN and -1.
         Lazy results share their work if they are computed together, as by `dask.compute(distances, labels)`.
         """
         check_is_fitted(self, "_model")

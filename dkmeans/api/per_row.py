@@ -20,7 +20,7 @@ from dkmeans.engine.loading import as_dask
 from dkmeans.errors import DataError
 from dkmeans.fit.checks import BadValue
 from dkmeans.fit.labelling import Labeller
-from dkmeans.fit.needs import needs_of
+from dkmeans.fit.planning.needs import needs_of
 from dkmeans.options.spelling import for_python
 from dkmeans.readers.rows import as_values, read_rows
 from dkmeans.readers.source import Source

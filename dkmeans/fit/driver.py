@@ -72,7 +72,8 @@ def solve(problem: Problem, ks: Sequence[int], with_means: bool = False) -> dict
 
 
 def build_model(problem: Problem, solution: Solution, measured: Measured, ids: Any = None) -> Model:
-    k, used = len(solution.centers), int(np.count_nonzero(measured.masses))
+    # Bounds count the rows of no weight too.
+    k, used = len(solution.centers), int(np.count_nonzero(measured.sizes if solution.balancing else measured.masses))
     if used < k:
         cause = "there are fewer distinct rows than clusters" if solution.converged else "the iterations ran out"
         problem.warnings.append(EmptyClusters(f"Only {used} of {k} clusters have rows: {cause}."))

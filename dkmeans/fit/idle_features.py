@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import Block
 from dkmeans.engine.context import Context
 from dkmeans.engine.tasks import BlockHandle
-from dkmeans.fit.needs import needs_of
+from dkmeans.fit.planning.needs import needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.readers.cubes.features import KEY
 from dkmeans.readers.names import listing

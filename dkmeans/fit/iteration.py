@@ -12,12 +12,12 @@ from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine.budget import Plan
 from dkmeans.engine.context import Progress
 from dkmeans.engine.tasks import BlockHandle
-from dkmeans.fit.caching import CachePolicy, ModelKey, keys_for
 from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.lloyd import FarRows, LloydState, UpdateStep, lloyd, noise
 from dkmeans.fit.measure import measure
+from dkmeans.fit.planning.caching import CachePolicy, ModelKey, keys_for
+from dkmeans.fit.planning.sampling import EFFORTS
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import EFFORTS
 from dkmeans.fit.sizes.balancing import Balancing
 from dkmeans.fit.starts.balanced import balanced_start, balancer_of
 from dkmeans.fit.starts.search import Start

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import Block
 from dkmeans.blocks.exact import add_totals
 from dkmeans.engine.tasks import BlockHandle
-from dkmeans.fit.caching import CachePolicy, ModelKey, keys_for
 from dkmeans.fit.checks import check_weights
 from dkmeans.fit.labelling import Collector, Labelled, Labeller
+from dkmeans.fit.planning.caching import CachePolicy, ModelKey, keys_for
 from dkmeans.fit.runner import Runner
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats

@@ -14,9 +14,9 @@ from dkmeans.engine.context import Context
 from dkmeans.errors import DataError, OptionError
 from dkmeans.fit.checks import Checks, check_shape, scale_warnings
 from dkmeans.fit.missing import emptiest_column
-from dkmeans.fit.needs import SampleSizes, expected_limbs, needs_of
+from dkmeans.fit.planning.needs import SampleSizes, expected_limbs, needs_of
+from dkmeans.fit.planning.sampling import FIRST_CENTRES, coded_rows, sample_rows, search_rows, suits_growth, thinned
 from dkmeans.fit.runner import Runner
-from dkmeans.fit.sampling import FIRST_CENTRES, coded_rows, sample_rows, search_rows, suits_growth, thinned
 from dkmeans.fit.sizes.bounds import Bounds, check_bounds, with_room_to_balance
 from dkmeans.fit.survey import MeansPass, Survey, SurveyPass, column_means
 from dkmeans.model import Floats, Space

@@ -17,7 +17,7 @@ from dkmeans.fit.idle_features import without_idle_features
 from dkmeans.fit.labelling import Collector, LabelCollector, Labeller
 from dkmeans.fit.measure import Measured, measure
 from dkmeans.fit.missing import MissingCollector
-from dkmeans.fit.needs import needs_of
+from dkmeans.fit.planning.needs import needs_of
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.runner import Runner
 from dkmeans.jobs.file_totals import FileCollector, FileTotals

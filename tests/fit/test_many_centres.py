@@ -15,7 +15,7 @@ from distributed import Client
 import dkmeans
 from dkmeans import KMeans
 from dkmeans.errors import ClusteringWarning
-from dkmeans.fit.sampling import suits_growth
+from dkmeans.fit.planning.sampling import suits_growth
 from dkmeans.fit.starts import coded_sample
 from tests.fit.test_search import finds, lattice
 from tests.reference import nearest, overlapping

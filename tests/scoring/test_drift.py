@@ -9,7 +9,7 @@ import dkmeans
 from dkmeans.engine.context import Context
 from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.measure import measure
-from dkmeans.fit.needs import needs_of
+from dkmeans.fit.planning.needs import needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.scoring.drift import DriftCollector, compare
 

@@ -16,8 +16,8 @@ from dkmeans.blocks.prices import Pricing
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.engine.context import Progress
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
+from dkmeans.fit.planning.sampling import EFFORTS, thinned
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import EFFORTS, thinned
 from dkmeans.fit.sizes.balancing import Balancer, Balancing
 from dkmeans.fit.sizes.bounds import Bounds
 from dkmeans.fit.sizes.solving import balance_of

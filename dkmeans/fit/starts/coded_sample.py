@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import Block
 from dkmeans.engine.tasks import BlockHandle
 from dkmeans.fit.labelling import Labeller
+from dkmeans.fit.planning.sampling import MOST_LABELLED, SEARCHED_ROW_BYTES, chunk_rows, coded_rows
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import MOST_LABELLED, SEARCHED_ROW_BYTES, chunk_rows, coded_rows
 from dkmeans.kernels.coded.codes import WEIGHT, Codes, empty_codes, encode_points, rounding_error, words_for
 from dkmeans.kernels.draws import uniform_at
 from dkmeans.kernels.jit import aligned

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkmeans.engine.context import Journal
-from dkmeans.fit.sampling import EFFORTS, FIRST_CENTRES, OVERSHOOT, Effort
+from dkmeans.fit.planning.sampling import EFFORTS, FIRST_CENTRES, OVERSHOOT, Effort
 from dkmeans.fit.starts.coded_sample import Chunks, CodedSample, shuffled
 from dkmeans.fit.starts.groups import CentreGroups
 from dkmeans.fit.starts.search import Start

@@ -16,8 +16,8 @@ from dkmeans.errors import OptionError
 from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.lloyd import FarRows
 from dkmeans.fit.measure import measure
+from dkmeans.fit.planning.sampling import EFFORTS, SPARSE_OVERHEAD, search_effort, search_rows, thinned
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import EFFORTS, SPARSE_OVERHEAD, search_effort, search_rows, thinned
 from dkmeans.fit.starts.many import grown_starts
 from dkmeans.fit.starts.search import FAR_ERROR, SampleLloyd, Start, merge_costs, search
 from dkmeans.fit.starts.seeding import plus_plus, random_rows

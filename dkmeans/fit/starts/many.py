@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dkmeans.engine.context import Journal, Progress
+from dkmeans.fit.planning.sampling import FIRST_CENTRES, thinned
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.sampling import FIRST_CENTRES, thinned
 from dkmeans.fit.sizes.bounds import Bounds
 from dkmeans.fit.starts.coded_sample import CodedSample, draw_coded
 from dkmeans.fit.starts.growth import Growth, Unfinished

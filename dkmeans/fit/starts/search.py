@@ -19,7 +19,7 @@ from dkmeans.blocks.exact import UNIT_VECTORS, AnySums, Extent, add_sums, units_
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
-from dkmeans.fit.sampling import SPARSE_OVERHEAD
+from dkmeans.fit.planning.sampling import SPARSE_OVERHEAD
 from dkmeans.fit.starts.seeding import plus_plus
 from dkmeans.kernels.dense.centres import empty_packed
 from dkmeans.kernels.dense.placing import cheapest_merges

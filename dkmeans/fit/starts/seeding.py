@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import Block
 from dkmeans.blocks.sparse_centres import SparseCentres, ViewedRows
 from dkmeans.blocks.sparse_rows import SparseRows
-from dkmeans.fit.sampling import SEEDING_VALUES
+from dkmeans.fit.planning.sampling import SEEDING_VALUES
 from dkmeans.kernels.dense.placing import LANES, greedy_plus_plus
 from dkmeans.kernels.jit import aligned, padded
 from dkmeans.model import Floats, Space

@@ -14,7 +14,7 @@ from dkmeans.engine.context import Context
 from dkmeans.fit.checks import BadValue, Checks, check_weights
 from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.measure import measure
-from dkmeans.fit.needs import SampleSizes, expected_limbs, needs_of
+from dkmeans.fit.planning.needs import SampleSizes, expected_limbs, needs_of
 from dkmeans.fit.runner import Runner
 from dkmeans.fit.survey import Survey, SurveyPass
 from dkmeans.limits import LARGEST_VALUE, SMALLEST_SPREAD

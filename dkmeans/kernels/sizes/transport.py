@@ -84,14 +84,13 @@ def settle(choices: Choices, balance: Balance, spread: float) -> None:
     Prices then move apart by up to `spread`, as far as no row moves with them, so that few rows are left on a tie.
     """
     k = len(balance.prices) - 1
-    moves, arcs = _room_for(len(choices.labels), choices.labels.shape[1], k)
-    table, (ends, nexts) = np.empty(2 << arcs.bit_length(), np.int32), np.empty((2, 2, arcs), np.int32)
-    firsts, used = np.empty((2, k + 1), np.int32), np.empty(2, np.int64)
-    graph = _Graph(empty_nodes(moves), table, ends, nexts, firsts, np.empty(arcs, np.int32), np.empty(arcs), used)
-    paths = _Paths(empty_nodes(arcs + 3 * k + 1), np.empty(k + 1), *np.empty((3, k + 1), np.int64))
     is_done = False
     while not is_done:
-        table[:], firsts[:], used[:] = -1, -1, 0
+        moves, arcs = _room_for(int(np.count_nonzero(choices.flows)), choices.labels.shape[1], k)
+        table, (ends, nexts) = np.full(2 << arcs.bit_length(), -1, np.int32), np.empty((2, 2, arcs), np.int32)
+        firsts, used = np.full((2, k + 1), -1, np.int32), np.zeros(2, np.int64)
+        graph = _Graph(empty_nodes(moves), table, ends, nexts, firsts, np.empty(arcs, np.int32), np.empty(arcs), used)
+        paths = _Paths(empty_nodes(arcs + 3 * k + 1), np.empty(k + 1), *np.empty((3, k + 1), np.int64))
         is_done = _settle(choices, balance, graph, paths)
     prices, quotas = balance.prices, balance.quotas
     # With no room between the bounds any level will do, and the median keeps most prices small, and so precise.

@@ -9,7 +9,7 @@ import numpy as np
 from dkmeans.blocks.block import MOST_UNSHARDED
 from dkmeans.blocks.centres import MOST_KEPT_PACKED
 from dkmeans.engine.budget import Needs
-from dkmeans.fit import sampling
+from dkmeans.fit.planning import sampling
 from dkmeans.kernels.coded.codes import SCALARS, suits_bytes, words_for
 from dkmeans.kernels.dense.screen import TILE
 from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
