@@ -52,7 +52,8 @@ def test_the_dependencies_are_the_packages_imported():
     providers = packages_distributions()
     imported = {project_name(providers[module][0]) for module in modules - sys.stdlib_module_names - {"dkmeans"}}
     loaded_by_fsspec = {"s3fs"}
-    assert {project_name(requirement) for requirement in project["dependencies"]} == imported | loaded_by_fsspec
+    declared = project["dependencies"] + project["optional-dependencies"]["geo"]
+    assert {project_name(requirement) for requirement in declared} == imported | loaded_by_fsspec
 
 
 def test_the_first_run_needs_no_writable_install_or_cache(read_only_install, tmp_path):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dkmeans import storage
 from dkmeans.engine import cluster
 from dkmeans.engine.context import Context, Listener, Progress
-from dkmeans.errors import DataError, DriftError, OptionError, ResultError
+from dkmeans.errors import DataError, DriftError, OptionError, ResultError, RetryableError
 from dkmeans.jobs.checkpoint import Checkpoint
 from dkmeans.jobs.inputs import InputChangedError, Inputs
 from dkmeans.jobs.locks import LOCK
@@ -159,8 +159,11 @@ class _Attempt:
             except (ValueError, LookupError, FileNotFoundError):
                 self._inputs.check_unchanged()  # The likelier cause, where it holds.
                 raise
-        except (DataError, OptionError, InputChangedError, DriftError) as error:
-            if isinstance(error, InputChangedError | DriftError) or not work.checkpoint.children():
+        except (DataError, OptionError, RetryableError, DriftError) as error:
+            is_stale = isinstance(error, InputChangedError | DriftError)
+            # A store that has just failed is not asked again.
+            can_look = not isinstance(error, RetryableError) or isinstance(work.folder, LocalFolder)
+            if is_stale or (can_look and not work.checkpoint.children()):
                 with suppress(OSError):
                     self.output.lock.confirm()
                     work.destroy()
