@@ -30,11 +30,8 @@ MOST_LABELLED = 2**24
 class Effort(NamedTuple):
     time: float
     """What the search for few centres may cost, as a multiple of the default."""
-    swaps: tuple[int, int]
-    """Of many centres at once, where an exact assignment is cheap and where it is dear.
-
-    On text embeddings the first gains 2%, the third 0.2% and the tenth 0.03%.
-    """
+    swaps: int
+    """Of many centres at once. On text embeddings the first gains 2%, the third 0.2% and the tenth 0.03%."""
     early_rows: float
     """While they grow, the centres have this many rows each for every feature, and at least 16."""
     probes: float
@@ -47,9 +44,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(time=0.25, swaps=(1, 2), early_rows=1 / 12, probes=0.1, settled=3e-3, rows_a_centre=64, slack=100),
-    "default": Effort(time=1, swaps=(4, 4), early_rows=1 / 6, probes=0.2, settled=2e-4, rows_a_centre=256, slack=10),
-    "thorough": Effort(time=4, swaps=(16, 16), early_rows=64, probes=0.3, settled=1e-4, rows_a_centre=1024, slack=1),
+    "quick": Effort(time=0.25, swaps=1, early_rows=1 / 12, probes=0.1, settled=3e-3, rows_a_centre=64, slack=100),
+    "default": Effort(time=1, swaps=4, early_rows=1 / 6, probes=0.2, settled=2e-4, rows_a_centre=256, slack=10),
+    "thorough": Effort(time=4, swaps=16, early_rows=64, probes=0.3, settled=1e-4, rows_a_centre=1024, slack=1),
 }
 
 

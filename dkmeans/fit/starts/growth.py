@@ -46,8 +46,6 @@ _HEIR = 0.8
 """Of the rows of a removed cluster and its neighbour, about the share that the neighbour ends with."""
 _FEWEST_ROWS = 2**14
 """Working on fewer saves nothing."""
-_DEAR_ASSIGNMENT = 2**20
-"""From this K x features on, a swap takes under half the time of the exact assignment that every fit ends with."""
 _CLEAR_OF_NOISE = 64
 """Codes serve while the error is this many times what they have lost."""
 
@@ -76,9 +74,8 @@ def _schedule(k: int, width: int, effort: Effort) -> list[_Step]:
     rows = {size: rows_each * later for size, later in pairwise([first, *reversed(scanned), math.inf])}
     steps = [_Step(first, rows=rows[first])]
     steps += (_Step(size, effort.probes, 1, rows=rows[size]) if size in scanned else _Step(size) for size in sizes)
-    swaps = effort.swaps[k * width >= _DEAR_ASSIGNMENT]
-    for swap in range(1, swaps + 1):
-        extra, is_last = (OVERSHOOT - 1) * _LAST_SWAP ** (swap / swaps), swap == swaps
+    for swap in range(1, effort.swaps + 1):
+        extra, is_last = (OVERSHOOT - 1) * _LAST_SWAP ** (swap / effort.swaps), swap == effort.swaps
         steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes * (_WIDE_SCAN if is_last else 1), 2, is_last)
     return [*steps, _Step(k), steps[-1]._replace(repeats=True), _Step(k, 0, _MOST_REPEATS)]
 
