@@ -25,7 +25,7 @@ from dkmeans.kernels.dense.centres import empty_packed
 from dkmeans.kernels.dense.placing import cheapest_merges
 from dkmeans.kernels.space import FACTOR, space_table
 from dkmeans.model import Floats, Labels, Space
-from dkmeans.threads import map_directly
+from dkmeans.threads import map_directly, raise_if_cancelled
 
 _CALL_COST = 30_000
 """What an iteration costs however few the rows, in `row_cost`'s nanoseconds."""
@@ -87,6 +87,7 @@ class SampleLloyd:
     def _assign(self, states: list[LloydState]) -> list[tuple[LloydState, AnySums]]:
         centres = Centres(states[0].centres, self._buffer)
         if len(self._parts) == 1:  # Then the sample is small, and every call counts.
+            raise_if_cancelled()
             return [(states[0], self._parts[0].update(centres))]
         return [(states[0], add_sums(map_directly(lambda part: part.update(centres), self._parts, len(self._parts))))]
 
