@@ -34,6 +34,10 @@ class ClusteringWarning(UserWarning):
     """The result stands, but its user should know something about it."""
 
 
+class EmptyClusters(str):
+    """The warning that some clusters have no rows, for which scikit-learn has a category of its own."""
+
+
 def check_numeric(dtype: "np.dtype[Any]", name: str) -> None:
     if dtype.kind == "c":
         raise DataError(f"Complex data not supported: give the real and imaginary parts of {name} as features.")

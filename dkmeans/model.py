@@ -80,6 +80,9 @@ class Model:
         """Each cluster's weight, or its rows where that is not known."""
         return self.sizes.astype(float) if self.masses is None else self.masses
 
+    def feature_name(self, position: int) -> str:
+        return self.feature_names[position] if self.feature_names else f"Feature {position + 1}"
+
     @property
     def cluster_ids(self) -> Labels:
         return np.arange(len(self.centers), dtype=np.int32) if self.ids is None else self.ids

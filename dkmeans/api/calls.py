@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 from dkmeans import storage
-from dkmeans.errors import ClusteringWarning, DataError, OptionError, ResultError, RetryableError
+from dkmeans.errors import ClusteringWarning, DataError, EmptyClusters, OptionError, ResultError, RetryableError
 from dkmeans.options.spelling import for_python
 from dkmeans.readers.source import Source
 from dkmeans.threads import SharedWork
@@ -52,10 +52,11 @@ def warn(messages: Iterable[str], source: Source) -> None:
 
 
 def _category(message: str) -> type[Warning]:
+    if not isinstance(message, EmptyClusters):
+        return ClusteringWarning
     from dkmeans.api.arguments import EmptyClustersWarning  # Not at the top, since `open` needs no scikit-learn.
-    from dkmeans.fit.driver import EmptyClusters
 
-    return EmptyClustersWarning if isinstance(message, EmptyClusters) else ClusteringWarning
+    return EmptyClustersWarning
 
 
 def _input_names(arguments: Iterable[Any]) -> Iterator[str]:

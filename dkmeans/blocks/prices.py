@@ -14,7 +14,7 @@ from dkmeans.kernels.dense.assign import workspace_for
 from dkmeans.kernels.dense.nearest import SHARD
 from dkmeans.kernels.dense.rows import view_rows
 from dkmeans.kernels.dense.screen import TILE
-from dkmeans.kernels.jit import aligned
+from dkmeans.kernels.jit import aligned, for_kernels
 from dkmeans.kernels.sizes.cheapest import BOUNDS_SIZE, Cheapest, Costing, find_cheapest, rank_distances, to_costs
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Labels, Space
@@ -57,7 +57,7 @@ class Pricing(NamedTuple):
     ) -> Cheapest:
         """Each row's `count` centres of least cost plus price, less perhaps those over `reach` above its least."""
         found = Cheapest(np.full((block.size, count), -1, np.int32), np.full((block.size, count), math.inf))
-        costing, k, prices = self._costing(block), len(self.prices), np.require(self.prices, requirements=["C", "W"])
+        costing, k, prices = self._costing(block), len(self.prices), for_kernels(self.prices)
         if isinstance(block, DenseBlock):
             rows, reach = view_rows(block.values, space), np.full(block.size, math.inf) if reach is None else reach
             buffers = aligned((TILE, rows.stride), np.float64), aligned(BOUNDS_SIZE, np.float64)
@@ -82,4 +82,4 @@ class Pricing(NamedTuple):
 
     def _costing(self, block: Block) -> Costing:
         weights = block.weights_or_ones if self.typical else np.ones(block.size)
-        return Costing(weights, np.require(block.index, requirements=["C", "W"]), float(self.typical))
+        return Costing(weights, for_kernels(block.index), float(self.typical))

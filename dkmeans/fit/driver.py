@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkmeans.errors import EmptyClusters
 from dkmeans.fit.baseline import ThinSample, ThinSampler, baseline_of
 from dkmeans.fit.iteration import Solution, iterate
 from dkmeans.fit.labelling import Collector, Labeller
@@ -21,10 +22,6 @@ from dkmeans.fit.renumbering import Previous, renumber
 from dkmeans.fit.starts.balanced import exact_pricing
 from dkmeans.fit.starts.making import make_starts
 from dkmeans.model import Model
-
-
-class EmptyClusters(str):
-    """The warning that some clusters have no rows, for which scikit-learn has a category of its own."""
 
 
 class Fit(NamedTuple):

@@ -149,8 +149,8 @@ class _Iteration:
 
 def _stops_on_gain(problem: Problem, start: Start) -> bool:
     """After a search, where an iteration is dear, or where `tol` of one sparse column's variance is next to nothing."""
-    is_auto = isinstance(problem.settings.init, str) and problem.settings.init == "auto"
-    return start.is_grown or (is_auto and (problem.source.sparsity is not None or problem.settings.is_bounded))
+    settings = problem.settings
+    return start.is_grown or (settings.has_auto_init and (problem.source.sparsity is not None or settings.is_bounded))
 
 
 def _tolerance(problem: Problem, start: Start) -> float:

@@ -86,8 +86,7 @@ class Problem(Runner):
     def grows_to(self, k: int) -> bool:
         """Whether the search for this K goes on by shortlists."""
         return (
-            isinstance(self.settings.init, str)
-            and self.settings.init == "auto"
+            self.settings.has_auto_init
             and not self.source.sparsity
             and suits_growth(self.source.rows, self.source.features, k)
             and k not in self._ungrown

@@ -112,6 +112,10 @@ class Settings(FitOptions):
         return self.equal_sizes or self.size_min is not None or self.size_max is not None
 
     @property
+    def has_auto_init(self) -> bool:
+        return isinstance(self.init, str) and self.init == "auto"
+
+    @property
     def starts_as_given(self) -> bool:
         """Whether `init` is an array of centres."""
         from dkmeans.model import Model

@@ -119,12 +119,12 @@ class Profiles:
         model = self.subject.model
         weights = np.abs(model.centers[cluster]) * model.space.factors
         stored = np.flatnonzero(weights)
-        return [self.subject.feature(f) for f in stored[_most(weights[stored], _MOST_HEAVIEST)]]
+        return [self.subject.model.feature_name(f) for f in stored[_most(weights[stored], _MOST_HEAVIEST)]]
 
     def columns(self, kept: Sequence[Means]) -> list[Column]:
         subject, columns = self.subject, []
         for f in (self._best(_MOST_COLUMNS) if self.is_wide else self.numbers).tolist():
-            meaning = self._describer.special.get(f) or Meaning(subject.feature(f))
+            meaning = self._describer.special.get(f) or Meaning(subject.model.feature_name(f))
             values = np.append(subject.model.centers[self.shown, f], subject.mean[f])
             columns.append(_column(meaning, values, self.spreads[f], self.explained[f]))
         return columns + [_column(*each, None) for each in kept]
@@ -162,7 +162,7 @@ class Profiles:
         return {
             "url": deviations_picture(offsets / np.where(self.spreads, self.spreads, np.inf)[features]),
             "clusters": self.subject.ids[clusters].tolist(),
-            "features": [self.subject.feature(f) for f in features],
+            "features": [self.subject.model.feature_name(f) for f in features],
         }
 
 

@@ -61,7 +61,7 @@ class Plane:
         else:
             self.axes = np.eye(len(factors), 2) / factors[:, None]
             self.origin = subject.origin @ np.eye(len(factors), 2)
-            titles = [*(words.shortened(subject.feature(i), 36) for i in range(len(factors))), ""][:2]
+            titles = [*(words.shortened(subject.model.feature_name(i), 36) for i in range(len(factors))), ""][:2]
         self.points = subject.points @ self.axes + self.origin
         self.centres = np.empty((0, 2)) if subject.is_many else self.project(subject.model.centers)
         if len(factors) == 1:

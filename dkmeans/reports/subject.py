@@ -79,10 +79,6 @@ class Subject:
     def rows(self) -> int:
         return int(self.model.sizes.sum())
 
-    def feature(self, position: int) -> str:
-        names = self.model.feature_names
-        return names[position] if names else f"Feature {position + 1}"
-
     def class_name(self, value: float) -> str:
         return self.truth_names[int(value)] if self.truth_names else f"{value:.15g}"
 

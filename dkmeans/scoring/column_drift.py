@@ -56,7 +56,7 @@ class Columns:
     """
 
     def __init__(self, model: Model, today: Baseline, rows: int, radius: float) -> None:
-        self.now, self.is_rough, self._names = today.quantiles, model.baseline is None, model.feature_names
+        self.now, self.is_rough, self.name = today.quantiles, model.baseline is None, model.feature_name
         self._counts, self._rows, width = today.counts, rows, len(today.counts)
         if model.baseline:
             self.then, self._fitted_counts = model.baseline.quantiles, model.baseline.counts
@@ -78,9 +78,6 @@ class Columns:
             now, then = self.now[i], self.then[i]
             scale = min(_spread(now), _spread(then)) + self._slack[i] / 4 + 0.01 * np.ptp(np.append(now, then))
             self.changes[i] = np.abs(now - then).mean() / scale if scale else 0
-
-    def name(self, position: int) -> str:
-        return self._names[position] if self._names else f"Feature {position + 1}"
 
     def fault(self, are_rows_far: bool, excused_gap: float) -> str | None:
         """In words. Where the rows are known to lie far from the centres, less evidence will do to name the cause.

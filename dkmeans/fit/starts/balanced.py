@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from dkmeans.blocks.block import Block
 from dkmeans.blocks.centres import Centres, part_way, stack_centres, unpadded
 from dkmeans.blocks.exact import AnySums, add_sums
 from dkmeans.blocks.prices import Pricing
-from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.engine.context import Progress
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
 from dkmeans.fit.planning.sampling import EFFORTS, thinned
@@ -21,7 +19,7 @@ from dkmeans.fit.problem import Problem
 from dkmeans.fit.sizes.balancing import Balancer, Balancing
 from dkmeans.fit.sizes.bounds import Bounds
 from dkmeans.fit.sizes.solving import balance_of
-from dkmeans.fit.starts.search import SampleLloyd, Start
+from dkmeans.fit.starts.search import SampleLloyd, Start, thread_parts
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Labels, Space
 from dkmeans.threads import map_directly, raise_if_cancelled
@@ -59,7 +57,7 @@ def balanced_start(problem: Problem, start: Start, restart: int) -> tuple[Start,
     k, settings, journal = len(start.centres), problem.settings, problem.context.journal
     sample = replace(problem.survey.sample, truth=None)
     balancing = Balancing.of(np.zeros(k), _typical_cost(problem, Centres(sample.hold_centres(start.centres))))
-    if not isinstance(settings.init, str) or settings.init != "auto" or start.is_grown:
+    if not settings.has_auto_init or start.is_grown:
         return start, balancing
     if not (found := journal and journal.recall(f"balance-{restart}")):
         problem.context.observe(Progress("search"))
@@ -104,16 +102,13 @@ class _SampleRuns:
 
     def __init__(self, problem: Problem, sample: Block, k: int) -> None:
         self.sample, self._space, self._units, whole = sample, problem.space, problem.units, balancer_of(problem)
-        count = int(max(1, min(problem.plan.threads, sample.size * row_cost(sample.width, k) // WORK_FOR_A_THREAD)))
-        self._parts = [
-            sample.take(slice(*span)) for span in pairwise(sample.size * i // count for i in range(count + 1))
-        ]
+        self._parts = thread_parts(sample, k, problem.plan.threads)
         # The sample has no rows that weigh nothing. Those go anywhere at no cost, so they make up any shortfall.
         weighted = problem.survey.weighted_rows
         least = max(0, whole.bounds.least - (whole.rows - weighted))
         self.bounds = Bounds(least, whole.bounds.most).scaled(sample.size, weighted)
         self._balancer = whole._replace(
-            read=lambda step: step.merge(map_directly(step.visit, self._parts, count)),
+            read=lambda step: step.merge(map_directly(step.visit, self._parts, len(self._parts))),
             rows=sample.size,
             bounds=self.bounds,
             typical_cost=lambda centres: math.inf,  # That of the start holds, which was searched for.

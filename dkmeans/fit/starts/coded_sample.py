@@ -15,7 +15,7 @@ from dkmeans.fit.planning.sampling import MOST_LABELLED, SEARCHED_ROW_BYTES, chu
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.coded.codes import WEIGHT, Codes, empty_codes, encode_points, rounding_error, words_for
 from dkmeans.kernels.draws import uniform_at
-from dkmeans.kernels.jit import aligned
+from dkmeans.kernels.jit import aligned, for_kernels
 from dkmeans.kernels.space import pad_rows
 from dkmeans.model import Floats, Labels
 
@@ -81,8 +81,7 @@ class CodedSample(NamedTuple):
     def codes(self) -> Iterator[tuple[Codes, Labels]]:
         for words, scalars, first_labels in self.chunks.each():
             # What arrives over a network is read-only, for which kernels would compile again.
-            words, scalars = (np.require(array, requirements="W") for array in (words, scalars))
-            yield Codes(words, scalars, self.width, self.in_bytes), first_labels
+            yield Codes(for_kernels(words), for_kernels(scalars), self.width, self.in_bytes), first_labels
 
 
 def shuffled(size: int) -> NDArray[np.intp]:

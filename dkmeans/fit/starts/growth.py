@@ -277,8 +277,9 @@ class _Search:
         findings, masses = self.findings, self.clusters.masses
         errors = np.where(findings.priorities > 0, self._by_radius() if by_radius else findings.errors, 0)
         errors[errors < _WORTH_SPLITTING * errors.sum() / np.count_nonzero(masses)] = 0
-        urgency = findings.errors * (self._crowding(findings.masses) - 1) * (findings.priorities > 0)
-        errors += urgency * (errors.max() / findings.errors.max()) if self._largest < 1 and urgency.any() else 0
+        if self._largest < 1:
+            urgency = findings.errors * (self._crowding(findings.masses) - 1) * (findings.priorities > 0)
+            errors += urgency * (errors.max() / findings.errors.max()) if urgency.any() else 0
         parents = np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
         children = np.full(len(masses) + 1, -1, np.int32)  # The last is for the label -1.
         children[parents] = np.flatnonzero(masses == 0)[: len(parents)]

@@ -15,6 +15,7 @@ from dkmeans.fit.starts.coded_sample import CodedSample, draw_coded
 from dkmeans.fit.starts.growth import Growth, Unfinished
 from dkmeans.fit.starts.search import FAR_ERROR, Start, search
 from dkmeans.kernels.coded.codes import suits_bytes
+from dkmeans.kernels.jit import for_kernels
 from dkmeans.threads import default_threads
 
 _MOST_SENT = 2**28
@@ -59,7 +60,7 @@ def _grow(problem: Problem, sample: CodedSample, searches: list[Growth]) -> dict
 
     def keep(one: Growth, start: Start | None) -> None:
         if start:
-            found[one] = start._replace(centres=np.require(start.centres, requirements="W"))
+            found[one] = start._replace(centres=for_kernels(start.centres))
             if context.journal:
                 context.journal.offer(one.name, start)
 

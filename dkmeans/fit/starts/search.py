@@ -53,6 +53,12 @@ class Partition(NamedTuple):
         return math.fsum(self.errors.tolist())
 
 
+def thread_parts(sample: Block, k: int, threads: int) -> list[Block]:
+    """Equal runs of the sample's rows: one for each thread that an iteration with `k` centres would keep busy."""
+    count = int(max(1, min(threads, sample.size * row_cost(sample.width, k) // WORK_FOR_A_THREAD)))
+    return [sample.take(slice(*span)) for span in pairwise(sample.size * i // count for i in range(count + 1))]
+
+
 class SampleLloyd:
     """Lloyd's algorithm on a sample, from one start after another, each of up to `most` centres.
 
@@ -64,12 +70,8 @@ class SampleLloyd:
         extent = sample.survey(space).extent
         extent = extent._replace(finest=max(extent.finest, UNIT_VECTORS.finest * space.cosine))
         units = units_for(extent, None if sample.weights is None else Extent.of(sample.weights), sample.size)
-        parts = int(max(1, min(threads, sample.size * row_cost(sample.width, most) // WORK_FOR_A_THREAD)))
         self._buffer = None if isinstance(sample.values, SparseRows) else empty_packed(most, sample.features)
-        self._parts = [
-            sample.take(slice(*span)).assignment(space, most, units, math.inf)
-            for span in pairwise(sample.size * i // parts for i in range(parts + 1))
-        ]
+        self._parts = [part.assignment(space, most, units, math.inf) for part in thread_parts(sample, most, threads)]
 
     def run(self, centres: Any, tolerance: float, max_iter: int) -> Partition:
         """An empty cluster is left for the search to move."""

@@ -16,11 +16,8 @@ from dkmeans.readers.boxes import Box, box_shape, boxes, boxes_of, run_edges, ru
 from dkmeans.readers.cubes.encoding import Encoding
 
 
-class ChunkedArray(Protocol):
-    """An array that is read by slices. `working_bytes` is what a read holds beside its result.
-
-    One that is computed by Dask has its Dask array as `lazy` too.
-    """
+class Chunked(Protocol):
+    """Values that are stored in chunks. `working_bytes` is what a read holds beside its result."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -30,6 +27,11 @@ class ChunkedArray(Protocol):
     def chunks(self) -> tuple[int, ...]: ...
     @property
     def working_bytes(self) -> int: ...
+
+
+class ChunkedArray(Chunked, Protocol):
+    """An array that is read by slices. One that is computed by Dask has its Dask array as `lazy` too."""
+
     def read(self, box: Box) -> NDArray[Any]: ...
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dkmeans.readers.boxes import Box
 from dkmeans.readers.cubes.cube import BAND, ArrayInfo, Cube
 from dkmeans.readers.cubes.encoding import Encoding
-from dkmeans.readers.cubes.reader import InMemory, Variable
+from dkmeans.readers.cubes.reader import Chunked, InMemory, Variable
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -20,17 +20,8 @@ if TYPE_CHECKING:
 DIMS = ("y", "x")
 
 
-class Image(Protocol):
+class Image(Chunked, Protocol):
     """Pixels that are read by windows. `shape` and `chunks` are along y and x."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-    @property
-    def chunks(self) -> tuple[int, ...]: ...
-    @property
-    def working_bytes(self) -> int: ...
 
     def read(self, window: Box, bands: Sequence[int]) -> NDArray[Any]:
         """Along y, x and these bands, which are counted from 0. A masked pixel is NaN."""
