@@ -5,12 +5,14 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
+ONLY_IN_MAIN = 'if __name__ == "__main__":\n'
 OUTCOMES = {
     "README.md": "assert model.cluster_centers_.shape == (8, 16) and model.labels_.shape == (1_000_000,)",
     "docs/python.md": (
@@ -50,8 +52,9 @@ def test_the_examples_of_a_page(page, tmp_path):
     for line in "".join(examples(page, "sh")).splitlines():
         if line.startswith("dkmeans "):
             subprocess.run([sys.executable, "-m", *shlex.split(line, comments=True)], cwd=tmp_path, check=True)
-    # A script, since an example starts worker processes, which import it again.
-    script = "\n".join([*examples(page, "python"), f'if __name__ == "__main__":\n    {OUTCOMES[page]}'])
+    # One example starts workers, which import the script again. They must not run the others: two would race to save.
+    pieces = [*examples(page, "python"), OUTCOMES[page]]
+    script = "\n".join(code if "Client(" in code else ONLY_IN_MAIN + indent(code, "    ") for code in pieces)
     (tmp_path / "example.py").write_text(script, encoding="utf-8")
     subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)
 
