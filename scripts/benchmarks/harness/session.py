@@ -73,6 +73,7 @@ class Bench:
 
     def _call(self, function, arguments, env, limit):
         inherited = {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES}
+        search_path = os.pathsep.join(filter(None, [str(SCRIPTS), inherited.get("PYTHONPATH")]))
         command = [sys.executable, "-c", "from benchmarks.harness.child import serve; serve()"]
         with self.scratch() as folder:
             answer = folder / "answer"
@@ -80,7 +81,7 @@ class Bench:
                 command,
                 stdin=subprocess.PIPE,
                 stdout=sys.stderr,
-                env=inherited | {"PYTHONPATH": str(SCRIPTS)} | env,
+                env=inherited | {"PYTHONPATH": search_path} | env,
                 process_group=0,
             )
             try:
