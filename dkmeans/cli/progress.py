@@ -47,9 +47,9 @@ class Log(Silent):
         raise_if_stopped()
         if progress.stage == "compile" and not self._has_compiled:
             self._has_compiled = True
-            from dkmeans.kernels.jit import cache_folder
+            from dkmeans.kernels.jit import can_keep_kernels
 
-            fate = "they are kept for later runs" if cache_folder() else "set NUMBA_CACHE_DIR to keep them"
+            fate = "they are kept for later runs" if can_keep_kernels() else "set NUMBA_CACHE_DIR to keep them"
             self.note(f"Compiling kernels for this processor; {fate}.")
         is_new_stage, self._stage = progress.stage != self._stage, progress.stage
         self.show(progress, self._pace.describe(progress), is_new_stage)

@@ -5,6 +5,7 @@ import gc
 import hashlib
 import math
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,17 +13,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
 import platformdirs
 from numpy.typing import DTypeLike, NDArray
 
+from dkmeans import __version__
 from dkmeans.kernels import target
 from dkmeans.kernels.numba_internals import (
     NO_C_ENTRY,
     NO_PYTHON_ENTRY,
     NO_RUNTIME,
     CompileListener,
+    HelperCompiler,
+    KernelCompiler,
     cached_in,
     sole_entry_point,
     uncompiled_cfunc,
@@ -36,35 +41,37 @@ _gc_thresholds: list[tuple[int, int, int]] = []
 
 
 @cache
-def cache_folder() -> Path | None:
-    """Where compiled code is kept, or None if nothing can be written there.
-
-    Numba notices changes to a function's own file only, and its writers do not lock, so each version of the
-    kernels on each kind of processor has a folder of its own.
-    """
-    digest = hashlib.sha256(f"{target.NAME} {numba.__version__}".encode())
+def cache_folder() -> Path:
+    """Where compiled code is kept: each version of the kernels on each kind of processor has a folder of its own."""
+    versions = __version__, numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
+    digest = hashlib.sha256(f"{target.NAME} {versions}".encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
-    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("dkmeans"), digest.hexdigest()[:16])
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("dkmeans"), digest.hexdigest()[:16])
+
+
+def can_keep_kernels() -> bool:
+    """Whether the cache can be written. One that cannot is still read."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_folder()).close()
     except OSError:
-        return None
-    return folder
+        return False
+    return True
 
 
 def is_compiled(modules: Sequence[str] = ("assign",)) -> bool:
     """Whether the kernels of these modules are in the cache."""
-    folder = cache_folder()
-    return folder is not None and all(
-        any(file.stat().st_size for file in folder.glob(f"*/{module}.*.nbc")) for module in modules
-    )
+    try:
+        return all(any(file.stat().st_size for file in cache_folder().glob(f"{module}-*.nbc")) for module in modules)
+    except OSError:
+        return False
 
 
 def kernel(function: Compiled) -> Compiled:
     """A function that Python calls. Give it one set of argument types: each set is compiled anew."""
-    compiled: Compiled = cached_in(cache_folder(), numba.njit(function, nogil=True, **NO_C_ENTRY, **_OPTIONS))
+    uncached = numba.njit(function, nogil=True, pipeline_class=KernelCompiler, **NO_C_ENTRY, **_OPTIONS)
+    compiled: Compiled = cached_in(cache_folder(), uncached)
     return compiled
 
 
@@ -88,7 +95,8 @@ class Repeated:
 
 def helper(function: Compiled) -> Compiled:
     """A function that only kernels call. It is inlined, so each call adds to the time that they take to compile."""
-    compiled: Compiled = numba.njit(function, forceinline=True, **NO_C_ENTRY, **NO_PYTHON_ENTRY, **_OPTIONS)
+    options = {**NO_C_ENTRY, **NO_PYTHON_ENTRY, **_OPTIONS}
+    compiled: Compiled = numba.njit(function, forceinline=True, pipeline_class=HelperCompiler, **options)
     return compiled
 
 

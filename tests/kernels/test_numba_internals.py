@@ -25,12 +25,23 @@ def test_the_options_leave_out_allocation_and_entry_points():
     assert "cpython" not in code and "@cfunc" not in code
 
 
-def test_a_function_is_cached_in_the_folder_and_the_setting_is_put_back(tmp_path):
-    before = numba.config.CACHE_DIR
-    compiled = numba_internals.cached_in(tmp_path, numba.njit(first))
-    assert before == numba.config.CACHE_DIR
-    assert compiled(np.ones(1)) == 1
-    assert any(tmp_path.rglob("*.nbc"))
+def test_a_helper_is_inlined_and_has_no_machine_code_of_its_own():
+    helper = jit.helper(first)
+    caller = numba.njit(lambda values: helper(values), pipeline_class=numba_internals.KernelCompiler)
+    assert [caller(np.full(1, 7, kind)) for kind in ("i2", "f8")] == [7, 7]
+    for compiled in helper.overloads.values():
+        assert not compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name)
+    defined = caller.overloads[caller.signatures[0]].library.get_defined_functions()
+    assert helper.overloads and not any("first" in function.name for function in defined)
+
+
+def test_each_signature_and_closure_is_cached_apart(tmp_path):
+    def run(factor, kind):
+        compiled = numba_internals.cached_in(tmp_path, numba.njit(lambda values: values[0] * factor))
+        return compiled(np.full(1, 7, kind)), sum(compiled.stats.cache_hits.values())
+
+    for hits in 0, 1:
+        assert [run(2, "i8"), run(3, "i8"), run(3, "f8")] == [(14, hits), (21, hits), (21, hits)]
 
 
 def as_kernel(folder):
@@ -48,11 +59,10 @@ def as_routine(folder):
 
 
 @pytest.mark.parametrize("count_hits", [as_kernel, as_routine])
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
 @pytest.mark.parametrize("length", [0, 40])
-def test_a_damaged_cache_is_compiled_anew_and_mended(tmp_path, count_hits, pattern, length):
+def test_a_damaged_cache_is_compiled_anew_and_mended(tmp_path, count_hits, length):
     count_hits(tmp_path)
-    [file] = tmp_path.rglob(pattern)
+    [file] = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:length])
     assert [count_hits(tmp_path), count_hits(tmp_path)] == [0, 1]
 
@@ -65,7 +75,7 @@ def test_a_cache_with_no_room_costs_only_the_compilation(tmp_path, count_hits):
         hits = [count_hits(tmp_path), count_hits(tmp_path)]
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert hits == [0, 0]
+    assert hits == [0, 0] and not any(tmp_path.iterdir())
     assert [count_hits(tmp_path), count_hits(tmp_path)] == [0, 1]
 
 
