@@ -22,6 +22,9 @@ _LEAST_ROWS, _LEAST_BYTES = 4096, 2**24
 """Under a tight budget blocks shrink to the less of these, and no further: the calls would cost more than the work."""
 _PER_ROW = 72
 """Bytes of labels, margins, distances and a writer's copies, for a row in flight."""
+_ENOUGH_KEPT = 1 / 8
+"""The share of the rows worth caching at the cost of threads. On overlapping Gaussians, four default fits took 3 to 5
+reads with this share of the rows cached, and 7 to 18 with 2%."""
 WORK_FOR_A_THREAD = 400_000
 """In `row_cost`'s nanoseconds: less work than this is not worth waking a thread for."""
 
@@ -83,6 +86,8 @@ class Plan:
     """Whether blocks add to one set of sums, and keep only their labels."""
     coded_bytes: float = 0
     """For the sample of a search for many centres."""
+    idle_readers: int = 0
+    """How many fewer threads read at once while assignments are cached, which have the room of their blocks."""
 
     @property
     def blocks(self) -> int:
@@ -108,6 +113,7 @@ class Budget:
         self._row_bytes = source.row_bytes + 8 * extras
         self._resident = client is None and is_resident(source.data)
         self._set_aside = context.set_aside if client is None else 0
+        self._for_result = context.set_aside_for_result if client is None else 0
         self._natural = natural_edges(source.data)
         self._longest_piece = 1 if self._natural is None else self._longest(self._natural)
         self._least_rows = max(self._longest_piece, min(source.rows, _LEAST_ROWS, -(-_LEAST_BYTES // self._row_bytes)))
@@ -187,7 +193,8 @@ class Budget:
     def _with_caches(self, plan: Plan, needs: Needs) -> Plan:
         """The same blocks, and what can be kept beside them for these needs."""
         resources, rows = self._resources, self._source.rows
-        plan = replace(plan, keeps_rows=False, assignment_bytes=0, cache_bytes=0, shares_sums=needs.shares_sums)
+        plan = replace(plan, keeps_rows=False, assignment_bytes=0, cache_bytes=0, idle_readers=0)
+        plan = replace(plan, shares_sums=needs.shares_sums)
         working = self._working(needs, plan.threads, self._longest(plan.edges))
         spare = max(0, resources.per_worker - working)
         for_rows = 0 if self._resident else rows * self._row_bytes
@@ -219,14 +226,31 @@ class Budget:
             return replace(
                 plan, keeps_rows=True, assignment_bytes=max(0, spare - for_rows - fixed) / rows, cache_bytes=int(spare)
             )
-        # Assignments come after the sample's parts are joined.
-        later = self._working(needs, plan.threads, self._longest(plan.edges), has_sampled=not self._resident)
-        spare += (working - later) * resources.workers * 0.9
-        fixed -= 0 if self._resident else plan.blocks * needs.models * ASSIGNMENT_FIXED_BYTES * 3 // 4
-        per_row = (spare - fixed) / rows
-        # Of stored rows, fewer than one in 500 are too few to spare a read.
-        is_useful = per_row >= (ASSIGNMENT_ROW_BYTES if self._resident else self._row_bytes / 500)
-        return replace(plan, assignment_bytes=per_row * is_useful, cache_bytes=int(spare) * is_useful)
+        if not self._resident:
+            return self._with_boundary_rows(plan, needs, spare, fixed)
+        return self._with_assignments(plan, spare, fixed, least=ASSIGNMENT_ROW_BYTES)
+
+    def _with_boundary_rows(self, plan: Plan, needs: Needs, spare: float, fixed: int) -> Plan:
+        """Where only some rows fit. They are cached after the sample's parts are joined, and go before the result."""
+        longest = self._longest(plan.edges)
+        working = self._working(needs, plan.threads, longest)
+        fixed -= plan.blocks * needs.models * ASSIGNMENT_FIXED_BYTES * 3 // 4
+
+        def room(idle: int) -> float:
+            later = self._working(needs, plan.threads, longest, has_sampled=True, idle_readers=idle)
+            return spare + 0.9 * ((working - later) * plan.workers + self._for_result)
+
+        # A read on half of the threads takes twice as long at most, and a cache that is too small costs many reads.
+        wanted = fixed + _ENOUGH_KEPT * self._source.rows * self._row_bytes * needs.models
+        most_idle = 0 if self._client else plan.threads // 2
+        idle = next((idle for idle in range(most_idle + 1) if room(idle) >= wanted), 0)
+        # Fewer than one row in 500 are too few to spare a read.
+        return self._with_assignments(replace(plan, idle_readers=idle), room(idle), fixed, self._row_bytes / 500)
+
+    def _with_assignments(self, plan: Plan, room: float, fixed: int, least: float) -> Plan:
+        """All the `room` goes to assignments, unless each row would get under the `least` bytes."""
+        per_row = (room - fixed) / self._source.rows
+        return replace(plan, assignment_bytes=per_row, cache_bytes=int(room)) if per_row >= least else plan
 
     def _useful_rows(self, needs: Needs, threads: int) -> int:
         rows, width = self._source.rows, self._source.width
@@ -240,13 +264,16 @@ class Budget:
         blocks = max(blocks, threads * -(-rows // (threads * max(most, 1))) if rows > most else 1)
         return int(-(-rows // blocks)) if self._natural is None else int(min(max(most, 1), -(-rows // blocks)))
 
-    def _working(self, needs: Needs, threads: int, block_rows: int, has_sampled: bool = False) -> int:
+    def _working(
+        self, needs: Needs, threads: int, block_rows: int, has_sampled: bool = False, idle_readers: int = 0
+    ) -> int:
         """The bytes that one worker needs, before anything is cached."""
         block_rows = max(block_rows, self._longest_piece)
         copies = 0 if self._resident else 1 if self._natural is None else 2
         overhead = getattr(self._source.data, "overhead", copies)
         reserve = getattr(self._source.data, "reserve", 0)
-        in_flight = threads * (block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve + needs.workspace)
+        reading = block_rows * (self._row_bytes * overhead + _PER_ROW) + reserve
+        in_flight = (threads - idle_readers) * reading + threads * needs.workspace
         # Each thread has a block's sums, its running total and their sum; the merge tree holds one at each level.
         sums = needs.sums * (3 * threads + 2 + math.log2(8 * threads))
         if needs.shares_sums and self._client is None:

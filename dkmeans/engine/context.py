@@ -56,5 +56,7 @@ class Context:
     journal: Journal | None = None
     set_aside: int = 0
     """Bytes of `memory` that the caller needs in this process beside the passes: for scores, or a report."""
+    set_aside_for_result: int = 0
+    """The part of that which is unused until the last pass, by when cached assignments may have been dropped."""
     scratch: str | None = None
     """A local folder for what exceeds the memory; by default the temporary folder."""

@@ -1,5 +1,6 @@
 """The pass: map a function over the blocks, and merge its small results in a tree."""
 
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -57,6 +58,7 @@ class Passes:
         """Let go of all that is cached."""
         self._caches: list[Any] = []
         self._cached_blocks: set[int] = set()
+        self._has_used_caches = False
 
     def replan(self, plan: Plan) -> None:
         """What is cached stays if the new plan has the same blocks, and keeps the same things."""
@@ -115,6 +117,10 @@ class Passes:
         """A pass that may read only the `readable` blocks. `on_progress` is told how many more rows are done."""
         plan = self.plan
         task = PassTask(visit, merge, plan.keeps_rows, trims_heap=not plan.resident and plan.memory is not None)
+        self._has_used_caches |= uses_caches and bool(self._caches)
+        if readable and plan.idle_readers and self._has_used_caches:
+            # Threads take turns, since one that sat out would hold on to the memory that it last freed.
+            task = task._replace(turns=threading.Semaphore(plan.threads - plan.idle_readers))
         runs = self._runs_within(blocks or range(plan.blocks), uses_caches)
         work = [([self._span(number, number in readable) for number in run], cache) for run, cache in runs]
         result = (self._run_directly if self._is_direct else self._run_as_graph)(task, work, on_progress)

@@ -70,13 +70,15 @@ class PassTask(NamedTuple):
     merge: Merge[Any]
     keeps_rows: bool = False
     trims_heap: bool = False
+    turns: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+    """Held while the task runs, where fewer may run at once than there are threads."""
 
     def run(self, spans: Sequence[Span], cache: BlockCache | None, *computed: Any) -> PassResult:
         """Visit consecutive blocks. Arrays that the graph has `computed` stand in for a single block's loaders."""
         result, can_keep = None, cache is not None and cache.is_usable
         entries = cache.entries if cache and can_keep else {}
         of_task: dict[Any, Any] = {}
-        with cache.lock if cache else contextlib.nullcontext():
+        with self.turns, cache.lock if cache else contextlib.nullcontext():
             for number, start, size, loaders in spans:
                 if computed and loaders:
                     pairs = zip(loaders, computed, strict=True)

@@ -112,15 +112,14 @@ class Clustering:
         if count := self.job.nearest:
             threads = self.job.threads * (self.job.workers or 1) if self.job.threads else default_threads()
             needed += nearest_bytes(count) * max(threads, self.job.workers or 1)
-        if self.job.sweeps:
-            needed += silhouette_bytes(self.source, ks)
-        elif self.job.report and not self.inputs.model:
+        if self.job.report and not self.job.sweeps and not self.inputs.model:
             from dkmeans.reports.subject import report_bytes
 
             needed += report_bytes(self.source, max(ks))
         needed += grid_files_bytes(self.source, max(ks))
         needed += _XARRAY if self.source.grid and "xarray" not in sys.modules else 0
-        return replace(self.context, set_aside=needed)
+        scores = silhouette_bytes(self.source, ks) if self.job.sweeps else 0
+        return replace(self.context, set_aside=needed + scores, set_aside_for_result=needed)
 
     def _fit(self, folder: Folder, problem: Problem, previous: renumbering.Previous | None) -> dict[str, Any]:
         sweep = None

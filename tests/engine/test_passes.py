@@ -1,18 +1,22 @@
 """What a pass costs, and what it survives."""
 
 import pickle
+import tracemalloc
 from functools import partial
 
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 
 import dkmeans
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
+from dkmeans.engine import budget
 from dkmeans.engine.cache import BlockCache, CacheEntry
 from dkmeans.engine.context import Context, Progress
 from dkmeans.engine.loading import BlockLoaders
+from dkmeans.fit.driver import fit
 from dkmeans.fit.iteration import sum_clusters
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.space import pad_rows
@@ -77,6 +81,29 @@ def test_kept_rows_give_way_when_more_models_need_the_room():
         data.make_room(range(2, 200))
         assert not data.plan.keeps_rows
         assert not any(cache.entries for cache in data.passes._caches)
+
+
+def test_a_reading_thread_gives_way_to_a_cache_that_spares_reads(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    rows = (random.normal(size=(800_000, 16)) + 3 * np.eye(16)[random.integers(6, size=800_000)]).astype("f4")
+    stored = zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(50_000, 16))
+
+    def fitted():
+        context, settings = Context(threads=2, memory=32_000_000), Settings(init=rows[:6], max_iter=20, tol=0)
+        with Problem(dkmeans.open(stored), settings, context, [6], wants_sample=False) as problem:
+            return fit(problem).model.centers, problem.reads, problem.plan.idle_readers
+
+    with monkeypatch.context() as patch:
+        patch.setattr(budget, "_ENOUGH_KEPT", 0)
+        expected, reads, idle = fitted()
+    tracemalloc.start()
+    try:
+        centres, fewer, one_idle = fitted()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (idle, one_idle) == (0, 1) and fewer < reads and peak < 32e6
+    assert np.array_equal(centres, expected)
 
 
 def test_a_cache_travels_empty_and_a_process_takes_only_its_share():
