@@ -16,9 +16,9 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def cluster_address():
     """A scheduler on loopback with two worker processes."""
-    from dkmeans.engine.cluster import _local_cluster
+    from dkmeans.engine.local_cluster import local_cluster
 
-    with _local_cluster(2, 1) as cluster:
+    with local_cluster(2, 1) as cluster:
         yield cluster.scheduler_address
 
 

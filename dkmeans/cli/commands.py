@@ -141,6 +141,10 @@ def generate(store: str, rows: int, features: int, clusters: int, draw: int, rep
 
 
 def _execute(job: Job) -> None:
+    if job.workers:
+        from dkmeans.engine.local_cluster import start_fork_server
+
+        start_fork_server("dkmeans.jobs.worker_imports")
     with progress.listener(job.quiet) as listener:
         from dkmeans.jobs import running
 

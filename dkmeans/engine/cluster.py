@@ -1,4 +1,4 @@
-"""Everything that touches `distributed`: finding or starting a cluster, and waiting on it for a bounded time."""
+"""The Dask cluster: connecting to it, checking its workers, and waiting on it for a bounded time."""
 
 from __future__ import annotations
 
@@ -6,31 +6,24 @@ import asyncio
 import concurrent.futures
 import logging
 import math
-import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from dkmeans import __version__
+from dkmeans.engine.local_cluster import local_cluster
 from dkmeans.errors import OptionError, RetryableError
 from dkmeans.threads import is_cluster_task
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-LOOPBACK = "127.0.0.1"
 _POLL_INTERVAL = 0.2  # Seconds between looks at the clock while waiting. A pass that ends sooner returns at once.
 _WORKERS_INTERVAL = 1.0  # Seconds between looks at which workers there are.
-_LEAN_WORKERS = {
-    "distributed.worker.profile.enabled": False,
-    # Dask's setting would make every scratch array fault its pages in anew. Passes trim the heap themselves.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-}
 
 
 class Worker(NamedTuple):
@@ -140,7 +133,7 @@ def connect(
     with ExitStack() as stack:
         if timeout is not None:
             stack.enter_context(dask.config.set({"dkmeans.cluster-timeout": timeout}))
-        target = stack.enter_context(_local_cluster(workers, threads)) if workers else scheduler
+        target = stack.enter_context(local_cluster(workers, threads)) if workers else scheduler
         try:
             # As the default, one that fails to connect or to close would stay the default, and be waited on for ever.
             client = Client(target, timeout=_timeout(), set_as_default=False)
@@ -157,46 +150,6 @@ def connect(
         stack.enter_context(client.as_current())
         with _cluster_faults():
             yield client
-
-
-@contextmanager
-def _local_cluster(workers: int, threads: int | None) -> Iterator[Any]:
-    import dask
-    from dask.system import CPU_COUNT
-    from distributed import LocalCluster
-
-    def start() -> LocalCluster:
-        _block_interrupts()
-        return LocalCluster(
-            n_workers=workers,
-            threads_per_worker=threads or max(1, CPU_COUNT // workers),
-            processes=True,
-            host=LOOPBACK,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
-            worker_dashboard_address=None,
-            memory_limit=0,  # The run's own budget governs. Dask would spill what we keep to disk, or pause.
-            silence_logs=logging.CRITICAL,
-        )
-
-    # A cluster whose start is interrupted cannot be closed, so it starts on a thread that signals do not interrupt.
-    with dask.config.set(_LEAN_WORKERS), concurrent.futures.ThreadPoolExecutor(1) as starter:
-        starting = starter.submit(start)
-        try:
-            yield starting.result()
-        finally:
-            if not starting.exception():
-                starting.result().close()
-
-
-def _block_interrupts() -> None:
-    """For this thread, and the threads and processes that it starts, from their first instant.
-
-    Ctrl-C reaches every process of the terminal. The client stops its workers, once it has made its checkpoint.
-    """
-    if sys.platform != "win32":
-        resource_tracker.ensure_running()  # As it starts, it unblocks the signal.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
 def _close(client: Client) -> None:

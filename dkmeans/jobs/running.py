@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -173,6 +174,8 @@ class _Attempt:
     def _connected(self, *shared: str) -> Iterator[None]:
         """Within the job's cluster, if it has one. Its workers must see the input and the paths `shared`."""
         job = self._job
+        if job.workers:
+            import_module("dkmeans.jobs.clustering")  # While the fork server is still at its own imports.
         with cluster.connect(job.workers, job.scheduler, job.threads, job.cluster_timeout) as client:
             if client and job.scheduler:
                 local = [path for path in map(storage.resolve, self._inputs.data) if Path(path).exists()]

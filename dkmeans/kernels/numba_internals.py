@@ -11,6 +11,7 @@ from typing import Any
 from numba.core import codegen, compiler, config, event, serialize, sigutils
 from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
+from numba.core.registry import cpu_target
 
 NO_RUNTIME = {"_nrt": False}
 """Compile with no allocation, and so no reference counts on arrays, which slow fits of narrow rows by over a tenth."""
@@ -126,7 +127,12 @@ class CompileListener(event.Listener):  # type: ignore[misc]
             self._after()
 
 
+def load_compiler() -> None:
+    """Make the imports and the tables that Numba otherwise makes at a process's first call of a kernel."""
+    cpu_target.target_context.refresh()
+
+
 def sole_entry_point(dispatcher: Any) -> Any:
     """What runs a function with no check of its arguments' types; None unless it is compiled for just one set."""
-    compiled = list(dispatcher.overloads.values())
+    compiled = list(dict.values(dispatcher.overloads))  # An OrderedDict's own `values` hashes each signature.
     return compiled[0].entry_point if len(compiled) == 1 else None

@@ -37,6 +37,15 @@ def imported_by(*arguments):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in run.stderr.splitlines()}
 
 
+@pytest.mark.parametrize("temporary", ["short", "too long for a socket's name" * 5])
+def test_workers_start_whatever_the_working_and_temporary_folders(folder, temporary):
+    (folder / "distributed.py").write_text("open('imported', 'w')")
+    (folder / temporary).mkdir()
+    command = [sys.executable, "-P", "-m", "dkmeans", "fit", "points.npy", "-k", "3", "-o", "r", "--workers", "1"]
+    subprocess.run([*command, "--no-report"], env=os.environ | {"TMPDIR": str(folder / temporary)}, check=True)
+    assert summary_of(folder / "r")["cluster_sizes"] == [100] * 3 and not (folder / "imported").exists()
+
+
 def test_commands_import_only_what_they_use(folder):
     assert not imported_by("--help") & {"numpy", "dask", "zarr", "numba", "rich", "fsspec"}
     fit = imported_by("fit", "shops.csv", "-k", "3", "-o", "r", "--no-report")

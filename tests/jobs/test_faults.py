@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import threading
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -185,10 +186,17 @@ def test_a_web_server_that_is_busy_midway_ends_in_exit_5_ready_to_resume(tmp_pat
         server.shutdown()
 
 
+def is_server_or_worker(process):
+    with suppress(psutil.NoSuchProcess):
+        return "forkserver" in " ".join(process.cmdline())
+    return False
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_while_workers_start_ends_the_run_quietly(small, tmp_path, number):
+@pytest.mark.parametrize("processes", [1, 2], ids=["fork server", "worker"])
+def test_a_signal_while_workers_start_ends_the_run_quietly(small, tmp_path, number, processes):
     run = Run("fit", small, "-k", 2, "-o", tmp_path / "r", "--workers", 1, hooks=[os.setsid])
     process = psutil.Process(run.process.pid)
-    wait_until(lambda: any("spawn_main" in " ".join(child.cmdline()) for child in process.children()))
+    wait_until(lambda: sum(map(is_server_or_worker, process.children(recursive=True))) >= processes)
     os.killpg(process.pid, number)  # As a terminal or systemd sends it: to the workers too.
     run.expect(128 + number, "stopped by")
