@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from dkmeans.readers import arrow
 from dkmeans.readers.columns.evidence import MISSING
+from dkmeans.readers.tables.decimals import DecimalMark
 from dkmeans.readers.tables.layout import Layout
 from dkmeans.readers.tables.numerals import (
+    NAN,
     Cell,
     as_mask,
     as_typed,
@@ -29,13 +31,16 @@ from dkmeans.readers.tables.text import TextBlock
 
 WORD, OTHER_MARK = 1, 2
 """Why a cell that is not missing has no value: it is text, or a number with another decimal mark than its file's."""
+DATA, EMPTY, WORD_IN_ROW, REMARK, BLANK = b"d", b"e", b"w", b"r", b"b"
+"""The kinds of line: a row of data; one of empty cells; one with only a word or a sentence; such text with no
+delimiters around it; and a blank line, which is no row."""
+_NO_MARK = "\x7f"  # A decimal mark that no number has.
 _WIDEST_FOR_ARROW = 4096  # Its reader takes kilobytes for each column.
 
 
 class Batch(NamedTuple):
     lines: bytes
-    """A letter for each line: `d` is data, `e` empty cells, `w` a lone word or sentence, `r` the same with no
-    delimiters around it (a remark), and `b` a blank line, which is no row."""
+    """The kind of each line, as one byte."""
     numbers: NDArray[np.float64]
     """Columns by rows; NaN where a cell holds no number."""
     sums: NDArray[np.float64]
@@ -48,7 +53,7 @@ class Batch(NamedTuple):
     """Where each of those starts."""
     numerals: pa.Array
     words: pa.Array
-    """The distinct cells of each kind, less plain whole numbers."""
+    """The distinct cells of each kind among those that were examined as text."""
     may_be_garbled: bool = False
     """Whether bytes that could not be decoded were replaced."""
 
@@ -58,6 +63,10 @@ class Batch(NamedTuple):
 
     def texts(self, column: int) -> pa.Array:
         return self.cells.slice(self.places[column], self.rows)
+
+    @property
+    def row_kinds(self) -> bytes:
+        return self.lines.replace(BLANK, b"")[: self.rows]
 
     def first(self, rows: int) -> "Batch":
         return self._replace(numbers=self.numbers[:, :rows], kinds=self.kinds[:, :rows])
@@ -70,6 +79,7 @@ class Converter:
     layout: Layout
     delimiter: str | None
     decimal: str
+    mark: DecimalMark
     more_missing: Sequence[str]
     plain: set[int]
     """The columns that are wanted only as numbers."""
@@ -77,7 +87,6 @@ class Converter:
     """Those that are wanted only as text."""
     keys: list[str]
     """The values of the partition keys, which follow the file's own columns."""
-    plain_type: pa.DataType
 
     @cached_property
     def width(self) -> int:
@@ -87,15 +96,27 @@ class Converter:
     def missing(self) -> list[str]:
         return [*MISSING, *self.more_missing]
 
+    @cached_property
+    def _missing_cells(self) -> pa.Array:
+        return arrow.from_strings(self.missing)
+
+    @cached_property
+    def _nulls(self) -> list[str]:
+        """For Arrow's parser. It reads NaN anyway, and would begin to match "-nan" in each negative number."""
+        return [text for text in self.missing if not NAN.match(text)]
+
     def __call__(self, block: Iterable[Row]) -> Batch:
-        is_for_arrow = isinstance(block, TextBlock) and self.layout.cells <= _WIDEST_FOR_ARROW
-        return (is_for_arrow and self._from_columns(block)) or self._from_rows(block)  # type: ignore[arg-type]
+        if isinstance(block, TextBlock) and self.layout.cells <= _WIDEST_FOR_ARROW:
+            return self._from_columns(block) or self._from_rows(block)
+        return self._from_rows(block)
 
     def _from_columns(self, block: TextBlock) -> Batch | None:
         """By Arrow's parser. None if some row is irregular, or has no number and so may be no row of data."""
-        for plain in self.plain, set():  # Formatted numbers are read as text first.
-            types = [self.plain_type if at in plain else pa.string() for at in range(self.layout.cells)]
-            if columns := block.columns(types, self.decimal, self.missing):
+        # While the mark is open, Arrow may read only whole numbers: a block with any others is examined as text.
+        decimal = _NO_MARK if self.mark.is_open else self.decimal
+        for plain in self.plain, set():  # So is one with formatted numbers.
+            types = [pa.float64() if at in plain else pa.string() for at in range(self.layout.cells)]
+            if columns := block.columns(types, decimal, self._nulls):
                 break
         else:
             return None
@@ -107,7 +128,7 @@ class Converter:
         for at, column in texts.items():  # A counter that is kept as text needs no closer look.
             is_whole = at not in self.opaque and not self.more_missing and not pc.ascii_is_decimal(column).false_count
             numbers[at] = arrow.to_numbers(column) if is_whole else np.nan
-        batch = self._typed(b"d" * len(columns[0]), numbers, list(texts), list(texts.values()))
+        batch = self._typed(DATA * len(columns[0]), numbers, list(texts), list(texts.values()))
         has_gaps = np.isnan(batch.sums[: self.width]).all()
         return None if has_gaps and np.isnan(numbers[: self.width]).all(axis=0).any() else batch
 
@@ -126,11 +147,11 @@ class Converter:
                 row = row if len(row) == self.layout.cells else self._regular(row, len(lines))
                 cells += row[:width]
                 cells += [""] * (width - len(row))
-            lines += _letter(row, width)
+            lines += _kind_of_line(row, width)
             if len(cells) > HELD_CELLS:
                 convert_cells()
         convert_cells()
-        rows = len(lines) - lines.count(b"b")
+        rows = len(lines) - lines.count(BLANK)
         numbers = np.full((width + len(self.keys), rows), np.nan)
         if known:
             numbers[:width] = np.concatenate(known).reshape(rows, width).T
@@ -171,7 +192,7 @@ class Converter:
             # Each distinct cell is examined once, which makes a column of categories cheap.
             encoded = (cells if is_open.all() else cells.filter(as_mask(is_open))).dictionary_encode()
             distinct, codes = tidied(encoded.dictionary), arrow.to_numbers(encoded.indices)
-            is_filled = ~flags(pc.is_in(distinct, arrow.from_strings(self.missing)))
+            is_filled = ~flags(pc.or_(pc.is_in(distinct, self._missing_cells), _are_nan(distinct)))
             is_numeral, found = is_filled & flags(numeric(distinct)), np.full(len(distinct), np.nan)
             numerals, words = distinct.filter(as_mask(is_numeral)), distinct.filter(as_mask(is_filled & ~is_numeral))
             if len(numerals):
@@ -187,12 +208,16 @@ class Converter:
         return Batch(lines, numbers, sums, kinds, cells, places, numerals, words)
 
 
-def _letter(row: Row, width: int) -> bytes:
+def _are_nan(cells: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(cells, NAN.pattern)
+
+
+def _kind_of_line(row: Row, width: int) -> bytes:
     if not row:
-        return b"b"
-    if width > 1 and row[0] != "" and len(row) > 1 and str(row[1]).strip():
-        return b"d"
+        return BLANK
+    if width > 1 and row[0] != "" and len(row) > 1 and str(row[1]).strip():  # Most rows end here.
+        return DATA
     used = filled(row[:width])
     if len(used) != 1 or width == 1 or not is_word(row[used[0]]):
-        return b"d" if used else b"e"
-    return b"r" if len(row) == 1 else b"w"
+        return DATA if used else EMPTY
+    return REMARK if len(row) == 1 else WORD_IN_ROW

@@ -15,7 +15,7 @@ from dkmeans.readers.columns.coding import Coding, Kinds, yes_or_no
 from dkmeans.readers.columns.dates import NotADate
 from dkmeans.readers.columns.roles import Roles
 from dkmeans.readers.names import listing
-from dkmeans.readers.tables.batches import OTHER_MARK, WORD, Batch
+from dkmeans.readers.tables.batches import EMPTY, OTHER_MARK, WORD, Batch
 from dkmeans.readers.tables.files import Lines
 from dkmeans.readers.tables.numerals import as_mask, flags, to_vectors
 from dkmeans.readers.tables.sheets import more_missing
@@ -57,7 +57,7 @@ class Extractor:
         is_run = (np.diff(wanted) == 1).all() and 2 * len(wanted) > len(batch.numbers) and not self.coding.names
         numbers = batch.numbers[slice(wanted[0], wanted[-1] + 1) if is_run else wanted]
         data, with_gaps = numbers[: len(roles.features)].T, np.flatnonzero(np.isnan(batch.sums[wanted])).tolist()
-        is_empty = np.frombuffer(batch.lines.replace(b"b", b""), "S1")[: batch.rows] == b"e"
+        is_empty = np.frombuffer(batch.row_kinds, "S1") == EMPTY
         for name in self.coding.names:
             self._code(batch, name, ~is_empty, numbers[roles.features.index(name)])
         vectors = {}

@@ -1,16 +1,17 @@
-"""One file of a table as it is read: where its rows stand, its decimal mark, and where its data ends."""
+"""One file of a table as it is read: where its rows stand, and where its data ends."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from dkmeans.errors import DataError
 from dkmeans.readers import arrow
-from dkmeans.readers.tables.batches import Batch
+from dkmeans.readers.tables.batches import BLANK, DATA, Batch
+from dkmeans.readers.tables.decimals import DecimalMark
 from dkmeans.readers.tables.footers import Footer
 from dkmeans.readers.tables.layout import Layout
-from dkmeans.readers.tables.numerals import DecimalMark, tidied
+from dkmeans.readers.tables.numerals import tidied
 from dkmeans.readers.tables.sheets import RowError, Sheet, cell_at
 
 _VOTERS = 200  # So many rows and columns of the head give the first guess at the decimal mark.
@@ -27,11 +28,12 @@ class Lines:
     rows: int = 0
 
     def place(self, row: int, column: str | None = None) -> str:
+        """Words for a row of data, counted from 0, by its line in the file."""
         line = self.start
         for stored in self.letters:
-            letters = b"d" * stored if isinstance(stored, int) else stored
-            if row < (count := len(letters) - letters.count(b"b")):
-                row = int(np.flatnonzero(np.frombuffer(letters, "S1") != b"b")[row])
+            letters = DATA * stored if isinstance(stored, int) else stored
+            if row < (count := len(letters) - letters.count(BLANK)):
+                row = int(np.flatnonzero(np.frombuffer(letters, "S1") != BLANK)[row])
                 break
             row, line = row - count, line + len(letters)
         return f"row {line + row + 1}" + (f", column {column!r}" if column else "") + f" of {self.name}"
@@ -41,6 +43,7 @@ class Lines:
 
 
 def locate(files: Sequence[Lines], columns: Sequence[str], name: str, row: int, feature: int) -> str:
+    """The `Source.locate` of the table called `name`. `columns` has the column of each feature."""
     for file in files:
         if row < file.rows:
             break
@@ -49,52 +52,33 @@ def locate(files: Sequence[Lines], columns: Sequence[str], name: str, row: int, 
 
 
 class File:
-    """It keeps none of the sheet's cells, since a table may have thousands of files."""
+    """What one pass learns of a file. It keeps none of the cells, since a table may have thousands of files."""
 
-    def __init__(self, sheet: Sheet, layout: Layout, numeric: Iterable[int]) -> None:
-        self.delimiter, self.lines = sheet.delimiter, Lines(sheet.name, layout.start)
-        self.footer, self.marks = Footer(len(layout.names)), DecimalMark()
+    def __init__(self, sheet: Sheet, layout: Layout, numeric: Iterable[int], mark: DecimalMark) -> None:
+        self.lines, self.footer, self.mark = Lines(sheet.name, layout.start), Footer(len(layout.names)), mark
         voters = sorted(numeric)[:_VOTERS]
         cells = (cell_at(row, at) for row in sheet.head[layout.start :][:_VOTERS] for at in voters)
-        self.marks.add(tidied(arrow.from_strings([cell for cell in cells if isinstance(cell, str)])))
-        self.mark_in_head = self.marks.proven
+        mark.add_head(tidied(arrow.from_strings([cell for cell in cells if isinstance(cell, str)])))
+        self.decimal = mark.best
+        """The mark with which this pass reads it."""
 
     def follow(self, batches: Iterable[Batch], end: int | None) -> Iterator[Batch]:
         """Take note of all the batches, and pass on their rows above `end`."""
         try:
             for batch in batches:
                 self.footer.add(batch)
-                self.lines.letters.append(batch.lines if b"b" in batch.lines else len(batch.lines))
-                if not self.mark_in_head:
-                    self.marks.add(batch.numerals)
+                self.lines.letters.append(batch.lines if BLANK in batch.lines else len(batch.lines))
+                self.mark.add(batch.numerals)
                 if (rows := batch.rows if end is None else min(batch.rows, end - self.lines.rows)) > 0:
                     yield batch.first(rows)
                     self.lines.rows += rows
         except RowError as error:
             raise self.lines.fault(self.footer.rows + error.args[0], None, error.args[1]) from None
 
-    def decimal_mark(self, known: Mapping[str | None, str], warnings: list[str]) -> str | None:
-        """The file's own numbers decide; else the mark that is `known` to go with its delimiter; else custom."""
-        cell = self.marks.ambiguous
-        if self.marks.proven or not cell:
-            return self.marks.proven
-        if self.delimiter in known:
-            return known[self.delimiter]
-        if "." in cell and self.delimiter == ",":
-            return "."
-        if "," in known.values() or self.delimiter == ";" or ("," in cell and self.delimiter != ","):
-            raise DataError(
-                f"Numbers such as {cell!r} in {self.lines.name} may have decimals or thousands; "
-                "give the decimal mark with --decimal ',' or --decimal '.'."
-            )
-        if "," in cell:
-            warnings.append(f"Commas in numbers such as {cell!r} were taken to mark thousands; see --decimal.")
-        return "."
-
     def data_rows(self, totals: str | None, keeps_empty: bool, notes: list[str], warnings: list[str]) -> int:
         """How many rows stand above any footnotes and totals. `totals` is the option."""
         footer, place = self.footer, self.lines.place
-        if (end := footer.data_rows(keeps_empty and bool(self.delimiter))) < footer.rows:
+        if (end := footer.data_rows(keeps_empty and bool(self.mark.delimiter))) < footer.rows:
             notes.append(f"What stands from {place(end)} on is not data.")
         if totals == "drop" or (totals is None and footer.ends_in_totals(place, warnings)):
             warnings.append(f"The totals in {place(footer.last_full_row)} were left out; see --totals.")

@@ -1,5 +1,6 @@
 """Which of a sheet's first rows names the columns, and where the data starts."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, takewhile
@@ -10,9 +11,11 @@ import numpy as np
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import arrow
+from dkmeans.readers.columns.evidence import Column
 from dkmeans.readers.tables.numerals import VECTOR, as_typed, is_number, is_word, tidied, to_floats
 from dkmeans.readers.tables.sheets import SAMPLE_ROWS, TOP_ROWS, WIDEST, Body, Row, Sheet, cell_at, filled
 
+_UNIT_ROWS = 3  # So many rows of units, or of further titles, may follow the header.
 _DETAIL_ROWS = 4  # So many rows with numbers may be the details of an export, above the table.
 
 
@@ -23,6 +26,7 @@ class Header(NamedTuple):
     titles: Sequence[str] = ()
     index_columns: int = 0
     """How many of the first columns the header shows to be a named index."""
+    warnings: Sequence[str] = ()
 
 
 def find_header(sheet: Sheet, body: Body, options: ReadOptions, known: Collection[str]) -> Header:
@@ -36,18 +40,18 @@ def find_header(sheet: Sheet, body: Body, options: ReadOptions, known: Collectio
     if not body.numeric:  # Then nothing tells a header from the data, but for lists of numbers.
         first = next(at for at, row in enumerate(rows) if filled(row))
         has_lists = any(VECTOR.fullmatch(str(cell).strip()) for cell in rows[first][:WIDEST])
-        return _stacked(rows, first, []) if is_guess and not has_lists else Header(None, first)
+        return _stacked(sheet, first, []) if is_guess and not has_lists else Header(None, first)
     words, data = _words_over_data(rows, body, known) if is_guess else ([], _first_data(rows, body))
     if words:
         row = max(words, key=lambda at: len(set(_names(rows[at])) - {""}))
         are_groups = len({cell_at(rows[row], at) for at in body.numeric}) < len(body.numeric)
         if are_groups and data == row + 1 and _numbers_are_names(sheet, data, body):
             row = data
-        return _stacked(rows, row, body.numeric)
+        return _stacked(sheet, row, body.numeric)
     if data is None:
         return Header(None, 0)
     if is_guess and options.learned("header") != "none" and _numbers_are_names(sheet, data, body):
-        return _stacked(rows, data, body.numeric)
+        return _stacked(sheet, data, body.numeric)
     with_gaps = takewhile(lambda row: _may_be_data(row, body, sheet), reversed(rows[:data]))
     return Header(None, data - len(list(with_gaps)))
 
@@ -141,30 +145,95 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     )
 
 
-def _stacked(rows: Sequence[Row], header: int, numeric: list[int]) -> Header:
-    """A header may have a row of groups above it, and below it rows of units and, from pandas, the index's name."""
-    titles, index, start = _names(rows[header]), 0, header + 1
-    groups = _names(rows[header - 1]) if header and len(rows[header - 1]) == len(titles) else []
-    if not any(cell_at(groups, at) for at in numeric if at):
-        groups = []
-    elif len(set(filter(None, titles))) < len(filled(titles)):  # The titles repeat, so they need their groups.
-        spread: Iterable[str] = accumulate(groups, lambda left, group: group or left)
-        titles = [f"{group} {title}".strip() if title else "" for group, title in zip(spread, titles, strict=True)]
-    titles = [title or str(cell_at(groups, at)) for at, title in enumerate(titles)]
-    for row in rows[start : start + 3]:
-        if not row or any(is_number(cell_at(row, at)) for at in numeric):
-            break
-        row = _names(row)
-        words = [at for at in filled(row) if at not in numeric and cell_at(titles, at) and row[at][0] not in "([-"]
-        is_units = not words and 2 * sum(is_word(cell_at(row, at)) for at in numeric) > len(numeric) > 1
-        is_stacked = len(set(groups)) < len(groups) or start > header + 1
-        if not is_units:
-            if not is_stacked or (words and not (groups and words == [0])):
-                break
-            titles = [str(cell_at(row, at)) or title for at, title in enumerate(titles)]
-            index = max(filled(row), default=-1) + 1
+def _stacked(sheet: Sheet, header: int, numeric: list[int]) -> Header:
+    """A header may have a row of groups above it, and below it rows of units and, from pandas, the index's names."""
+    rows, start = sheet.head, header + 1
+    own = _names(rows[header])
+    groups = _names(rows[header - 1]) if header and len(rows[header - 1]) == len(own) else []
+    groups = groups if any(cell_at(groups, at) for at in numeric if at) else []
+    titles = _with_groups(own, groups)
+    while start < min(len(rows), header + 1 + _UNIT_ROWS) and _is_units(rows[start:], titles, numeric):
         start += 1
-    return Header(header, start, titles, index)
+    has_levels = len(set(groups)) < len(groups) or start > header + 1
+    if not all(own) and all(lowest := _names(rows[start - 1])):  # Then it names the columns that the header does not.
+        own = lowest
+    if not has_levels or not _names_the_index(rows[start:], own, numeric):
+        return Header(header, start, titles)
+    names, warnings = _names(rows[start]), []
+    if (used := filled(names)) and _may_be_an_id(used[0], rows[start:], own):
+        warnings.append(
+            f"Row {start + 1} of {sheet.name} was taken to give the ids the name {names[used[0]]!r}, as pandas writes "
+            f"it; if it is a row of data, give --header {header + 1}."
+        )
+    titles = [str(cell_at(names, at)) or title for at, title in enumerate(titles)]
+    return Header(header, start + 1, titles, max(used, default=-1) + 1, warnings)
+
+
+def _repeat(titles: Sequence[str]) -> bool:
+    return len(set(filter(None, titles))) < len(filled(titles))
+
+
+def _with_groups(titles: list[str], groups: list[str]) -> list[str]:
+    """Titles that repeat get their group's name before them, and a column with no title takes the cell above."""
+    if groups and _repeat(titles):
+        spread: Iterable[str] = accumulate(groups, lambda left, group: group or left)  # As over merged cells.
+        titles = [f"{group} {title}".strip() if title else "" for group, title in zip(spread, titles, strict=True)]
+    return [title or str(cell_at(groups, at)) for at, title in enumerate(titles)]
+
+
+def _cells_below(rows: Sequence[Row], at: int) -> set[str]:
+    return set(_names([cell_at(row, at) for row in rows[1 : 1 + SAMPLE_ROWS]])) - {""}
+
+
+def _is_like_the_data(rows: Sequence[Row]) -> bool:
+    """Whether the first row has a word that comes again below it, or a code like those there, as c1 is like c25."""
+
+    def form(text: str) -> str:
+        return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", text) if re.search(r"\d", text) else text)
+
+    cells = _names(rows[0][:WIDEST])
+    words = [at for at, cell in enumerate(cells) if is_word(cell)]
+    return any(form(cells[at]) in map(form, _cells_below(rows, at)) for at in words)
+
+
+def _is_units(rows: Sequence[Row], titles: Sequence[str], numeric: list[int]) -> bool:
+    """Whether the first row has words over most columns of numbers, and at most brackets or dashes over the others."""
+    row = _names(rows[0])
+    units = [str(cell_at(row, at)) for at in numeric]
+    if any(map(is_number, units)) or not 2 * sum(map(is_word, units)) > len(units) > 1 or not "".join(units).strip("-"):
+        return False
+    others = [row[at] for at in set(filled(row)).difference(numeric) if cell_at(titles, at)]
+    return all(cell[0] in "([-" for cell in others) and not _is_like_the_data(rows)
+
+
+def _names_the_index(rows: Sequence[Row], titles: Sequence[str], numeric: list[int]) -> bool:
+    """Whether the first row is the one that pandas puts below several rows of titles. It holds only the index's names.
+
+    A row of data with an id and no values looks much the same, and stays data unless the rest is as pandas writes it.
+    """
+    if len(rows) < 2 or not rows[0] or not (columns := filled(rows[1]) or filled(titles)):
+        return False
+    row, first = _names(rows[0]), min([columns[0], *filled(titles)])
+    corner, used = str(cell_at(titles, first)), filled(row)
+    if not used:  # In a workbook pandas leaves it empty if the index has no name.
+        return not corner or first not in numeric
+    if used[0] > first + (not corner) or not all(is_word(row[at]) for at in used) or _is_like_the_data(rows):
+        return False
+    if any(cell_at(titles, at) for at in used if at != first):
+        return False
+    # pandas fills the corner with what the titles are, such as "year", if they are a column's values.
+    are_values = _repeat(titles) or is_number(titles[-1])
+    is_title = Column(corner).marked_as or corner.lower().endswith("name")
+    return not corner or first in numeric or (are_values and not is_title)
+
+
+def _may_be_an_id(at: int, rows: Sequence[Row], titles: Sequence[str]) -> bool:
+    """Whether the first row's cell in a column is written as some of those below are, or there is a title above it."""
+    below = _cells_below(rows, at)
+    styles = {(text.islower(), bool(re.search(r"\d", text))) for text in below}
+    cell = as_typed(rows[0][at])
+    is_alike = (cell.islower(), bool(re.search(r"\d", cell))) in styles
+    return is_alike or bool(cell_at(titles, at) and any(map(is_word, below)) and not cell.islower())
 
 
 def has_row_name(row: Row) -> bool:

@@ -36,6 +36,7 @@ class Layout(NamedTuple):
     has_header: bool
     start: int
     """The first row of data, counted from 0."""
+    warnings: Sequence[str]
 
 
 def find_layout(sheet: Sheet, options: ReadOptions, known: Collection[str]) -> Layout:
@@ -45,7 +46,7 @@ def find_layout(sheet: Sheet, options: ReadOptions, known: Collection[str]) -> L
     body = body_of(sheet.head)
     check_width(body.cells, sheet.name)
     check_memory(body.cells * _COLUMN_BYTES, f"{sheet.name}, with {body.cells:,} columns,", "save it as .npy", options)
-    row, start, titles, index = find_header(sheet, body, options, known)
+    row, start, titles, index, warnings = find_header(sheet, body, options, known)
     if row is None:
         sheet.notes.append(f"No header row: columns are named by position, from row {start + 1} on.")
     else:
@@ -59,7 +60,8 @@ def find_layout(sheet: Sheet, options: ReadOptions, known: Collection[str]) -> L
     names = _made_distinct(str(cell_at(titles, at)) or f"column {at + 1}" for at in range(width))
     unnamed = {name for at, name in enumerate(names) if not cell_at(titles, at)}
     numeric = {*body.numeric, *range(WIDEST, width)}
-    return Layout(names, unnamed, index, numeric, max(body.cells, len(titles), width), row is not None, start)
+    cells = max(body.cells, len(titles), width)
+    return Layout(names, unnamed, index, numeric, cells, row is not None, start, warnings)
 
 
 def _made_distinct(titles: Iterable[str]) -> list[str]:

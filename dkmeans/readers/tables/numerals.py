@@ -1,6 +1,11 @@
-"""Numbers as people and spreadsheets write them. The patterns serve both Python's `re` and Arrow."""
+"""Numbers as people and spreadsheets write them.
+
+A few cells are examined one by one in Python, and all the others in arrays by Arrow. Both go by the patterns here.
+"""
 
 import re
+import string
+import unicodedata
 from typing import TypeAlias
 
 import numpy as np
@@ -29,7 +34,10 @@ def _pattern(mark: str, other: str) -> str:
 
 WRITTEN_WITH = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
 """A number, for each decimal mark."""
-_NUMBER = re.compile("|".join(WRITTEN_WITH.values()))
+_NUMBER = re.compile("|".join(WRITTEN_WITH.values()), re.ASCII)
+NAN = re.compile(r"^[-+]?(?i:nan)(?:\(\w*\))?$", re.ASCII)
+"""Every spelling that C prints and that Arrow's parser takes, such as `-nan(ind)`. Each is a missing value."""
+_PLAIN_SIGNS = {"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
 _PLAIN = {mark: rf"^(?:-?\d+(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?|{_INFINITY})$" for mark in ".,"}
 _ELEMENT = r"(?:[-+]?[.\d][-+.\deE]*|(?i:nan|null))"
 _FRACTION = r"-?\d+\.\d+(?:[eE][-+]?\d+)?"
@@ -37,16 +45,26 @@ VECTOR = re.compile(rf"[\[{{]\s*{_ELEMENT}(?:[,\s]+{_ELEMENT})+\s*[\]}}]|\(?{_FR
 """A list of numbers as JSON, NumPy or PostgreSQL prints it. Without brackets, a mere pair is more likely a place."""
 
 
+def _tidy(text: str) -> str:
+    """One cell as `tidied` gives it."""
+    if not text.isascii() and "No" not in map(unicodedata.category, text):
+        text = unicodedata.normalize("NFKC", text).translate(str.maketrans(_PLAIN_SIGNS))
+    return text.strip(string.whitespace)
+
+
 def is_number(cell: Cell) -> bool:
     """With either decimal mark."""
-    return not isinstance(cell, str) or bool(_NUMBER.match(" ".join(cell.replace("\N{MINUS SIGN}", "-").split())))
+    return not isinstance(cell, str) or bool(_NUMBER.match(_tidy(cell)))
 
 
 def is_word(cell: Cell) -> bool:
-    return str(cell).strip() not in MISSING and not is_number(cell)
+    """Whether it is neither a number nor a missing value."""
+    text = _tidy(str(cell))
+    return not (text in MISSING or NAN.match(text) or is_number(cell))
 
 
 def as_typed(cell: Cell) -> str:
+    """A cell as text. A workbook's whole numbers get no decimal point."""
     return cell if isinstance(cell, str) else str(int(cell)) if cell.is_integer() and abs(cell) < 1e18 else repr(cell)
 
 
@@ -61,8 +79,11 @@ def as_mask(chosen: NDArray[np.bool_]) -> pa.Array:
 def tidied(cells: pa.Array) -> pa.Array:
     """Without padding, and with typographic and full-width signs made plain."""
     if pc.all(pc.string_is_ascii(cells)).as_py() is False:
-        cells = pc.utf8_normalize(cells, "NFKC")
-        cells = pc.replace_substring(pc.replace_substring(cells, "\N{MINUS SIGN}", "-"), "\u2019", "'")
+        plain = pc.utf8_normalize(cells, "NFKC")
+        for sign, plain_sign in _PLAIN_SIGNS.items():
+            plain = pc.replace_substring(plain, sign, plain_sign)
+        # A power or a footnote's mark is left alone, or 10² would become 102.
+        cells = pc.if_else(pc.match_substring_regex(cells, r"\p{No}"), cells, plain)
     return pc.ascii_trim_whitespace(cells)
 
 
@@ -102,24 +123,3 @@ def to_vectors(texts: pa.Array, width: int) -> tuple[NDArray[np.float64], NDArra
     vectors = np.full((len(texts), width), np.nan)
     vectors[is_list] = values[is_list[owners]].reshape(-1, width)
     return vectors, is_list
-
-
-class DecimalMark:
-    """What a file's numerals show of its decimal mark."""
-
-    def __init__(self) -> None:
-        self.votes = {".": 0, ",": 0}
-        self.ambiguous: str | None = None
-        """A numeral, such as 1,234, that reads both ways."""
-
-    def add(self, numerals: pa.Array) -> None:
-        numerals = numerals.filter(pc.match_substring_regex(numerals, "[.,]"))
-        point, comma = (flags(pc.match_substring_regex(numerals, WRITTEN_WITH[mark])) for mark in ".,")
-        self.votes["."] += int((point & ~comma).sum())
-        self.votes[","] += int((comma & ~point).sum())
-        if not self.ambiguous and (point & comma).any():
-            self.ambiguous = numerals[int((point & comma).argmax())].as_py()
-
-    @property
-    def proven(self) -> str | None:
-        return max(self.votes, key=lambda mark: self.votes[mark]) if any(self.votes.values()) else None

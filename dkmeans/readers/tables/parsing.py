@@ -18,6 +18,7 @@ from dkmeans.readers.names import check_width, listing
 from dkmeans.readers.partitions import partition_keys
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.spill import IdBuffer, RowBuffer
+from dkmeans.readers.tables.decimals import DecimalMark
 from dkmeans.readers.tables.extraction import Runs
 from dkmeans.readers.tables.files import locate
 from dkmeans.readers.tables.sheets import Sheet, filled, more_missing
@@ -37,7 +38,8 @@ class TableParser:
     def __init__(self, open_sheet: OpenSheet, locations: Sequence[str], name: str, options: ReadOptions) -> None:
         options.refuse(CUBE_OPTIONS, "a table")
         self._open_sheet, self._locations, self._name, self._options = open_sheet, locations, name, options
-        self._survey = Survey(Plan(), name, options)
+        self._marks: dict[int, DecimalMark] = {}
+        self._survey = Survey(Plan(), self._marks, name, options)
         for index in range(len(locations)):
             if sheet := self._sheet(index):
                 break
@@ -65,13 +67,13 @@ class TableParser:
 
     def batches(self) -> Iterator[Runs]:
         """The rows, in runs. May end in `ReadAgain`."""
-        self._survey = survey = Survey(self._plan, self._name, self._options)
+        self._survey = survey = Survey(self._plan, self._marks, self._name, self._options)
         for index in range(len(self._locations)):
             if sheet := self._only_sheet or self._sheet(index):
                 yield from survey.read(index, sheet, self._keys(index))
             del sheet  # Before the next is loaded.
         planned, self._plan = self._plan, survey.conclude()
-        if planned != self._plan:
+        if planned != self._plan or any(file.decimal != file.mark.best for file in survey.files.values()):
             raise ReadAgain
         self._only_sheet = None
         if not any(file.lines.rows for file in survey.files.values()):

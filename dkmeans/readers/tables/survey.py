@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
@@ -17,10 +16,11 @@ from dkmeans.readers.columns.evidence import Column, add_numbers
 from dkmeans.readers.columns.roles import Roles, choose_roles, unsettled
 from dkmeans.readers.names import listing
 from dkmeans.readers.tables.batches import OTHER_MARK, WORD, Batch, Converter
+from dkmeans.readers.tables.decimals import DecimalMark
 from dkmeans.readers.tables.extraction import Extractor, Runs
 from dkmeans.readers.tables.files import File
 from dkmeans.readers.tables.layout import Layout, find_layout
-from dkmeans.readers.tables.numerals import as_mask, vector_width
+from dkmeans.readers.tables.numerals import as_mask, is_number, vector_width
 from dkmeans.readers.tables.sheets import Sheet, more_missing
 from dkmeans.threads import in_order
 
@@ -36,9 +36,8 @@ class Plan(NamedTuple):
     """The length of the lists in each feature column that holds lists."""
     coded: Mapping[str, str] = {}
     """The `Kinds` of the features that are categories or dates."""
-    decimals: Mapping[int, str] = {}
     ends: Mapping[int, int] = {}
-    """By file: a decimal mark that its first rows do not give, and the rows above its footer if it has one."""
+    """For each file that has a footer, the rows above it."""
 
 
 class _CellColumn(Column):
@@ -60,8 +59,10 @@ class _CellColumn(Column):
 
 
 class Survey:
-    def __init__(self, plan: Plan, name: str, options: ReadOptions) -> None:
-        self._plan, self._name, self._options = plan, name, options
+    """`marks` has the files' decimal marks as far as earlier passes know them, and is added to."""
+
+    def __init__(self, plan: Plan, marks: dict[int, DecimalMark], name: str, options: ReadOptions) -> None:
+        self._plan, self._marks, self._name, self._options = plan, marks, name, options
         self._columns: dict[str, _CellColumn] = {}
         self._numeric, self._has_header = plan.numeric, True
         self.extractor = plan.roles and Extractor(
@@ -87,8 +88,10 @@ class Survey:
             self._has_header = layout.has_header
         if self._numeric is None:
             self._numeric = {names[at] for at in layout.numeric - opaque}
-        file = self.files[index] = File(sheet, layout, layout.numeric - opaque)
-        convert = self._converter(index, layout, opaque, list(added.values()))
+        mark = self._marks.setdefault(index, DecimalMark(options.decimal, sheet.delimiter))
+        file = self.files[index] = File(sheet, layout, layout.numeric - opaque, mark)
+        plain, missing = self._plain(layout.names) - opaque, more_missing(options)
+        convert = Converter(layout, sheet.delimiter, file.decimal, mark, missing, plain, opaque, list(added.values()))
         batches = in_order(convert, chain([sheet.head[layout.start :]], sheet.blocks()), options.parallelism)
         for batch in file.follow(batches, self._plan.ends.get(index)):
             self._examine(batch, columns)
@@ -97,6 +100,7 @@ class Survey:
                     self.extractor.begin_file(names, layout.has_header, file.lines)
                 yield self.extractor(batch)
         self.notes += sheet.notes
+        self.warnings += layout.warnings
 
     def _columns_named(self, names: list[str], layout: Layout, keys: Collection[str]) -> list[_CellColumn]:
         for at, name in enumerate(names):
@@ -110,15 +114,12 @@ class Survey:
         asked = set(self._plan.roles.as_numbers if self._plan.roles else ())
         return {at for at, column in enumerate(columns) if column.is_declared and column.name not in asked}
 
-    def _converter(self, index: int, layout: Layout, opaque: set[int], keys: list[str]) -> Converter:
-        file, roles = self.files[index], self._plan.roles
-        numeric, as_text = self._numeric or (), {*self._plan.coded, *(roles.as_text if roles else ())}
-        plain = {at for at, name in enumerate(layout.names) if name in numeric and name not in as_text} - opaque
-        shown = self._options.decimal or file.mark_in_head
-        # Until the mark is known, a point in a file with semicolons must not be read unseen.
-        plain_type = pa.int64() if file.delimiter == ";" and not shown else pa.float64()
-        decimal, missing = self._plan.decimals.get(index, shown or "."), more_missing(self._options)
-        return Converter(layout, file.delimiter, decimal, missing, plain, opaque, keys, plain_type)
+    def _plain(self, names: Sequence[str]) -> set[int]:
+        """The columns that Arrow may parse straight into numbers."""
+        if any(map(is_number, more_missing(self._options))):  # Arrow would take such a text for a number if padded.
+            return set()
+        as_text = {*self._plan.coded, *(self._plan.roles.as_text if self._plan.roles else ())}
+        return {at for at, name in enumerate(names) if name in (self._numeric or ()) and name not in as_text}
 
     def _examine(self, batch: Batch, columns: list[_CellColumn]) -> None:
         counts, gaps = np.full(len(columns), batch.rows), np.flatnonzero(np.isnan(batch.sums))
@@ -146,7 +147,8 @@ class Survey:
 
     def conclude(self) -> Plan:
         """The plan that the rows which were read call for."""
-        columns, decimals, roles = self._columns, self._decimal_marks(), None
+        self._settle_marks()
+        columns, roles = self._columns, None
         numeric = {name for name, column in columns.items() if column.is_numeric}
         vectors = {}
         for name, column in columns.items():
@@ -160,7 +162,7 @@ class Survey:
             self._warn_of_numbers_left_out(roles, vectors)
         # Empty rows at the end are missing values in a table of nothing but features, and else are left-overs.
         ends = self._ends(keeps_empty=len(features) == len(columns))
-        return Plan(roles, numeric, vectors, self._coded(roles, {*numeric, *vectors}) if roles else {}, decimals, ends)
+        return Plan(roles, numeric, vectors, self._coded(roles, {*numeric, *vectors}) if roles else {}, ends)
 
     def _coded(self, roles: Roles, numeric: Collection[str]) -> Kinds:
         def examples_of(name: str) -> Sequence[str] | None:
@@ -184,19 +186,16 @@ class Survey:
         if 0 < vectors.get(first := roles.features[0], 0) <= len(displaced):
             self.warnings.append(f"The features are the lists in {first!r}, not {listing(displaced)}; see --columns.")
 
-    def _decimal_marks(self) -> dict[int, str]:
-        given, learned = self._options.decimal, self._options.learned
+    def _settle_marks(self) -> None:
+        learned = self._options.learned
         known = {learned("delimiter"): learned("decimal")} if learned("decimal") else {}
-        known |= {file.delimiter: file.marks.proven for file in self.files.values() if file.marks.proven}
-        marks = {}
-        for index, file in self.files.items():
+        known |= {file.mark.delimiter: file.mark.proven for file in self.files.values() if file.mark.proven}
+        for file in self.files.values():
             with self._deferring_faults():
-                if mark := given or file.decimal_mark(known, self.warnings):
-                    marks[index] = mark
-                    self.reading = self.reading or {"decimal": mark, "delimiter": file.delimiter}
-        if "," in marks.values():
+                if mark := file.mark.settle(known, file.lines.name, self.warnings):
+                    self.reading = self.reading or {"decimal": mark, "delimiter": file.mark.delimiter}
+        if any(file.mark.best == "," for file in self.files.values()):
             self.notes.append("Commas in numbers are read as decimal marks.")
-        return {at: mark for at, mark in marks.items() if mark != (given or self.files[at].mark_in_head or ".")}
 
     def _ends(self, keeps_empty: bool) -> dict[int, int]:
         ends = {}

@@ -214,14 +214,12 @@ class TextBlock:
         except csv.Error as error:
             raise RowError(count, f"has a quote out of place ({error})") from None
 
-    def columns(self, types: Sequence[pa.DataType], decimal: str, missing: list[str]) -> list[pa.ChunkedArray] | None:
+    def columns(self, types: Sequence[pa.DataType], decimal: str, nulls: list[str]) -> list[pa.ChunkedArray] | None:
         """Its columns, parsed by Arrow, if every line is a full row of these types. A blank line gives empty cells."""
         has_quotes = b'"' in self.content.obj  # type: ignore[operator]
         if has_quotes and self.is_spaced:
             return None
         names = list(map(str, range(len(types))))
-        # Arrow parses "-nan" anyway, and would begin to match it in each negative number.
-        nulls = [text for text in missing if text.lower() != "-nan"]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(self.content)),

@@ -199,3 +199,47 @@ def test_more_missing_values_count_in_any_row(tmp_path, word):
     values = np.where(COUNT[:, None] % 3 == 1, COUNT[:, None] % [7, 11] + 0.5, np.nan)
     path = write(tmp_path, "t.csv", pd.DataFrame(values, columns=["a", "x"]).to_csv(index=False, na_rep=word))
     np.testing.assert_array_equal(whole(dkmeans.open(path, na=f"x,{word}").data), values)
+
+
+def with_cell(tmp_path, delimiter, usual, cell, row, **options):
+    """What is read of one odd cell in a long column: its value, or the kind of refusal."""
+    lines = [f"{usual}{delimiter}{at % 7}" for at in range(ROWS)]
+    lines[row] = (f'"{cell}"' if delimiter in cell else cell) + f"{delimiter}3"
+    path = write(tmp_path, "t.csv", "\n".join([f"a{delimiter}b", *lines]))
+    try:
+        return str(whole(dkmeans.open(path, **options).data)[row, 0])
+    except DataError as error:
+        return next(cause for cause in ("not a number", "decimals or thousands") if cause in str(error))
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        *((cell, "not a number") for cell in ("0x10", "0X1f", "1_0", "1e", "10²", "5¹", "①", "१२", "1  000")),
+        *((cell, "nan") for cell in ("Nan", "+nan", "-NAN", "-nan(ind)", " NaN", "…")),
+        *((cell, "12.0") for cell in ("+12", " 12 ", "012", "1.2e1", "12.", "\uff11\uff12")),
+        ("1,5", "1.5"),
+        ("-Infinity", "-inf"),
+        ("9" * 25, "1e+25"),
+    ],
+)
+def test_a_cell_reads_alike_early_and_late(tmp_path, delimiter, cell, expected):
+    assert {with_cell(tmp_path, delimiter, "7", cell, row) for row in (0, 5, 1400)} == {expected}
+
+
+def test_a_number_that_stands_for_none_may_be_padded_in_any_row(tmp_path):
+    assert {with_cell(tmp_path, ",", "7.5", " -999", row, na="-999") for row in (5, 1400)} == {"nan"}
+
+
+@pytest.mark.parametrize("row", [5, 1400])
+def test_a_point_in_any_row_marks_thousands_if_other_files_have_decimal_commas(tmp_path, row):
+    write(tmp_path, "parts/1.tsv", "a\tb\n1,5\t2\n")
+    write(tmp_path, "parts/2.tsv", "a\tb\n" + "7\t8\n" * row + "1.234\t8\n")
+    assert whole(dkmeans.open(tmp_path / "parts").data)[[0, -1], 0].tolist() == [1.5, 1234]
+
+
+def test_two_decimal_marks_far_apart_are_refused(tmp_path):
+    filler = "7\t8\n" * 3 * ROWS
+    with pytest.raises(DataError, match="'1,5', which has another decimal mark"):
+        dkmeans.open(write(tmp_path, "t.tsv", f"a\tb\n{filler}2.5\t1\n3.5\t1\n{filler}1,5\t1\n"))

@@ -2,11 +2,12 @@
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 import dkmeans
 from dkmeans.errors import DataError, OptionError
-from tests.readers.helpers import whole
+from tests.readers.helpers import ids_of, whole
 
 
 @pytest.mark.parametrize(
@@ -46,3 +47,58 @@ def test_a_table_far_down_a_sheet_is_not_overlooked(tmp_path):
         dkmeans.open(tmp_path / "t.xlsx")
     with pytest.raises(DataError, match="begins with 499 empty rows"):
         dkmeans.open(tmp_path / "t.xlsx", sheet="far")
+
+
+@pytest.mark.parametrize(
+    ("top", "ids"),
+    [
+        (",Person,Person\nid,age,income\n", ["c1", "c2", "c10"]),
+        (",Person,\nshop,age,income\n", ["Head office", "Store 1", "Store 2"]),
+        (",Person,Person\nwho,age,income\n", ["Mary Ann", "Bob", "Cy"]),
+        (",2019a,2020a\nname,spent,spent\n", ["Ann", "Bob", "Cy"]),
+        (",s,s\n,mean,max\n", ["2024-01-01", "2024-01-02", "2024-01-03"]),
+        (",s,s\n,mean,max\n", ["red", "blue", "red"]),
+        (",age,income\n,years,EUR\n", ["A-17", "B-3", "A-5"]),
+    ],
+)
+@pytest.mark.parametrize("gap", ["", "NA", "-"])
+def test_a_first_row_with_an_id_and_no_values_is_data(tmp_path, top, ids, gap):
+    (tmp_path / "t.csv").write_text(f"{top}{ids[0]},{gap},{gap}\n{ids[1]},1.5,2\n{ids[2]},3.5,7\n")
+    source = dkmeans.open(tmp_path / "t.csv", id=1, na="-")
+    np.testing.assert_array_equal(whole(source.data), [[np.nan, np.nan], [1.5, 2], [3.5, 7]])
+    assert ids_of(source) == ids
+
+
+@pytest.mark.parametrize("top", [",Person,Person\nid,age,income\nc1,,\n", "Person,Person\nage,income\n,\n"])
+def test_an_empty_first_row_under_groups_keeps_its_place(tmp_path, top):
+    has_ids = top.startswith(",")
+    (tmp_path / "t.csv").write_text(top + "c2," * has_ids + "1.5,2\n" + "c3," * has_ids + "3.5,7\n")
+    np.testing.assert_array_equal(dkmeans.open(tmp_path / "t.csv").data, [[np.nan, np.nan], [1.5, 2], [3.5, 7]])
+
+
+@pytest.mark.parametrize("first", ["c1,unknown,unknown", "Ann,-,-"])
+def test_a_first_row_of_stray_words_is_no_row_of_units(tmp_path, first):
+    (tmp_path / "t.csv").write_text(f",a,b\n{first}\nc2,1.5,2\nc3,3.5,7\nc4,1,1\n")
+    with pytest.raises(DataError, match="Row 2, column 'a'"):
+        dkmeans.open(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("kind", ["csv", "excel"])
+@pytest.mark.parametrize("level", [None, "stat"])
+@pytest.mark.parametrize(
+    ("index", "is_doubtful"),
+    [
+        (pd.Index(["Peru", "Chad", "Iran"]), False),
+        (pd.Index(["Peru", "Chad", "Iran"], name="country"), False),
+        (pd.Index(["Peru", "Chad", "Iran"], name="Country"), True),
+        (pd.Index([17, 4, 9], name="Shop"), False),
+    ],
+)
+def test_the_row_in_which_pandas_names_its_index_is_no_data(tmp_path, kind, level, index, is_doubtful):
+    columns = pd.MultiIndex.from_product([["x", "y"], ["mean", "max"]], names=[None, level])
+    frame = pd.DataFrame(np.random.default_rng(0).random((3, 4)).round(2), index, columns)
+    getattr(frame, f"to_{kind}")(path := tmp_path / ("t.csv" if kind == "csv" else "t.xlsx"))
+    source = dkmeans.open(path)
+    np.testing.assert_array_equal(source.data, frame)
+    assert ids_of(source) == list(map(str, index))
+    assert any("if it is a row of data" in warning for warning in source.warnings) == is_doubtful
