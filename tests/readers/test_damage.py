@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from scipy.sparse import csr_array
 
 import dkmeans
 from dkmeans.errors import DataError
 from dkmeans.readers import formats
 from dkmeans.readers.rows import read_rows
 from dkmeans.results.importing import import_store
+from tests.readers.test_sparse import MATRIX, dense_rows, write_anndata
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
 CODECS = {"zstd": numcodecs.Zstd(), "zlib": numcodecs.Zlib(), "lzma": numcodecs.LZMA(), "bz2": numcodecs.BZ2()}
@@ -87,3 +89,28 @@ def test_an_archive_that_points_before_its_start_is_not_retried(tmp_path):
     path.write_bytes(content)
     with pytest.raises(DataError, match="cannot be read"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("format", "lost", "message"),
+    [
+        ("csr", "X/data/c/1", "X has lost some of its values: 1 of the 4 chunks"),
+        ("csr", "X/indices/c/0", "X has lost some of its values"),
+        ("csc", "X/indptr/c/0", "X has lost some of its values"),
+        ("csr", "X/indices/zarr.json", "lacks 'X/indices'"),
+        ("csr", "var/zarr.json", "index of var .* is lost"),
+        ("csr", "obs/_index/zarr.json", "index of obs .* is lost"),
+        ("csr", "obs/kind/categories/zarr.json", "categories of obs/kind .* are lost"),
+    ],
+)
+def test_an_anndata_store_that_lost_a_file_is_refused(tmp_path, format, lost, message):
+    write_anndata(path := tmp_path / "cells.zarr", MATRIX.asformat(format))
+    (path / lost).unlink()
+    with pytest.raises(DataError, match=message):
+        dkmeans.open(path, truth="kind")
+
+
+def test_a_chunk_of_true_zeros_may_be_absent_from_an_anndata_store(tmp_path):
+    write_anndata(path := tmp_path / "cells.zarr", csr_array(dense := np.eye(1, MATRIX.shape[1]).repeat(9, axis=0)))
+    assert not (path / "X/indices/c/0").exists()
+    np.testing.assert_array_equal(dense_rows(dkmeans.open(path)), dense)

@@ -49,25 +49,27 @@ def sparse_matrix_in(groups: dict[str, zarr.Group], options: ReadOptions) -> str
     return key if kinds.get(key) in ("csr_matrix", "csc_matrix") else None
 
 
+@dataclass(frozen=True)
 class AnnData:
-    """`handle` gives one of the store's `arrays` by its key."""
+    """`handle` gives one of the store's `arrays` by its key, and adds to `absences` if chunks of it are absent."""
 
-    def __init__(
-        self, groups: dict[str, zarr.Group], arrays: dict[str, Any], handle: Callable[[str], ArrayHandle], name: str
-    ) -> None:
-        self._groups, self._arrays, self._handle, self._name = groups, arrays, handle, name
+    groups: dict[str, zarr.Group]
+    arrays: dict[str, Any]
+    handle: Callable[[str], ArrayHandle]
+    absences: list[str]
+    name: str
 
     def open(self, key: str, options: ReadOptions) -> Source:
         options.refuse([name for name in TABLE_OPTIONS + CUBE_OPTIONS if name != "array"], "a sparse matrix")
         data, sparsity = rows_of([self._matrix(key, ScratchFolder(options.scratch))])
         rows, features = data.shape
         # Only X and the layers have the features of `var`. The raw matrix has its own.
-        variables = {"X": "var", "layers": "var", "raw": "raw/var"}.get(key.partition("/")[0], "obsm")
+        variables = {"X": "var", "layers": "var", "raw": "raw/var"}.get(key.partition("/")[0])
         names = self._index(variables, features)
         source = Source(
             data,
             feature_names=tuple(map(str, read_rows(names, 0, features).tolist())) if names else None,
-            name=self._name,
+            name=self.name,
             reading={"array": key} if key else {},
             records=self._records(rows),
             sparsity=sparsity,
@@ -78,41 +80,46 @@ class AnnData:
         return with_nodata(source, chosen_nodata(options))
 
     def _matrix(self, key: str, scratch: ScratchFolder) -> Compressed:
-        name, attributes = storage.display(storage.join(self._name, key)), self._groups[key].attrs
+        name, attributes = storage.display(storage.join(self.name, key)), self.groups[key].attrs
         shape: Any = attributes.get("shape")
         if not isinstance(shape, list | tuple) or not all(isinstance(size, int) and size >= 0 for size in shape):
             raise malformed(name, f"its shape is {shape!r}")
         check_shape(shape := tuple(shape), name)
         keys = [f"{key}/{member}".lstrip("/") for member in ("data", "indices", "indptr")]
-        if lacking := [member for member in keys if member not in self._arrays]:
+        if lacking := [member for member in keys if member not in self.arrays]:
             raise malformed(name, f"it lacks {listing(lacking)}")
         values, indices, starts = map(self._vector, keys)
-        if attributes[_KIND] == "csr_matrix":
-            return Compressed(values, indices, starts, shape, name)
-        by_column = Compressed(values, indices, starts, shape[::-1], name)
+        is_by_row = attributes[_KIND] == "csr_matrix"
+        stored = Compressed(values, indices, starts, shape if is_by_row else shape[::-1], name)
+        # An absent chunk reads as zeros. Where they are not what was written, some entries vanish or fall together.
+        if self.absences and sum(np.count_nonzero(rows.values) for rows in stored.slabs()) != values.shape[0]:
+            raise DataError(f"{name} has lost some of its values: {self.absences[0]}")
+        if is_by_row:
+            return stored
         rewriter = Rewriter(scratch, value_type(values.dtype, name))
-        for rows in by_rows(by_column.transposed_entries, shape, scratch, name):
+        for rows in by_rows(stored.transposed_entries, shape, scratch, name):
             rewriter.add(rows)
         return rewriter.finish(shape[1], name)
 
     def _vector(self, key: str) -> _Vector:
-        handle = self._handle(key)
+        handle = self.handle(key)
         return _Vector(handle, handle.shape, handle.dtype, handle.working_bytes)
 
-    def _index(self, frame: str, length: int) -> _Vector | None:
+    def _index(self, frame: str | None, length: int) -> _Vector | None:
         """The index of a data frame. Text that may be missing is a group, with the text as its `values`."""
-        if frame not in self._groups or "_index" not in self._groups[frame].attrs:
-            return None
-        key = f"{frame}/{self._groups[frame].attrs['_index']}"
-        key = key if key in self._arrays else f"{key}/values"
-        if key not in self._arrays or self._arrays[key].shape != (length,):
-            raise DataError(f"The index of {frame} in {self._name} is lost, or does not have {length:,} entries.")
+        index = self.groups[frame].attrs.get("_index") if frame in self.groups else None
+        if frame is None or (index is None and self.groups[""].attrs.get(_KIND) != "anndata"):
+            return None  # The frames are required only in a whole AnnData object.
+        key = f"{frame}/{index}"
+        key = key if key in self.arrays else f"{key}/values"
+        if key not in self.arrays or self.arrays[key].shape != (length,):
+            raise DataError(f"The index of {frame} in {self.name} is lost, or does not have {length:,} entries.")
         return self._vector(key)
 
     def _records(self, rows: int) -> Records | None:
         if not (ids := self._index("obs", rows)):
             return None
-        name = str(self._groups["obs"].attrs["_index"]).replace("_index", "obs_names")
+        name = str(self.groups["obs"].attrs["_index"]).replace("_index", "obs_names")
 
         def batches() -> Iterator[Any]:
             import pyarrow as pa
@@ -124,13 +131,14 @@ class AnnData:
 
     def _with_column(self, source: Source, role: str, column: str) -> Source:
         key, names = f"obs/{column.removeprefix('obs/')}", None
-        if role == "truth" and f"{key}/codes" in self._arrays:
-            categories = self._vector(
-                next(k for k in self._arrays if k in (f"{key}/categories", f"{key}/categories/values"))
-            )
+        if role == "truth" and f"{key}/codes" in self.arrays:
+            listed = [each for each in (f"{key}/categories", f"{key}/categories/values") if each in self.arrays]
+            if not listed:
+                raise DataError(f"The categories of {key} in {self.name} are lost.")
+            categories = self._vector(listed[0])
             key, names = f"{key}/codes", list(map(str, categories.read(0, categories.shape[0]).tolist()))
-        if key not in self._arrays or self._arrays[key].dtype.kind not in "biuf":
+        if key not in self.arrays or self.arrays[key].dtype.kind not in "biuf":
             kinds = "numbers or categories" if role == "truth" else "numbers"
-            raise OptionError(f"--{role} {column!r} is not a column of {kinds} in the obs of {self._name}.")
+            raise OptionError(f"--{role} {column!r} is not a column of {kinds} in the obs of {self.name}.")
         found: dict[str, Any] = {role: as_column(self._vector(key), source.rows, f"The {role}")}
         return replace(source, **found, truth_names=names or source.truth_names)

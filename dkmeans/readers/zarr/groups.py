@@ -112,7 +112,7 @@ def open_node(
         from dkmeans.readers.zarr.anndata import AnnData, sparse_matrix_in
 
         if (matrix := sparse_matrix_in(groups, options)) is not None:
-            return finished(AnnData(groups, arrays, handle, name).open(matrix, options))
+            return finished(AnnData(groups, arrays, handle, warnings, name).open(matrix, options))
     members = {key: _describe(key, array) for key, array in arrays.items()}
     cube = stored_cube(name, members, variable, lambda key: ArrayHandle.of(arrays[key], location or name))
     source = open_cube(cube, imported.cube_options(options, arrays, ours) if ours else options)
