@@ -28,7 +28,10 @@ _Batch: TypeAlias = tuple[int, int, list[pa.ChunkedArray]]
 _LABELS = ("cluster", "distance")
 # The limits on one thread's work, which is also a row group of labels.parquet. Each thread holds a few copies of it.
 _BATCH_ROWS, _BATCH_BYTES = 1 << 17, 2 << 20
-_FORMULA = r"^(?:[\t\r]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
+_SIGN = r"[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]"
+_FORMULA = rf"^(?:[\t\r]|[\s\p{{Z}}]*{_SIGN})"
+_INNER_FORMULA = rf'([;\t\r\n])(["\p{{Z}}]*{_SIGN})'
+"""A spreadsheet that splits at semicolons or tabs ignores quotes that follow a comma, so a cell may begin here too."""
 _NUMBER = r"^[+-][.,]?\d[\d.,]*([eE][+-]?\d+)?%?$"
 # A spreadsheet may split at a semicolon or a tab too.
 _NEEDS_QUOTES = r'[",;\t\r\n]|^ '
@@ -195,4 +198,6 @@ def _is_all(flags: pa.Array) -> bool:
 def _defused(text: pa.Array) -> pa.Array:
     """An apostrophe before whatever a spreadsheet would run. A signed number is no formula."""
     runs = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-    return pc.if_else(runs, pc.utf8_replace_slice(text, 0, 0, "'"), text) if pc.any(runs).as_py() else text
+    text = pc.if_else(runs, pc.utf8_replace_slice(text, 0, 0, "'"), text) if pc.any(runs).as_py() else text
+    has_inner = pc.any(pc.match_substring_regex(text, _INNER_FORMULA)).as_py()
+    return pc.replace_substring_regex(text, _INNER_FORMULA, r"\1'\2") if has_inner else text

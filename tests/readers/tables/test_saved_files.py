@@ -267,12 +267,23 @@ def test_ids_come_back_as_typed(save, tmp_path):
 
 
 def test_no_id_runs_as_a_formula(save, tmp_path):
-    ids = ["=1+1", "@cmd", "-2+3", "-7", "a;=1", " b", 'say "hi",\n']
+    ids = ["=1+1", "@cmd", "-2+3", "a;=1", "-7", "a;b", " b", 'say "hi",\n']
     source = dkmeans.open(save(as_text([["=id", "x"], *([id, 1.5] for id in ids)])), id=1)
     assert write_labels(source, tmp_path) == ["labels.zarr", "labels.csv", "labels.parquet"]
     with (tmp_path / "labels.csv").open(newline="") as file:
-        assert [row[0] for row in csv.reader(file)] == ["'=id", "'=1+1", "'@cmd", "'-2+3", *ids[3:]]
+        assert [row[0] for row in csv.reader(file)] == ["'=id", "'=1+1", "'@cmd", "'-2+3", "a;'=1", *ids[4:]]
     assert pq.read_table(tmp_path / "labels.parquet")["=id"].to_pylist() == ids
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_no_cell_is_a_formula_wherever_a_spreadsheet_splits(save, tmp_path, delimiter):
+    notes = ["a;=1+1;", 'a;"=1+1";', "a\t@cmd", "a\r\n=1+1", "a; -2+3", "a,=1"]
+    rows = [["id", "n;=1", "x"], *([f"c{at}", note, 1.5] for at, note in enumerate(notes))]
+    write_labels(dkmeans.open(save(as_text(rows, quoting=csv.QUOTE_ALL)), delimiter=",", keep=2), tmp_path)
+    with (tmp_path / "labels.csv").open(newline="") as file:
+        cells = [cell for row in csv.reader(file, delimiter=delimiter) for cell in row]
+    assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@"))]
+    assert pq.read_table(tmp_path / "labels.parquet")["n;=1"].to_pylist() == notes
 
 
 def test_a_small_csv_needs_no_pandas(tmp_path):
