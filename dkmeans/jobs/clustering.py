@@ -32,12 +32,12 @@ from dkmeans.reports.segments.exemplars import EXEMPLAR_BYTES, ExemplarCollector
 from dkmeans.results.grids.writing import grid_files_bytes, write_grid_files
 from dkmeans.results.labels import LabelWriter, label_map, nearest_bytes
 from dkmeans.results.models import save_model
-from dkmeans.results.publication import CLUSTERS, MODEL, REPORT
 from dkmeans.scoring.agreement import ContingencyCollector
 from dkmeans.scoring.drift import Drift, DriftCollector, compare
 from dkmeans.scoring.memory import agreement_bytes, silhouette_bytes
 from dkmeans.scoring.sweep import first_auto_ks, run_sweep
 from dkmeans.storage.folders import Folder
+from dkmeans.storage.result_names import CLUSTERS, MODEL, REPORT
 from dkmeans.threads import default_threads
 
 if TYPE_CHECKING:

@@ -30,8 +30,9 @@ from dkmeans.readers import finding
 from dkmeans.readers.opening import open_with
 from dkmeans.readers.source import Source
 from dkmeans.results.models import load_model
-from dkmeans.results.publication import MODEL, PARTS, SUMMARY, WORK, ResultFolder
+from dkmeans.results.publication import ResultFolder
 from dkmeans.storage.folders import open_folder
+from dkmeans.storage.result_names import MODEL, PARTS, SUMMARY, WORK
 
 _OWN_RESULT = "the result that this job replaces"  # Stands for it in the key.
 _ALWAYS_IN_KEY = ("feature_names", "ids", "converged", "cosine")

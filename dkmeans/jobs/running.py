@@ -22,8 +22,8 @@ from dkmeans.jobs.locks import LOCK
 from dkmeans.jobs.outcome import check_drift, with_nothing_labelled
 from dkmeans.jobs.work import OutputFolder, WorkFolder
 from dkmeans.options.job import Job
-from dkmeans.results.publication import WORK
 from dkmeans.storage.folders import LocalFolder
+from dkmeans.storage.result_names import WORK
 
 if TYPE_CHECKING:
     from dkmeans.jobs.updating import Update

@@ -21,9 +21,10 @@ from dkmeans.readers.partitions import key_types
 from dkmeans.readers.source import Records, Source
 from dkmeans.results.label_parts import counts_in, new_part_name, write_label_parts
 from dkmeans.results.manifest import Counts, LabelledFile, Layout, Manifest
-from dkmeans.results.publication import LABEL_TABLE, ResultFolder
+from dkmeans.results.publication import ResultFolder
 from dkmeans.results.row_arrays import RowArrays
 from dkmeans.storage.folders import Folder
+from dkmeans.storage.result_names import LABEL_TABLE
 from dkmeans.threads import in_order
 
 _LEARNED = ("decimal", "delimiter", "first_index")

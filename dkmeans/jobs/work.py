@@ -20,8 +20,9 @@ from typing import Any
 
 from dkmeans.errors import ResultError
 from dkmeans.jobs.locks import LOCK, DiskLock, Lease
-from dkmeans.results.publication import PARTS, SUMMARY, WORK, Move, ResultFolder
+from dkmeans.results.publication import Move, ResultFolder
 from dkmeans.storage.folders import Folder, RemoteFolder
+from dkmeans.storage.result_names import PARTS, SUMMARY, WORK
 
 _KEY, _MOVE = "key", "move.json"
 _JOB = re.compile(r"job-[0-9a-f]{32}")

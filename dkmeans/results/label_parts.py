@@ -11,8 +11,8 @@ from dkmeans import storage
 from dkmeans.readers.source import Source
 from dkmeans.results.label_tables import label_tables, write_parquet
 from dkmeans.results.manifest import Counts, counts_as_json, counts_from_json
-from dkmeans.results.publication import LABEL_TABLE
 from dkmeans.results.row_arrays import RowArrays
+from dkmeans.storage.result_names import LABEL_TABLE
 
 _COUNTS = "dkmeans.counts"
 

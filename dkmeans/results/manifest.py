@@ -4,8 +4,8 @@ import json
 from collections import Counter
 from typing import Any, NamedTuple, TypeAlias
 
-from dkmeans.results.publication import MANIFEST
 from dkmeans.storage.folders import Folder
+from dkmeans.storage.result_names import MANIFEST
 
 Counts: TypeAlias = Counter[tuple[int, str | None]]
 """Rows by their centre's position and the name of their known class, if they have one."""

@@ -20,7 +20,7 @@ from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.readers.zarr.presence import check_present
 from dkmeans.results import stores
 from dkmeans.results.building import building
-from dkmeans.results.publication import MODEL, SUMMARY, WORK
+from dkmeans.storage.result_names import MODEL, SUMMARY, WORK
 from dkmeans.storage.zarr_files import files_of
 
 FORMAT_VERSIONS = (1, 2)

@@ -18,17 +18,9 @@ from typing import Any, NamedTuple
 from dkmeans import storage
 from dkmeans.errors import ResultError
 from dkmeans.storage.folders import Folder, RemoteFolder, open_folder
+from dkmeans.storage.result_names import LABEL_TABLE, PARTS, SUMMARY
 
 FORMAT_VERSION = 1
-SUMMARY = "summary.json"
-MODEL = "model.zarr"
-REPORT = "report.html"
-CLUSTERS = "clusters.csv"
-LABEL_TABLE = "labels.parquet"
-MANIFEST = "labelled-files.json"
-_GRID_FILES = ("labels.tif", "labels.nc", "labels.png", "centers.nc")
-PARTS = (MODEL, "labels.zarr", "labels.csv", LABEL_TABLE, *_GRID_FILES, CLUSTERS, MANIFEST, REPORT)
-WORK = "work"
 _TOMBSTONE = "tombstone"
 _GUARD = f"{LABEL_TABLE}/being-published.parquet"
 """Holds the tombstone while several files of that folder change. Readers try it first, and fail on it."""

@@ -10,12 +10,9 @@ from dkmeans.errors import DataError
 from dkmeans.readers import npy
 from dkmeans.readers.folders.packed import open_unpacked
 from dkmeans.readers.formats import NPY, PARQUET, TEXT, Format, by_content, by_extension
+from dkmeans.storage.result_names import MODEL, PARTS, SUMMARY
 from dkmeans.threads import in_order
 
-_BESIDE_A_MODEL = (
-    *("clusters.csv", "labels.csv", "labels.parquet", "labels.tif", "labels.nc", "labels.png", "centers.nc"),
-    *("labelled-files.json", "report.html", "summary.json"),
-)
 _OUR_OWN = re.compile(r"/work/(dkmeans\.lock|job-\w+/(result|scratch|checkpoint)/)|/(model|labels)\.zarr/")
 _HIDDEN = re.compile(r"/[.~]|/_(?![^/]*=[^/]*/)")  # A partition key may begin with an underscore.
 _BOOKKEEPING = re.compile(r"/[.~]|/_(SUCCESS|(common_)?metadata|(committed|started)_[^/]*)$|\.crc$")
@@ -35,8 +32,9 @@ class Contents(NamedTuple):
 
 def sort_out(files: Sequence[storage.File], root: str) -> Contents:
     """The results of dkmeans are in none of the lists, so that a job does not depend on its earlier runs."""
-    models = [file.location for file in files if file.location.endswith("/model.zarr/zarr.json")]
-    results = {model.removesuffix("model.zarr/zarr.json") + name for model in models for name in _BESIDE_A_MODEL}
+    mark = f"/{MODEL}/zarr.json"
+    folders = [file.location.removesuffix(mark) for file in files if file.location.endswith(mark)]
+    results = {f"{folder}/{name}" for folder in folders for name in (SUMMARY, *PARTS)}
     foreign = [file for file in files if results.isdisjoint([file.location, file.location.rpartition("/")[0]])]
     paths = {file: file.location[len(root) :] for file in sorted(foreign, key=_numbered)}
     paths = {file: path for file, path in paths.items() if not _OUR_OWN.search(path)}
