@@ -7,6 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+_NUMBER_CODES = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+_NUMPY_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in _NUMBER_CODES}
+"""By the id of each of Arrow's types of integers and floats."""
+
 
 def from_strings(texts: Sequence[str]) -> pa.Array:
     encoded = [text.encode(errors="replace") for text in texts]
@@ -25,20 +29,23 @@ def from_numbers(values: NDArray[Any]) -> pa.Array:
 
 def numpy_type(kind: pa.DataType) -> np.dtype[Any] | None:
     """What holds the numbers of an Arrow type, if it has numbers."""
-    if pa.types.is_decimal(kind):
-        return np.dtype(np.float64)
-    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
-    return np.dtype(f"{letter}{kind.bit_width // 8}") if letter == "f" or pa.types.is_integer(kind) else None
+    return _NUMPY_TYPES.get(kind.id, np.dtype(np.float64) if pa.types.is_decimal(kind) else None)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_text_or_date(kind: pa.DataType) -> bool:
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+    return bool(is_text or pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
 def to_numbers(array: pa.Array) -> NDArray[Any]:
     """Null becomes NaN. Without nulls, this is a view of the array."""
-    if pa.types.is_boolean(array.type):
-        array = array.cast(pa.uint8())
-    if not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
-        array = array.cast(pa.float64())
-    dtype = numpy_type(array.type)
-    assert dtype is not None
+    if array.type.id not in _NUMPY_TYPES:
+        array = array.cast(pa.uint8() if pa.types.is_boolean(array.type) else pa.float64())
+    dtype = _NUMPY_TYPES[array.type.id]
     if not len(array):
         return np.empty(0, dtype)
     validity, data = array.buffers()

@@ -162,13 +162,9 @@ def _map_sparse(rows: Any, change: Callable[[SparseRows], SparseRows], features:
         return change(rows)
     if is_reader(rows):
         return SparseView(rows, change, features)
-    meta, chunks = (
-        change(SparseRows.of_dense(np.empty((0, 0)), rows.shape[1])).to_scipy(),
-        (rows.chunks[0], (features,)),
-    )
-    return rows.map_blocks(
-        lambda block: change(as_values(block)).to_scipy(), meta=meta.astype(rows.dtype), chunks=chunks
-    )
+    meta = change(SparseRows.of_dense(np.empty((0, 0)), rows.shape[1])).to_scipy().astype(rows.dtype)
+    chunks = rows.chunks[0], (features,)
+    return rows.map_blocks(lambda block: change(as_values(block)).to_scipy(), meta=meta, chunks=chunks)
 
 
 def _mask_stored(nodata: float, rows: SparseRows) -> SparseRows:

@@ -49,6 +49,10 @@ class Reader(Protocol):
 Rows: TypeAlias = "NDArray[Any] | SparseRows | da.Array | Reader"
 
 
+class ReadAgain(Exception):
+    """Later rows overturned what was chosen by the first. Discard what was made of them all, and start again."""
+
+
 class Sparsity(NamedTuple):
     """How the stored values of sparse rows are spread over them."""
 

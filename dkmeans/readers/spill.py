@@ -1,5 +1,6 @@
 """A place for rows that are parsed or rearranged once, and then read many times."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from dkmeans import storage
 from dkmeans.machine import spare_memory
+from dkmeans.options.reading import ReadOptions
 from dkmeans.readers import npy
 from dkmeans.readers.source import Rows
 from dkmeans.storage.scratch import ScratchFolder
@@ -79,6 +81,22 @@ class IdBuffer:
         for location in self._files:
             yield storage.parse_file(location, lambda file: pa.ipc.open_stream(file.read()).read_all())
         yield from self._held
+
+
+class TableBuffer:
+    """Collects all that is wanted of a table which is read once: its ids, and by role its data, weights and truth."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        scratch = ScratchFolder(options.scratch)
+        self.ids = IdBuffer(scratch)
+        self._rows = defaultdict(lambda: RowBuffer(scratch), data=RowBuffer(scratch, may_grow=options.memory is None))
+
+    def add(self, role: str, values: NDArray[Any]) -> None:
+        self._rows[role].add(values)
+
+    def finish(self) -> dict[str, Rows]:
+        pa.default_memory_pool().release_unused()
+        return {role: buffer.rows() for role, buffer in self._rows.items()}
 
 
 def _save_table(table: pa.Table, location: str) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from dkmeans import storage
 from dkmeans.errors import DataError
+from dkmeans.readers.source import ReadAgain
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -16,14 +17,11 @@ _GROWTH, _TELLING_BYTES = 3, 1 << 16
 """Text may get so many times longer before its chunks are too large. A shorter run than this is no evidence."""
 
 
-class WriteAgain(Exception):
-    """Later ids do not suit the arrays that were begun. `IdArrays` has learned from them, for the next attempt."""
-
-
 class IdArrays:
     """Converts runs of ids. Text that `may_be_whole` numbers is stored as such, which is smaller.
 
-    The columns `as_text` are stored so whatever their type, since they may have empty cells.
+    The columns `as_text` are stored so whatever their type, since they may have empty cells. Ids that do not suit the
+    arrays that were begun raise `ReadAgain`, and the next attempt makes room for them.
     """
 
     def __init__(self, *, may_be_whole: bool, as_text: Sequence[str] = ()) -> None:
@@ -47,7 +45,7 @@ class IdArrays:
             whole, has_begun = _as_whole(column), name in self._are_whole
             self._are_whole[name] = whole is not None
             if whole is None and has_begun:
-                raise WriteAgain
+                raise ReadAgain
             column = column if whole is None else whole
         if pa.types.is_integer(column.type) and name not in self._as_text:
             if column.null_count:
@@ -59,7 +57,7 @@ class IdArrays:
         row_bytes = _STRING_BYTES + column.nbytes // max(1, len(column))
         if row_bytes > _GROWTH * self.row_bytes.setdefault(array, row_bytes) and column.nbytes > _TELLING_BYTES:
             self.row_bytes[array] = row_bytes
-            raise WriteAgain
+            raise ReadAgain
         return column
 
 

@@ -1,10 +1,13 @@
 """Any input, streamed into a well-chunked, checksummed store that keeps its names, ids and grid."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,13 +22,13 @@ from dkmeans.readers.boxes import boxes, run_shape
 from dkmeans.readers.columns.encoding import with_logs
 from dkmeans.readers.cubes.feature_weights import checked_weights
 from dkmeans.readers.rows import cut, mask_nodata, natural_edges, read_rows, with_nodata
-from dkmeans.readers.source import Records, Rows, Source
+from dkmeans.readers.source import ReadAgain, Records, Rows, Source
 from dkmeans.readers.zarr.chunks import ArrayHandle
 from dkmeans.readers.zarr.imported import feature_dim
 from dkmeans.results import stores
 from dkmeans.results.building import building
 from dkmeans.results.chunk_files import write_chunk
-from dkmeans.results.id_arrays import IdArrays, WriteAgain
+from dkmeans.results.id_arrays import IdArrays
 from dkmeans.threads import for_each, in_order
 
 _UNKNOWN_ROWS = 1 << 40
@@ -69,10 +72,10 @@ def import_store(inputs: Any, output: storage.PathLike, *, overwrite: bool = Fal
 
 
 def _keep_freed_memory() -> None:
-    """Spare the page faults that each batch and chunk would take, which cost a tenth of an import's time.
+    """Have glibc reuse the memory of batches and chunks. Fresh pages for each cost a tenth of a CSV's import.
 
-    glibc gives free memory back to the system once there is twice as much as the largest block that was ever freed, up
-    to blocks of 32 MiB; see mallopt(3). This block is never touched, so elsewhere it does nothing.
+    It returns free memory to the system once there is twice as much as the largest block that was ever freed, up to
+    blocks of 32 MiB; see mallopt(3). So one such block is freed here, untouched. Other allocators are not affected.
     """
     np.empty(30 << 20, np.uint8)
 
@@ -142,28 +145,36 @@ class _Appender:
 
 
 def _write(
-    stream: Iterator[_Runs], create: Callable[[str], _Appender], options: ReadOptions, row_bytes: Mapping[str, int]
+    stream: Callable[[], Iterator[_Runs]],
+    create: Callable[[str], _Appender],
+    options: ReadOptions,
+    row_bytes: Mapping[str, int],
 ) -> Iterable[_Appender]:
     """Append each run of rows to the array of its name, compressing chunks on several threads.
 
-    `row_bytes` has the size of a row for arrays of text, which do not tell it.
+    The `stream` may end in `ReadAgain`. `row_bytes` has the size of a row for arrays of text, which do not tell it.
     """
     appenders: dict[str, _Appender] = {}
 
     def writes() -> Iterator[_Write]:
-        for runs in stream:
+        for runs in stream():
             for name, rows in runs.items():
                 yield from appenders.setdefault(name, create(name)).add(rows, row_bytes.get(name, rows[:1].nbytes))
         for appender in appenders.values():
             yield from appender.flush()
 
-    for_each(lambda job: write_chunk(*job), writes(), options.parallelism)
-    return appenders.values()
+    while True:
+        with suppress(ReadAgain):
+            for_each(lambda job: write_chunk(*job), writes(), options.parallelism)
+            return appenders.values()
+        for name, appender in appenders.items():
+            storage.remove(storage.join(appender.draft, name))
+        appenders.clear()
 
 
 def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) -> Source:
     """Text goes straight from the parser to the store, so its length is known only at the end."""
-    from dkmeans.readers.tables.parsing import ReadAgain, TableParser
+    from dkmeans.readers.tables.parsing import TableParser
 
     parser = TableParser(found.format.load_opener(), found.locations, found.name, options)
     ids = IdArrays(may_be_whole=True)
@@ -174,14 +185,9 @@ def _import_text(found: finding.InputFiles, options: ReadOptions, draft: str) ->
                 runs["data"] = mask_nodata(runs["data"], options.nodata)
             yield runs | ids.convert(parser.carried, id_columns)
 
-    while True:
-        group = stores.create_group(draft, "data")
-        create = partial(_Appender, group, draft, ["row", "feature"], [_UNKNOWN_ROWS], None)
-        try:
-            appenders = _write(stream(), create, options, ids.row_bytes)
-            break
-        except (ReadAgain, WriteAgain):
-            storage.remove(draft)
+    group = stores.create_group(draft, "data")
+    create = partial(_Appender, group, draft, ["row", "feature"], [_UNKNOWN_ROWS], None)
+    appenders = _write(stream, create, options, ids.row_bytes)
     found.check_unchanged()
     source = with_logs(parser.describe(Records(), np.empty((0, 0))), options)
     if options.feature_weights is not None:
@@ -199,26 +205,36 @@ def _import_source(source: Source, options: ReadOptions, draft: str) -> None:
     grid = source.grid if source.grid and len(source.grid.dims) > 1 else None
     dims, shape = (grid.dims, grid.shape) if grid else (("row",), (source.rows,))
     attributes = stores.write_coordinates(grid, draft) if grid else None
-    create = partial(_Appender, group, draft, [*dims, feature_dim(_attributes(source))], shape)
-    for name, rows in (("data", source.data), ("weights", source.weights), ("truth", source.truth)):
-        if rows is not None:
-            _write(({name: run} for run in _runs(rows, options)), partial(create, attributes), options, {})
-    if source.records and source.records.columns:
-        _import_ids(source.records, partial(create, None), options, draft)
-
-
-def _import_ids(records: Records, create: Callable[[str], _Appender], options: ReadOptions, draft: str) -> None:
-    from dkmeans.readers.arrow import rebatched
-
+    create = partial(_Appender, group, draft, [*dims, feature_dim(_attributes(source))], shape, attributes)
+    records = source.records or Records()
     ids = IdArrays(may_be_whole=False, as_text=records.kept)
-    while True:
-        tables = rebatched(records.batches(), _ID_RUN_ROWS, _ID_RUN_BYTES)
-        try:
-            _write((ids.convert(records.columns, table.columns) for table in tables), create, options, ids.row_bytes)
-            return
-        except WriteAgain:
-            for at in range(len(records.columns)):
-                storage.remove(storage.join(draft, f"id_{at}"))
+
+    def stream() -> Iterator[_Runs]:
+        # Ids are decoded by this thread alone, so they go beside the data, which keeps the other threads busy.
+        data = ({"data": run} for run in _runs(source.data, options))
+        numbered = heapq.merge(_numbered(data), _numbered(_id_runs(records, ids)), key=itemgetter(0))
+        yield from (runs for _, runs in numbered)
+        for name, rows in (("weights", source.weights), ("truth", source.truth)):
+            if rows is not None:
+                yield from ({name: run} for run in _runs(rows, options))
+
+    _write(stream, create, options, ids.row_bytes)
+
+
+def _numbered(stream: Iterator[_Runs]) -> Iterator[tuple[int, _Runs]]:
+    """Each run with the number of rows before it."""
+    start = 0
+    for runs in stream:
+        yield start, runs
+        start += max(map(len, runs.values()))
+
+
+def _id_runs(records: Records, ids: IdArrays) -> Iterator[_Runs]:
+    if records.columns:
+        from dkmeans.readers.arrow import rebatched
+
+        for table in rebatched(records.batches(), _ID_RUN_ROWS, _ID_RUN_BYTES):
+            yield ids.convert(records.columns, table.columns)
 
 
 def _runs(rows: Rows, options: ReadOptions) -> Iterator[NDArray[Any]]:

@@ -1,6 +1,5 @@
 """polars frames, and Arrow's tables, streams and data sets, as rows."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
@@ -37,8 +36,7 @@ from dkmeans.readers.columns.classes import Classes
 from dkmeans.readers.columns.coding import Coding, examples_in
 from dkmeans.readers.names import check_width
 from dkmeans.readers.source import Records, Rows, Source
-from dkmeans.readers.spill import IdBuffer, RowBuffer
-from dkmeans.storage.scratch import ScratchFolder
+from dkmeans.readers.spill import TableBuffer
 
 _RUN_BYTES = 1 << 20  # Of rows converted at once: small enough to stay in the cache while columns become rows.
 _ASKED_CELLS, _USUAL_WIDTH = 1 << 20, 1024
@@ -184,20 +182,17 @@ def _from_stream(
     classes: Classes,
     options: ReadOptions,
 ) -> tuple[dict[str, Rows], Any]:
-    scratch = ScratchFolder(options.scratch)
-    buffers = defaultdict(lambda: RowBuffer(scratch), data=RowBuffer(scratch, may_grow=options.memory is None))
-    ids, at = IdBuffer(scratch), 0
+    buffer, at = TableBuffer(options), 0
     for batch in batches:
         table, coded = pa.Table.from_batches([batch]), pa.Table.from_batches([coding(batch)])
         reader = TableReader(coded, widths, _common_type(coded.schema, widths), at)
         for span in pairwise(reader.edges):
-            buffers["data"].add(reader.read(*span))
+            buffer.add("data", reader.read(*span))
         if chosen.weights:
-            buffers["weights"].add(_weights(table, chosen.weights))
+            buffer.add("weights", _weights(table, chosen.weights))
         if chosen.truth:
-            buffers["truth"].add(_truth(table, chosen.truth, classes))
+            buffer.add("truth", _truth(table, chosen.truth, classes))
         if chosen.carried:
-            ids.add(_copied(table.select(chosen.carried)))
+            buffer.ids.add(_copied(table.select(chosen.carried)))
         at += table.num_rows
-    pa.default_memory_pool().release_unused()
-    return {role: buffer.rows() for role, buffer in buffers.items()}, ids
+    return buffer.finish(), buffer.ids

@@ -34,8 +34,7 @@ def element_type(kind: pa.DataType) -> pa.DataType | None:
     kind = getattr(kind, "storage_type", kind)
     if _is_spark_vector(kind):
         return kind["values"].type.value_type
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return kind.value_type if is_list else None
+    return kind.value_type if arrow.is_list(kind) else None
 
 
 def number_type(kind: pa.DataType, may_be_null: bool = True) -> np.dtype[Any] | None:
@@ -79,6 +78,11 @@ def feature_names(widths: Widths) -> tuple[str, ...]:
     return tuple(
         name if width is None else f"{name}[{index}]" for name, width in widths.items() for index in range(width or 1)
     )
+
+
+def feature_columns(widths: Widths) -> list[str]:
+    """The column that each feature comes from."""
+    return [name for name, width in widths.items() for _ in range(width or 1)]
 
 
 def fill_rows(out: NDArray[Any], batch: pa.RecordBatch, widths: Widths, owner: str, place: Place) -> None:

@@ -87,9 +87,13 @@ def _is_categorical_of_numbers(dtype: Any) -> bool:
 def _arrow_column(column: pd.Series) -> pa.Array:
     """In its own type if Arrow has that, and else as text, as for objects of mixed types."""
     try:
-        converted = pa.array(column, from_pandas=True)
+        return _to_arrow(column)
     except (pa.ArrowException, OverflowError):
-        converted = pa.array(column.astype("string"))
+        return _to_arrow(column.astype("string"))
+
+
+def _to_arrow(values: Any) -> pa.Array:
+    converted = pa.array(values, from_pandas=True)
     return converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted
 
 
@@ -122,7 +126,7 @@ def _first_vector(column: Any, name: str) -> _Vector | None:
     for part in _parts(column):
         for value in part.array:
             if isinstance(value, list | tuple | np.ndarray | dict) and len(value):
-                first = _as_arrow(pd.array([value], column.dtype) if is_arrow else [value], name)
+                first = _arrow_vectors(pd.array([value], column.dtype) if is_arrow else [value], name)
                 # Only a later vector may show a missing element, or that not all are whole.
                 if batches.element_type(first.type) is None or (dtype := batches.number_type(first.type)) is None:
                     return None
@@ -132,11 +136,9 @@ def _first_vector(column: Any, name: str) -> _Vector | None:
     return None
 
 
-def _as_arrow(vectors: Any, label: Any) -> pa.Array:
+def _arrow_vectors(vectors: Any, label: Any) -> pa.Array:
     with storage.blaming(f"The column {label!r} of X must hold vectors of numbers", (pa.ArrowException,)):
-        converted = pa.array(vectors, from_pandas=True)
-        converted = converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted
-    return converted
+        return _to_arrow(vectors)
 
 
 class FrameReader:
@@ -173,7 +175,8 @@ class FrameReader:
         step = max(1, _CELLS // out.shape[1])
         for low in range(0, len(out), step):
             share, first = out[low : low + step], start + low
-            batch = pa.record_batch([_as_arrow(self.columns[label][first : first + len(share)], label)], [str(label)])
+            vectors = _arrow_vectors(self.columns[label][first : first + len(share)], label)
+            batch = pa.record_batch([vectors], [str(label)])
             batches.fill_rows(share, batch, {str(label): out.shape[1]}, "X", partial(place_in_frame, first))
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dkmeans.errors import DataError
 from dkmeans.limits import MAX_CLASSES
 from dkmeans.readers import arrow
-from dkmeans.readers.columns.evidence import MISSING
+from dkmeans.readers.columns.coding import NO_VALUE
 
 
 class Classes:
@@ -25,11 +25,7 @@ class Classes:
     def encode(self, column: pa.Array) -> NDArray[np.int32]:
         encoded = column.dictionary_encode(null_encoding="encode")
         names = [unicodedata.normalize("NFC", (name or "").strip()) for name in encoded.dictionary.to_pylist()]
-        # "None" and "NA" are names that classes have, so only what is empty or NaN is unknown.
-        unknown = [name in MISSING and name not in ("None", "NA") for name in names]
-        codes = [
-            -1 if skip else self._codes.setdefault(n, len(self._codes)) for n, skip in zip(names, unknown, strict=True)
-        ]
+        codes = [-1 if name in NO_VALUE else self._codes.setdefault(name, len(self._codes)) for name in names]
         if len(self._codes) > MAX_CLASSES:
             raise DataError(f"The --truth column has more than {MAX_CLASSES:,} distinct classes, which is the limit.")
         return np.array(codes, np.int32).take(arrow.to_numbers(encoded.indices))

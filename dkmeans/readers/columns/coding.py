@@ -28,7 +28,8 @@ Kinds: TypeAlias = Mapping[str, str]
 CATEGORY, TEXT, YES_OR_NO = "category", "text", "yes or no"
 _ANSWERS = ("false", "true", "no", "yes")
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.0+)?")
-NO_VALUE = MISSING - {"None", "NA"} | {EMPTY}  # "None" and "NA" are names that categories have.
+NO_VALUE = MISSING - {"None", "NA"} | {EMPTY}
+"""Text that stands for no category or class. "None" and "NA" are names that some have."""
 
 
 def yes_or_no(texts: pa.Array) -> NDArray[np.float64]:
@@ -41,8 +42,7 @@ def examples_in(chunks: Iterable[pa.Array]) -> Sequence[str] | None:
     """The first values of a typed column of text or dates. None for any other, and for numbers stored as text."""
     for chunk in chunks:
         kind = chunk.type.value_type if pa.types.is_dictionary(chunk.type) else chunk.type
-        is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
-        if not (is_text or pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_null(kind)):
+        if not (arrow.is_text_or_date(kind) or pa.types.is_null(kind)):
             return None
         texts = chunk.cast(pa.string()).drop_null()
         if len(texts := texts.filter(pc.invert(pc.is_in(texts, arrow.from_strings(list(NO_VALUE)))))[:FEW_VALUES]):
@@ -132,10 +132,8 @@ class Coding:
         if name in self._categories or name in self.dates:
             return (self._categories.get(name) or self.dates[name])(column)
         values = yes_or_no(texts := column.cast(pa.string()))
-        if others := set(texts.take(arrow.from_numbers(np.flatnonzero(np.isnan(values)))).to_pylist()) - {
-            None,
-            *MISSING,
-        }:
+        unanswered = texts.take(arrow.from_numbers(np.flatnonzero(np.isnan(values))))
+        if others := set(unanswered.to_pylist()) - {None, *MISSING}:
             raise DataError(f"Beside yes and no, {self._place(name)} holds {min(others)[:40]!r}; see --categories.")
         return values
 

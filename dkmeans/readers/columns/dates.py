@@ -84,10 +84,8 @@ class Dates:
             return _days(column)
         encoded = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
         texts = [(text or "").strip() for text in encoded.dictionary.to_pylist()]
-        is_filled, codes = (
-            np.array([text not in self._missing for text in texts], bool),
-            arrow.to_numbers(encoded.indices),
-        )
+        is_filled = np.array([text not in self._missing for text in texts], bool)
+        codes = arrow.to_numbers(encoded.indices)
         days = np.where(is_filled, _parsed(texts, self.format), np.nan)
         if self._is_open:
             days = self._settle_order(texts, days)

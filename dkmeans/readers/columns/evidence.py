@@ -28,6 +28,7 @@ FEW_VALUES = 20
 """Fewer whole numbers than these may well rise, or all differ, by chance."""
 _COUNTED_SHARE = 0.9  # A count of the rows may have lost so many, but no more, to deleted rows.
 _MISSING = arrow.from_strings(list(MISSING)).cast(pa.large_string())
+_LONGEST_MISSING = max(map(len, MISSING))
 
 _WORD, _CAPITAL = re.compile(r"[^\W_]+|#"), re.compile(r"(?<=[a-z])(?=[A-Z])")
 _THINGS = (
@@ -56,9 +57,9 @@ class Column:
     def __init__(self, name: str, declared: Literal["index", "partition"] | None = None, is_named: bool = True) -> None:
         self.name, self.is_named = name, is_named
         words = words_of(name)
-        self.marked_as: str | None = declared or next(
-            (m for m, names in _NAMES.items() if names.fullmatch(words)), None
-        )
+        by_name = next((mark for mark, names in _NAMES.items() if names.fullmatch(words)), None)
+        self.marked_as: str | None = declared or by_name
+        """What its file or its name says that it is: "partition", or one of the keys of `_NAMES`."""
         self.may_be_row_names = bool(_ROW_NAMES_OF_R.fullmatch(name))
         self.kind: Kind = "empty"
         self.rows = self.count = 0
@@ -67,6 +68,7 @@ class Column:
         self.low, self.high = math.inf, -math.inf
         """Of the first `FEW_VALUES` numbers."""
         self.is_whole = self.rises = True
+        """Whether all its numbers are whole, and whether each of those is also greater than the one before."""
         self.last = -math.inf
         self._head_bytes = 0
         self._distinct: Distinct | None = None
@@ -82,8 +84,9 @@ class Column:
         self.rows += len(values)
         if kind == "text":
             texts = values.cast(pa.large_string()).drop_null()
-            is_missing = pc.is_in(texts, _MISSING)
-            self._add_texts(texts.filter(pc.invert(is_missing)) if is_missing.true_count else texts)
+            if pc.min(pc.binary_length(texts)).as_py() <= _LONGEST_MISSING:  # Long names are spared the search.
+                texts = texts.filter(pc.invert(pc.is_in(texts, _MISSING)))
+            self._add_texts(texts)
         elif kind != "empty":
             self.kind, self.count = kind, HEAD_VALUES
 
@@ -173,7 +176,6 @@ def _kind_of(kind: pa.DataType) -> Kind:
     """Dates count as text, which they are in a CSV file."""
     if arrow.numpy_type(kind) is not None:
         return "number"
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+    if arrow.is_list(kind):
         return "other" if arrow.numpy_type(kind.value_type) is None else "vector"
-    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
-    return "text" if is_text or pa.types.is_timestamp(kind) or pa.types.is_date(kind) else "other"
+    return "text" if arrow.is_text_or_date(kind) else "other"

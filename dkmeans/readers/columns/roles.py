@@ -1,7 +1,7 @@
 """What each column of a table is used for, by the options, by what its file declares, and by its values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -28,14 +28,15 @@ class Roles:
     ids: list[str]
     weights: str | None
     truth: str | None
-    known_as: list[str]
-    """The features under the names that the model gives them, if there is a model."""
+    known_as: dict[str, str]
+    """For each feature, its name in the model if there is one, and else its own."""
     notes: list[str] = field(compare=False)
     warnings: list[str] = field(compare=False)
     has_header: bool
     categories: list[str]
     """The features that are to be categories whatever they hold."""
     kept: list[str]
+    """The columns that `--keep` copies into the labels."""
 
     @cached_property
     def as_numbers(self) -> list[str]:
@@ -48,11 +49,15 @@ class Roles:
 
     @property
     def reading(self) -> dict[str, Any]:
-        return {"columns": self.known_as, "id": self.ids} | ({} if self.has_header else {"header": "none"})
+        header = {} if self.has_header else {"header": "none"}
+        return {"columns": list(self.known_as.values()), "id": self.ids, **header}
 
 
 def unsettled(columns: Sequence[Column]) -> list[Column]:
-    """The columns that must still be given the next rows. Once there are none, the roles are final."""
+    """The columns that must still be given the next rows. Once there are none, the roles are final.
+
+    Beside a column that is named as an id and is distinct, no column of names can become the id.
+    """
     has_key = any(column.count >= HEAD_VALUES and _is_key(column) for column in columns)
     return [c for c in columns if not c.is_settled and not (has_key and c.kind == "text" and not c.marked_as)]
 
@@ -80,32 +85,31 @@ def choose_roles(columns: Sequence[Column], options: ReadOptions, name: str, has
     warnings: list[str] = []
     if not features:
         candidates = [column for column in free if column.name not in ids and not _is_marked_id(column)]
-        has_numbers = any(column.kind in ("number", "vector") for column in candidates)
-        features = _default_features(candidates, columns, name, bool(ids)) if has_numbers or not categories else []
+        if not categories or any(column.kind in ("number", "vector") for column in candidates):
+            features = _default_features(candidates, columns, name, bool(ids))
         taken.update(features)
         warnings = [doubt for column in candidates if (doubt := _doubt(column, column.name in taken))]
         if options.id is None:
             _refuse_serial_numbers([by_name[feature] for feature in features], columns[0], name)
-        if options.id is None and not any(by_name[feature].kind == "vector" for feature in features):
-            warnings += (
-                f"The column {column.name!r} is an id by its name, but holds fractions; see --columns."
-                for column in free
-                if column.marked_as == "id" and _holds_fractions(column)
-            )
+            warnings += _doubts_of_ids(free) if all(by_name[feature].kind != "vector" for feature in features) else []
     features += (column for column in categories if column not in features)
     known_as = _model_names([by_name[feature] for feature in features], options) or features
     if known_as is not features and list(map(_folded, known_as)) != list(map(_folded, features)):
         warnings.append(f"The columns of {name} were matched to the model's features by position.")
-    left = [c.name for c in free if c.name not in taken and c.name not in ids and (c.is_named or c.count)]
-    chosen: dict[str, Sequence[str | None]]
-    chosen = {"Features": features, "Id": ids, "Weights": [weights], "Known classes": [truth], "Left out": left}
-    notes = [f"{role}: {listing([str(m) for m in members])}." for role, members in chosen.items() if any(members)]
+    taken.update(ids)
+    left = [column.name for column in free if column.name not in taken and (column.is_named or column.count)]
+    notes = _notes({"Features": features, "Id": ids, "Weights": [weights], "Known classes": [truth], "Left out": left})
     if left and not options.like:
         notes[-1] += " To cluster by text or dates too, list all the features with --columns, or add --categories."
     everything = [c.name for c in columns if c.marked_as != "partition" and (c.is_named or c.count)]
-    if kept := [column for column in kept_columns(options, names, everything, name) if column not in ids]:
-        notes.append(f"Kept beside the labels: {listing(kept)}.")
-    return Roles(features, ids, weights, truth, known_as, notes, warnings, has_header, categories, kept)
+    kept = [column for column in kept_columns(options, names, everything, name) if column not in ids]
+    notes += _notes({"Kept beside the labels": kept})
+    model_names = dict(zip(features, known_as, strict=True))
+    return Roles(features, ids, weights, truth, model_names, notes, warnings, has_header, categories, kept)
+
+
+def _notes(roles: Mapping[str, Sequence[Any]]) -> list[str]:
+    return [f"{role}: {listing(columns)}." for role, columns in roles.items() if any(columns)]
 
 
 def _is_marked_id(column: Column) -> bool:
@@ -208,6 +212,11 @@ def _doubt(column: Column, is_feature: bool) -> str | None:
     if not is_feature and column.examples and all(re.fullmatch(_FRACTION, text) for text in column.examples):
         return f"The column {column.name!r} was left out: its numbers are stored as text; see --columns."
     return None
+
+
+def _doubts_of_ids(columns: Sequence[Column]) -> list[str]:
+    names = [column.name for column in columns if column.marked_as == "id" and _holds_fractions(column)]
+    return [f"The column {name!r} is an id by its name, but holds fractions; see --columns." for name in names]
 
 
 def _holds_fractions(column: Column) -> bool:

@@ -13,7 +13,14 @@ import pyarrow as pa
 from dkmeans import storage
 from dkmeans.errors import DataError, NoRowsError
 from dkmeans.options.reading import CUBE_OPTIONS, GRID_OPTIONS, ReadOptions
-from dkmeans.readers.arrays.batches import class_codes, element_type, feature_names, first_width, number_type
+from dkmeans.readers.arrays.batches import (
+    class_codes,
+    element_type,
+    feature_columns,
+    feature_names,
+    first_width,
+    number_type,
+)
 from dkmeans.readers.columns.classes import Classes
 from dkmeans.readers.columns.coding import Coding, choose_kinds, examples_in
 from dkmeans.readers.columns.roles import Roles, choose_roles
@@ -38,12 +45,11 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
     roles = _choose_roles(files, token, name, options)
     groups = tuple(group for file in files for group in file.groups)
     widths = {column: _width(files, token, column, name) for column in roles.features}
-    known_as = dict(zip(roles.features, roles.known_as, strict=True))
-    coding = _coding(files, token, known_as, roles.categories, name, options)
+    coding = _coding(files, token, roles, name, options)
     dtypes = {np.dtype(np.float64)} if coding.names else {file.dtype_of(column) for file in files for column in widths}
     reader = ParquetReader(groups, widths, np.result_type(*dtypes), token, coding=coding)
     check_width(reader.shape[1], name)
-    origins = [column for column, width in widths.items() for _ in range(width or 1)]
+    origins = feature_columns(widths)
 
     def locate(row: int, feature: int) -> str:
         index = bisect_right(reader.part_edges, row) - 1
@@ -54,9 +60,9 @@ def open_parquet(locations: Sequence[str], name: str, options: ReadOptions) -> S
     file_rows = tuple(file.rows for file in every_file)
     source = Source(
         _within_memory(reader, options),
-        feature_names=feature_names(dict(zip(roles.known_as, widths.values(), strict=True))),
+        feature_names=feature_names(dict(zip(roles.known_as.values(), widths.values(), strict=True))),
         name=name,
-        reading=roles.reading | coding.reading(known_as),
+        reading=roles.reading | coding.reading(roles.known_as),
         notes=tuple(roles.notes),
         warnings=tuple(roles.warnings),
         locate=locate,
@@ -99,15 +105,8 @@ def _choose_roles(files: Sequence[ParquetFile], token: str, name: str, options: 
     return roles
 
 
-def _coding(
-    files: Sequence[ParquetFile],
-    token: str,
-    features: dict[str, str],
-    categories: list[str],
-    name: str,
-    options: ReadOptions,
-) -> Coding:
-    """Having seen all the values of its columns."""
+def _coding(files: Sequence[ParquetFile], token: str, roles: Roles, name: str, options: ReadOptions) -> Coding:
+    """The coders of the features that are categories or dates, once they have seen all their values."""
     groups = [group for file in files for group in file.groups]
 
     def examples_of(column: str) -> Sequence[str] | None:
@@ -115,7 +114,7 @@ def _coding(
             return None
         return examples_in(batch[0] for group in groups for batch in _batches(group, token, [column]))
 
-    coding = Coding(choose_kinds(features, categories, examples_of, options), name, options)
+    coding = Coding(choose_kinds(roles.known_as, roles.categories, examples_of, options), name, options)
     for group in groups if coding.names else ():
         for batch in _batches(group, token, coding.names):
             coding(batch)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat, takewhile
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -130,7 +130,8 @@ def _examine(group: RowGroup, token: str, columns: Sequence[Column], names: set[
     while seen < group.rows and (wanted := still_open()):
         decoded = [column.name for column in wanted]
         rows = batch_rows(group, token, decoded)
-        for batch in _batches_from(seen, group, token, decoded, rows):
+        batches = _batches_from(seen, group, token, decoded, rows)
+        for batch in _read_ahead(batches) if all(column.rows for column in wanted) else batches:
             for column in wanted:
                 column.add(plain(batch.column(column.name)))
             seen += batch.num_rows
@@ -138,6 +139,12 @@ def _examine(group: RowGroup, token: str, columns: Sequence[Column], names: set[
             # A new start decodes the rows so far again, which pays at first, or when half of the columns have gone.
             if len(wanted) < len(earlier) and (seen <= 4 * rows or 2 * len(wanted) <= len(decoded)):
                 break
+
+
+def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Another thread decodes the next batches while this one is examined."""
+    ahead: Iterator[Any] = in_order(lambda each: next(each, None), repeat(batches), threads=1)
+    return takewhile(lambda batch: batch is not None, ahead)
 
 
 def _batches_from(start: int, group: RowGroup, token: str, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:

@@ -143,10 +143,8 @@ def by_rows(
         check_indices(columns, shape[1], "column", name)
         counts += np.bincount(rows.astype(np.int64) // group, minlength=len(counts))
     bands = np.flatnonzero(np.diff(np.cumsum(counts + group) // SLAB)) + 1
-    edges, buffers = (
-        np.unique([0, *(bands * group).clip(0, shape[0]), shape[0]]),
-        [RowBuffer(scratch) for _ in range(3)],
-    )
+    edges = np.unique([0, *(bands * group).clip(0, shape[0]), shape[0]])
+    buffers = [RowBuffer(scratch) for _ in range(3)]
     stretches, stored = [], 0
     for slab in entries():
         order = np.argsort(slab[1], kind="stable")

@@ -16,6 +16,7 @@ from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.errors import DataError, OptionError
 from dkmeans.limits import MAX_LINE_BYTES
 from dkmeans.options.reading import CUBE_OPTIONS, TABLE_OPTIONS, ReadOptions
+from dkmeans.readers.folders.packed import open_unpacked
 from dkmeans.readers.rows import read_rows
 from dkmeans.readers.source import Records, Rows, Source
 from dkmeans.readers.sparse.stored import Rewriter, rows_of
@@ -38,18 +39,17 @@ class _CountedFromOne:
         return read_rows(self.indices, start, stop) - 1
 
 
-def _texts(location: str) -> Iterator[bytes]:
+def _texts(location: str, name: str) -> Iterator[bytes]:
     """Whole lines, some megabytes at a time."""
 
     def more(file: IO[bytes]) -> bytes:
         text, rest = file.read(_TEXT_BYTES), file.readline(MAX_LINE_BYTES)
         if len(rest) == MAX_LINE_BYTES:
-            raise DataError(f"{storage.display(location)} has a line of over {MAX_LINE_BYTES >> 20} MiB.")
+            raise DataError(f"{name} has a line of over {MAX_LINE_BYTES >> 20} MiB.")
         return text + rest
 
-    file = storage.fetch(partial(storage.open_file, location, compression="infer"), location)
     # Reads are not retried: a second try would go on from wherever the first had stopped.
-    with file, storage.blaming(f"{storage.display(location)} cannot be read", storage.BAD_BYTES):
+    with open_unpacked(location) as file, storage.blaming(f"{name} cannot be read", storage.BAD_BYTES):
         yield from iter(partial(more, file), b"")
 
 
@@ -85,9 +85,9 @@ def open_svmlight(locations: Sequence[str], name: str, options: ReadOptions) -> 
     rewriter, classes = Rewriter(scratch, np.dtype(np.float64)), RowBuffer(scratch)
     lowest, highest, file_rows = 2**31 - 1, 0, []
     for location in locations:
-        line, before = 1, rewriter.rows
-        for text in _texts(location):
-            rows, labels = _parse(text, wants_labels, line, storage.display(location))
+        line, before, shown = 1, rewriter.rows, storage.display(location)
+        for text in _texts(location, shown):
+            rows, labels = _parse(text, wants_labels, line, shown)
             lowest, highest = int(rows.columns.min(initial=lowest)), int(rows.columns.max(initial=highest))
             line += text.count(b"\n")
             rewriter.add(rows)

@@ -22,6 +22,7 @@ from dkmeans.readers.tables.numerals import (
     flags,
     is_number,
     is_word,
+    matching,
     numeric,
     tidied,
     to_floats,
@@ -125,7 +126,7 @@ class Converter:
         texts = {at: pc.ascii_ltrim(column, " ") for at, column in texts.items()} if block.is_spaced else texts
         for at in plain:
             np.concatenate(list(map(arrow.to_numbers, columns[at].chunks)), out=numbers[at])
-        for at, column in texts.items():  # A counter that is kept as text needs no closer look.
+        for at, column in texts.items():  # Plain digits, as in a counter that is kept as text, need no closer look.
             is_whole = at not in self.opaque and not self.more_missing and not pc.ascii_is_decimal(column).false_count
             numbers[at] = arrow.to_numbers(column) if is_whole else np.nan
         batch = self._typed(DATA * len(columns[0]), numbers, list(texts), list(texts.values()))
@@ -133,6 +134,7 @@ class Converter:
         return None if has_gaps and np.isnan(numbers[: self.width]).all(axis=0).any() else batch
 
     def _from_rows(self, block: Iterable[Row]) -> Batch:
+        """Row by row in Python, which copes with any line."""
         width, lines, pieces, known = self.width, bytearray(), [], []
         cells: list[Cell] = []
 
@@ -186,30 +188,29 @@ class Converter:
         cells = pa.concat_arrays([arrow.from_strings([]), *texts, *keys])
         numbers[self.width :] = np.nan
         values, kinds = numbers[textual], np.zeros(numbers.shape, np.uint8)
-        is_open = np.isnan(values) & np.array([at not in self.opaque for at in textual], bool)[:, None]
+        is_unread = np.isnan(values) & np.array([at not in self.opaque for at in textual], bool)[:, None]
         numerals = words = cells[:0]
-        if is_open.any():
+        if is_unread.any():
             # Each distinct cell is examined once, which makes a column of categories cheap.
-            encoded = (cells if is_open.all() else cells.filter(as_mask(is_open))).dictionary_encode()
+            encoded = (cells if is_unread.all() else cells.filter(as_mask(is_unread))).dictionary_encode()
             distinct, codes = tidied(encoded.dictionary), arrow.to_numbers(encoded.indices)
-            is_filled = ~flags(pc.or_(pc.is_in(distinct, self._missing_cells), _are_nan(distinct)))
-            is_numeral, found = is_filled & flags(numeric(distinct)), np.full(len(distinct), np.nan)
-            numerals, words = distinct.filter(as_mask(is_numeral)), distinct.filter(as_mask(is_filled & ~is_numeral))
+            is_nan = matching(distinct, NAN.pattern)
+            is_missing = pc.or_(is_nan, pc.is_in(distinct, self._missing_cells))
+            is_numeral = flags(pc.and_not(numeric(distinct), is_missing))
+            is_text = ~is_numeral & ~flags(is_missing)
+            numerals, words = distinct.filter(as_mask(is_numeral)), distinct.filter(as_mask(is_text))
+            found = np.full(len(distinct), np.nan)
             if len(numerals):
                 found[is_numeral] = to_floats(numerals, self.decimal)
-                values[is_open] = found.take(codes)
+                values[is_unread] = found.take(codes)
                 numbers[textual] = values
             reasons = np.zeros(values.shape, np.uint8)
-            reasons[is_open] = np.where(is_numeral, OTHER_MARK * np.isnan(found), WORD * is_filled).take(codes)
+            reasons[is_unread] = np.uint8(OTHER_MARK * (is_numeral & np.isnan(found)) + WORD * is_text).take(codes)
             kinds[textual] = reasons
         with np.errstate(all="ignore"):
             sums = numbers.sum(axis=1)
         places = {column: place * rows for place, column in enumerate(textual)}
         return Batch(lines, numbers, sums, kinds, cells, places, numerals, words)
-
-
-def _are_nan(cells: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(cells, NAN.pattern)
 
 
 def _kind_of_line(row: Row, width: int) -> bytes:

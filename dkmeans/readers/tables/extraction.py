@@ -56,15 +56,16 @@ class Extractor:
         # A slice spares a copy, but keeps the other columns in memory.
         is_run = (np.diff(wanted) == 1).all() and 2 * len(wanted) > len(batch.numbers) and not self.coding.names
         numbers = batch.numbers[slice(wanted[0], wanted[-1] + 1) if is_run else wanted]
-        data, with_gaps = numbers[: len(roles.features)].T, np.flatnonzero(np.isnan(batch.sums[wanted])).tolist()
         is_empty = np.frombuffer(batch.row_kinds, "S1") == EMPTY
         for name in self.coding.names:
             self._code(batch, name, ~is_empty, numbers[roles.features.index(name)])
+        data, with_gaps = numbers[: len(roles.features)].T, np.flatnonzero(np.isnan(batch.sums[wanted])).tolist()
         vectors = {}
-        for place in (place for place in with_gaps if wanted[place] in batch.places):
-            if (name := roles.as_numbers[place]) in self._vectors:
+        for place in (place for place in with_gaps if wanted[place] in batch.places):  # Those with text to look at.
+            name, is_weight = roles.as_numbers[place], place == len(roles.features)
+            if name in self._vectors:
                 vectors[place] = self._lists(batch, name)
-            elif name not in self.coding.names or place == len(roles.features):
+            elif name not in self.coding.names or is_weight:
                 self._fill_gaps(batch, name, numbers[place])
         for place, values in reversed(vectors.items()):
             data = np.hstack([data[:, :place], values, data[:, place + 1 :]])
@@ -78,6 +79,7 @@ class Extractor:
         return runs, [self._texts(batch, name) for name in (*roles.ids, *roles.kept)]
 
     def _code(self, batch: Batch, name: str, is_filled: NDArray[np.bool_], values: NDArray[np.float64]) -> None:
+        """Put a category's codes, or the days of dates, in `values`."""
         values[:] = np.nan
         try:
             values[is_filled] = self.coding.numbers(name, self._texts(batch, name).filter(as_mask(is_filled)))
@@ -113,6 +115,7 @@ class Extractor:
         return pa.concat_arrays([texts]) if len(batch.places) > 1 else texts
 
     def _check(self, batch: Batch, name: str, is_stray: NDArray[np.bool_], problem: str) -> None:
+        """Keep the first of a column's stray cells as the `fault`."""
         if self.fault is None and is_stray.any():
             row = int(is_stray.argmax())
             cell = batch.texts(self._at[name])[row].as_py()[:40]

@@ -5,19 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dkmeans.errors import DataError
 from dkmeans.readers.tables.batches import BLANK, DATA, EMPTY, WORD_IN_ROW, Batch
-from dkmeans.readers.tables.numerals import flags
+from dkmeans.readers.tables.numerals import flags, matching
 
-_LABEL = r"(?i)^\s*(?:(?:.{0,40} )?(?:sub)?totals?|sum|summe|gesamt):?\s*$"
+_LABEL = r"^\s*(?i:(?:.{0,40} )?(?:sub)?totals?|sum|summe|gesamt):?\s*$"
 _HINT = re.compile(r"(?i)\b((sub)?totals?|totaal|totale|sum|summe|gesamt|all|итого)\b|合[計计]")
 """Words that mark totals only if the numbers agree."""
 _MEAN = "mean|average|avg"
 _STATISTIC = (
-    rf"(?i)^\s*(?:{_MEAN}|median|min|max|minimum|maximum|count|variance|std|std?\.? ?dev|standard dev\w*)[.:]?\s*$"
+    rf"^\s*(?i:{_MEAN}|median|min|max|minimum|maximum|count|variance|std|std?\.? ?dev|standard dev\w*)[.:]?\s*$"
 )
 _DELETE_OR_KEEP = "delete them, or keep them with --totals keep"
 _SUMMARY_ROWS = 10  # A block of statistics under a table has no more rows than this.
@@ -53,14 +52,12 @@ class Footer:
             sums = batch.sums[:width].copy()
             sums[np.isnan(sums)] = np.nansum(batch.numbers[:width][np.isnan(sums)], axis=1)
             self._sums += sums
-            if pc.match_substring_regex(batch.words, f"{_LABEL}|{_STATISTIC}").true_count:
+            if matching(batch.words, f"{_LABEL}|{_STATISTIC}").true_count:
                 self._add_labelled(batch)
         self.rows += batch.rows
 
     def _add_labelled(self, batch: Batch) -> None:
-        totals, statistics = (
-            np.flatnonzero(flags(pc.match_substring_regex(batch.cells, label))) for label in (_LABEL, _STATISTIC)
-        )
+        totals, statistics = (np.flatnonzero(flags(matching(batch.cells, label))) for label in (_LABEL, _STATISTIC))
         rows = np.unique(totals % batch.rows)  # The cells lie column after column.
         if len(rows) and not self._labelled:
             self._first_labelled = self.rows + int(rows[0])

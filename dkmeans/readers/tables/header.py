@@ -16,6 +16,7 @@ from dkmeans.readers.tables.numerals import VECTOR, as_typed, is_number, is_word
 from dkmeans.readers.tables.sheets import SAMPLE_ROWS, TOP_ROWS, WIDEST, Body, Row, Sheet, cell_at, filled
 
 _UNIT_ROWS = 3  # So many rows of units, or of further titles, may follow the header.
+_LONG_ROWS = 10  # Fewer rows do not show which values are usual.
 _DETAIL_ROWS = 4  # So many rows with numbers may be the details of an export, above the table.
 
 
@@ -61,6 +62,7 @@ def _names(row: Row) -> list[str]:
 
 
 def _is_data(row: Row, body: Body) -> bool:
+    """Whether it is mostly filled, and has a number where the table has them."""
     is_full = 2 * len(filled(row)) > body.filled and len(row) >= min(3, body.cells)
     return is_full and any(is_number(cell_at(row, at)) for at in body.numeric)
 
@@ -83,7 +85,8 @@ def _may_be_header(row: Row, below: Row, body: Body) -> bool:
     has_blank_corner = body.numeric[0] == 0 and not filled(row[:1])
     if 2 * sum(is_word(cell_at(row, at)) for at in body.numeric) > len(body.numeric) - has_blank_corner:
         return True
-    may_be_split = as_typed(cell_at(below, 0)).lstrip("-").isdecimal()  # At a decimal comma, which is then refused.
+    # The rows may also have one cell more because they were split at a decimal comma, which `layout` then refuses.
+    may_be_split = as_typed(cell_at(below, 0)).lstrip("-").isdecimal()
     return len(row) == body.cells - 1 and all(map(is_word, row[:WIDEST])) and (may_be_split or has_row_name(below))
 
 
@@ -119,25 +122,24 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     steps = np.diff(values).round(9)
     rising = np.asarray((steps > 0).all(axis=1))
     even = rising & (steps == steps[:, :1]).all(axis=1)
-    rises, is_even = (rows[0] and (len(own) < 3 or rows[1:].mean() < 0.5) for rows in (rising, even))
-    has_corner = len(own) < len(first) and (not filled(first[:1]) or len(own) < len(body.numeric))
-    are_positions = is_even and own[:2].tolist() == [0, 1]
-    is_whole, is_long = (own % 1 == 0).all(), len(rest) > 9
+    # That the row rises from left to right, or does so in even steps, counts only if most other rows do not.
+    rises, is_even = (holds[0] and (len(own) < 3 or holds[1:].mean() < 0.5) for holds in (rising, even))
+    has_corner = len(own) < len(first) and (not filled(first[:1]) or len(own) < len(body.numeric))  # As over an index.
+    is_whole, is_long = (own % 1 == 0).all(), len(rest) >= _LONG_ROWS
     is_telling = len(own) > 2 or has_corner  # Two numbers rise, or are whole, by chance.
-    is_rare = is_long and not (rest == own).all(axis=1).any()
+    never_recurs = is_long and not (rest == own).all(axis=1).any()
 
     are_years = is_whole and (abs(own - 2000) <= 100).all() and (abs(rest - 2000) <= 200).mean() < 0.5
-    are_ordinals = (are_positions and (is_telling or is_rare)) or (
-        is_even and is_rare and own[:3].tolist() == [1, 2, 3]
-    )
-    are_unlike = is_whole and (rest % 1 == 0).mean() < (0.5 if are_positions else 0.2 if is_telling else 0)
+    count_from_0, count_from_1 = is_even and own[:2].tolist() == [0, 1], is_even and own[:3].tolist() == [1, 2, 3]
+    are_positions = (count_from_0 and (is_telling or never_recurs)) or (count_from_1 and never_recurs)
+    over_fractions = is_whole and (rest % 1 == 0).mean() < (0.5 if count_from_0 else 0.2 if is_telling else 0)
     lie_apart = is_long and (abs(own - np.median(rest, axis=0)) > 2 * np.ptp(rest, axis=0)).all()
-    are_series = rises and len(own) > (3 if has_corner else 7)
+    are_series = rises and len(own) > (3 if has_corner else 7)  # Such as wavelengths.
     if is_even and len(own) > 5:
         return True
-    if not (are_years or are_ordinals or are_unlike or lie_apart or are_series):
+    if not (are_years or are_positions or over_fractions or lie_apart or are_series):
         return False
-    if has_corner or (are_years and rises) or (are_positions and (are_unlike or lie_apart)):
+    if has_corner or (are_years and rises) or (count_from_0 and (over_fractions or lie_apart)):
         return True
     raise DataError(
         f"Row {row + 1} of {sheet.name} may be data, or may name the columns; say which with --header {row + 1} or "
@@ -155,7 +157,7 @@ def _stacked(sheet: Sheet, header: int, numeric: list[int]) -> Header:
     while start < min(len(rows), header + 1 + _UNIT_ROWS) and _is_units(rows[start:], titles, numeric):
         start += 1
     has_levels = len(set(groups)) < len(groups) or start > header + 1
-    if not all(own) and all(lowest := _names(rows[start - 1])):  # Then it names the columns that the header does not.
+    if not all(own) and all(lowest := _names(rows[start - 1])):  # A lower row of titles has filled the corner.
         own = lowest
     if not has_levels or not _names_the_index(rows[start:], own, numeric):
         return Header(header, start, titles)
@@ -211,15 +213,14 @@ def _names_the_index(rows: Sequence[Row], titles: Sequence[str], numeric: list[i
 
     A row of data with an id and no values looks much the same, and stays data unless the rest is as pandas writes it.
     """
-    if len(rows) < 2 or not rows[0] or not (columns := filled(rows[1]) or filled(titles)):
+    if len(rows) < 2 or not rows[0]:
         return False
-    row, first = _names(rows[0]), min([columns[0], *filled(titles)])
+    row, first = _names(rows[0]), min(filled(titles) + filled(rows[1]) + numeric)
     corner, used = str(cell_at(titles, first)), filled(row)
     if not used:  # In a workbook pandas leaves it empty if the index has no name.
         return not corner or first not in numeric
-    if used[0] > first + (not corner) or not all(is_word(row[at]) for at in used) or _is_like_the_data(rows):
-        return False
-    if any(cell_at(titles, at) for at in used if at != first):
+    is_over_values = used[-1] > numeric[-1] or any(cell_at(titles, at) for at in used if at != first)
+    if is_over_values or not all(is_word(row[at]) for at in used) or _is_like_the_data(rows):
         return False
     # pandas fills the corner with what the titles are, such as "year", if they are a column's values.
     are_values = _repeat(titles) or is_number(titles[-1])
@@ -228,13 +229,16 @@ def _names_the_index(rows: Sequence[Row], titles: Sequence[str], numeric: list[i
 
 
 def _may_be_an_id(at: int, rows: Sequence[Row], titles: Sequence[str]) -> bool:
-    """Whether the first row's cell in a column is written as some of those below are, or there is a title above it."""
-    below = _cells_below(rows, at)
-    styles = {(text.islower(), bool(re.search(r"\d", text))) for text in below}
-    cell = as_typed(rows[0][at])
-    is_alike = (cell.islower(), bool(re.search(r"\d", cell))) in styles
-    return is_alike or bool(cell_at(titles, at) and any(map(is_word, below)) and not cell.islower())
+    """Whether the first row's cell in a column is in the style of some below, or the column has a title already."""
+
+    def style(text: str) -> tuple[bool, bool]:
+        return text.islower(), any(map(str.isdigit, text))
+
+    cell, below = as_typed(rows[0][at]), _cells_below(rows, at)
+    may_be_titled = bool(cell_at(titles, at)) and any(map(is_word, below)) and not cell.islower()
+    return may_be_titled or style(cell) in map(style, below)
 
 
 def has_row_name(row: Row) -> bool:
+    """Whether it begins as R's rows do: with a whole number or a word."""
     return bool(row) and (as_typed(row[0]).isdecimal() or is_word(row[0]))

@@ -19,6 +19,7 @@ from dkmeans.readers.columns.evidence import MISSING
 Cell: TypeAlias = str | float
 """A workbook's numbers arrive as numbers."""
 
+_FEW_BYTES = 512
 _MONEY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺])"
 _INFINITY = r"[-+]?(?i:inf|infinity)"
 
@@ -76,6 +77,14 @@ def as_mask(chosen: NDArray[np.bool_]) -> pa.Array:
     return arrow.from_numbers(chosen.ravel().view(np.uint8)).cast(pa.bool_())
 
 
+def matching(cells: pa.Array, pattern: str) -> pa.Array:
+    """Which cells have a match. Arrow compiles a pattern at each call, which takes longer than a few cells do."""
+    if cells.nbytes > _FEW_BYTES:
+        return pc.match_substring_regex(cells, pattern)
+    search = re.compile(pattern, re.ASCII).search
+    return as_mask(np.array([bool(search(cell)) for cell in cells.to_pylist()], bool))
+
+
 def tidied(cells: pa.Array) -> pa.Array:
     """Without padding, and with typographic and full-width signs made plain."""
     if pc.all(pc.string_is_ascii(cells)).as_py() is False:
@@ -89,7 +98,7 @@ def tidied(cells: pa.Array) -> pa.Array:
 
 def numeric(cells: pa.Array) -> pa.Array:
     """Which of the `tidied` cells are numbers, with either decimal mark."""
-    return pc.match_substring_regex(cells, _NUMBER.pattern)
+    return matching(cells, _NUMBER.pattern)
 
 
 def to_floats(numerals: pa.Array, mark: str) -> NDArray[np.float64]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,22 +13,18 @@ import pyarrow as pa
 from dkmeans import storage
 from dkmeans.errors import NoRowsError
 from dkmeans.options.reading import CUBE_OPTIONS, ReadOptions
+from dkmeans.readers.arrays.batches import feature_columns, feature_names, row_width
 from dkmeans.readers.names import check_width, listing
 from dkmeans.readers.partitions import partition_keys
-from dkmeans.readers.source import Records, Rows, Source
-from dkmeans.readers.spill import IdBuffer, RowBuffer
+from dkmeans.readers.source import ReadAgain, Records, Rows, Source
+from dkmeans.readers.spill import TableBuffer
 from dkmeans.readers.tables.decimals import DecimalMark
 from dkmeans.readers.tables.extraction import Runs
 from dkmeans.readers.tables.files import locate
 from dkmeans.readers.tables.sheets import Sheet, filled, more_missing
 from dkmeans.readers.tables.survey import Plan, Survey
-from dkmeans.storage.scratch import ScratchFolder
 
 OpenSheet = Callable[[str, str, ReadOptions], Sheet]
-
-
-class ReadAgain(Exception):
-    """Later rows overturned the plan that was made from the first. Discard the batches, and ask for them again."""
 
 
 class TableParser:
@@ -92,25 +87,21 @@ class TableParser:
             notes.append(f"Empty rows, which keep their places among the labels: {extractor.empty_rows:,}.")
         if empty := [storage.display(at) for at, rows in zip(self._locations, file_rows, strict=True) if not rows]:
             notes.append(f"Files with no rows: {listing(empty)}.")
-        origins, names = [], []
-        for column, known_as in zip(roles.features, roles.known_as, strict=True):
-            width = self._plan.vectors.get(column)
-            origins += [column] * (width or 1)
-            names += [f"{known_as}[{at}]" for at in range(width)] if width else [known_as]
-        check_width(len(names), self._name)
-        reading = roles.reading | extractor.coding.reading(dict(zip(roles.features, roles.known_as, strict=True)))
+        widths = {column: self._plan.vectors.get(column) for column in roles.features}
+        check_width(row_width(widths), self._name)
+        reading = roles.reading | extractor.coding.reading(roles.known_as)
         return Source(
             data,
             weights,
             truth,
             truth_names=extractor.classes.names if roles.truth else None,
-            feature_names=tuple(names),
+            feature_names=feature_names({roles.known_as[column]: width for column, width in widths.items()}),
             name=self._name,
             has_nodata=bool(extractor.empty_rows) and not extractor.has_gaps,
             reading=reading | survey.reading | ({"na": na} if (na := more_missing(self._options)) else {}),
             notes=tuple(dict.fromkeys(notes)),
             warnings=(*roles.warnings, *survey.warnings),
-            locate=partial(locate, list(lines.values()), origins, self._name),
+            locate=partial(locate, list(lines.values()), feature_columns(widths), self._name),
             records=replace(records, ids=tuple(roles.ids), kept=tuple(roles.kept), file_rows=file_rows),
         )
 
@@ -123,13 +114,10 @@ def open_tables(open_sheet: OpenSheet, locations: Sequence[str], name: str, opti
 
 
 def _collect(parser: TableParser, options: ReadOptions) -> Source:
-    scratch = ScratchFolder(options.scratch)
-    buffers = defaultdict(lambda: RowBuffer(scratch), data=RowBuffer(scratch, may_grow=options.memory is None))
-    ids = IdBuffer(scratch)
+    buffer = TableBuffer(options)
     for runs, id_columns in parser.batches():
         for role, run in runs.items():
-            buffers[role].add(np.ascontiguousarray(run))
+            buffer.add(role, np.ascontiguousarray(run))
         if id_columns:
-            ids.add(pa.Table.from_arrays(id_columns, parser.carried))
-    pa.default_memory_pool().release_unused()
-    return parser.describe(Records(batches=ids), **{role: buffer.rows() for role, buffer in buffers.items()})
+            buffer.ids.add(pa.Table.from_arrays(id_columns, parser.carried))
+    return parser.describe(Records(batches=buffer.ids), **buffer.finish())

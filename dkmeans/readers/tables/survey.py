@@ -122,6 +122,7 @@ class Survey:
         return {at for at, name in enumerate(names) if name in (self._numeric or ()) and name not in as_text}
 
     def _examine(self, batch: Batch, columns: list[_CellColumn]) -> None:
+        """Count each column's numbers and words, and show its values to it while its role is open."""
         counts, gaps = np.full(len(columns), batch.rows), np.flatnonzero(np.isnan(batch.sums))
         kinds = batch.kinds[gaps]
         counts[gaps] = np.count_nonzero(~np.isnan(batch.numbers[gaps]) | (kinds == OTHER_MARK), axis=1)
@@ -169,9 +170,8 @@ class Survey:
             column = self._columns[name]
             return None if name in numeric or not column.words else (*column.examples, *column.first_words)
 
-        features = dict(zip(roles.features, roles.known_as, strict=True))
-        kinds = choose_kinds(features, roles.categories, examples_of, self._options)
-        # A pass has the last word on whether days or months come first. Yes and no it reads among numbers, too.
+        kinds = choose_kinds(roles.known_as, roles.categories, examples_of, self._options)
+        # Only a whole pass shows whether days or months come first. Yes and no need no coder: see `_fill_gaps`.
         dates = self.extractor.coding.dates if self.extractor else {}
         settled = {name: dates[name].format for name in dates if kinds.get(name, TEXT) not in (CATEGORY, TEXT)}
         return {name: kind for name, kind in {**kinds, **settled}.items() if kinds[name] != YES_OR_NO}

@@ -122,6 +122,7 @@ def _is_aligned(lines: Sequence[str]) -> bool:
     spaced = r"(\s*-?\d+(,\d+)?(\s|$))+\s*|[^,;|]*"  # No other delimiter, but perhaps decimal commas.
     if 2 * sum(len(line.split()) > 1 and bool(re.fullmatch(spaced, line)) for line in lines) <= len(lines):
         return False
+    # The blanks may be single tabs, which are a delimiter. They are not if their number varies, or none parts a number.
     tabbed = [line.split("\t") for line in lines]
     tabbed = [cells for cells in tabbed if not all(map(is_word, " ".join(cells).split()))]  # Less any footnotes.
     is_ragged = len(set(map(len, tabbed))) > 1 and len({len(line.split()) for line in lines}) == 1
@@ -147,6 +148,7 @@ def _as_utf8(location: str, options: ReadOptions, notes: list[str]) -> Iterator[
             if encoding is None and (not raw.isascii() or b"\0" in raw[:2]):
                 import chardet
 
+                # From shortly before the first such byte, at a whole character of UTF-16.
                 start = max(0, int((np.frombuffer(raw, np.uint8) > 127).argmax()) - 1000) & ~3
                 found = chardet.detect(raw[start : start + HEAD_BYTES], include_encodings=_ENCODINGS)
                 if not (encoding := found["encoding"] or "utf-8").lower().startswith("utf"):

@@ -56,9 +56,7 @@ def restore(source: Source, attributes: dict[str, Any], ids: list[ArrayHandle], 
             arrays = [from_numbers(c) if c.dtype.kind in "iu" else from_strings(c.tolist()) for c in columns]
             yield pa.Table.from_arrays(arrays, [*names, *kept])
 
-    records = Records(tuple(names), batches, attributes.get("table") == "parquet", kept=tuple(kept)).with_origins(
-        attributes
-    )
+    records = Records(tuple(names), batches, attributes.get("table") == "parquet", kept=tuple(kept))
     source = replace(
         source,
         feature_names=tuple(features) if features else None,
@@ -66,7 +64,7 @@ def restore(source: Source, attributes: dict[str, Any], ids: list[ArrayHandle], 
         has_nodata=source.has_nodata or attributes.get("has_nodata", False),
         reading=attributes.get("reading", {}) | {k: v for k, v in source.reading.items() if k == "nodata"},
         grid=source.grid if source.grid and len(source.grid.dims) > 1 else None,
-        records=records if attributes.get("table") else None,
+        records=records.with_origins(attributes) if attributes.get("table") else None,
         notes=(),
     )
     if options.feature_weights is None and (weights := attributes.get("feature_weights")):
