@@ -20,7 +20,16 @@ SUITES = {
     for module in pkgutil.iter_modules(benchmarks.__path__)
     if not module.ispkg
 }
-PACKAGES = ("dkmeans", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans", "dask-ml", "bkmeans")
+PACKAGES = (
+    "dkmeans",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "faiss-cpu",
+    "superkmeans",
+    "dask-ml",
+    "bkmeans",
+    "pyspark",
+)
 
 
 def parse_arguments() -> argparse.Namespace:

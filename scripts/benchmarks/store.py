@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness import DKMEANS, Table, change, megabytes, ratio, run_command, seconds, show
 from benchmarks.harness.judging import inertia
-from benchmarks.harness.stores import read_summary, two_workers, write_store
+from benchmarks.harness.stores import read_centres, read_summary, two_workers, write_store
 from benchmarks.harness.workloads import Workload, cached, mixture
 
 GIGABYTE = Workload("gigabyte", 32, partial(mixture, 8_000_000, 32, 32))
@@ -42,14 +42,11 @@ def time_dkmeans(path, store, name):
         # The first run may compile, and on a cluster it makes the workers' imports.
         folders = [store.with_name(f"{name}-{attempt}") for attempt in range(3)]
         runs = [run_command([DKMEANS, "fit", store, "-k", GIGABYTE.k, "-o", folder, *options]) for folder in folders]
-    import zarr
-
-    centres = zarr.open_array(folders[-1] / "model.zarr" / "centers", mode="r")[:]
     return {
         "seconds": min(one["seconds"] for one in runs),
         "peak": runs[-1]["peak"] if name not in ("workers", "cluster") else np.nan,
         "reads": read_summary(folders[-1])["reads"],
-        "inertia": inertia(np.load(path, mmap_mode="r"), centres),
+        "inertia": inertia(np.load(path, mmap_mode="r"), read_centres(folders[-1])),
     }
 
 

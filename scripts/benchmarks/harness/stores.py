@@ -19,6 +19,12 @@ def read_summary(result):
     return json.loads((result / "summary.json").read_text())
 
 
+def read_centres(result):
+    import zarr
+
+    return zarr.open_array(result / "model.zarr" / "centers", mode="r")[:]
+
+
 @contextmanager
 def two_workers():
     """A client of two single-threaded worker processes on loopback."""
