@@ -140,6 +140,18 @@ def generate(store: str, rows: int, features: int, clusters: int, draw: int, rep
     _show([printing.describe_store(store, rows, features)], quiet)
 
 
+@_command("compile", takes=["quiet"])
+def compile_(quiet: bool | None) -> None:
+    """Compile every kernel now, so that no later run has to.
+
+    Run it when a container's image is built. The kernels go under NUMBA_CACHE_DIR, or else in the user's cache folder.
+    """
+    from dkmeans.jobs.compiling import compile_all
+
+    folder = compile_all(lambda text: None if quiet else tell(text))
+    _show([f"The kernels are in {folder}."], quiet)
+
+
 def _execute(job: Job) -> None:
     if job.workers:
         from dkmeans.engine.local_cluster import start_fork_server

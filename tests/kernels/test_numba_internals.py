@@ -1,7 +1,10 @@
 """What the kernels use of Numba's private interface still does what they need, and the kernels' cache is found."""
 
 import ctypes
+import os
 import resource
+import tempfile
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -77,6 +80,19 @@ def test_a_cache_with_no_room_costs_only_the_compilation(tmp_path, count_hits):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert hits == [0, 0] and not any(tmp_path.iterdir())
     assert [count_hits(tmp_path), count_hits(tmp_path)] == [0, 1]
+
+
+@pytest.mark.parametrize("count_hits", [as_kernel, as_routine])
+def test_a_cache_that_another_user_filled_is_read_where_it_cannot_be_written(count_hits):
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as folder:  # Only its owner may enter pytest's own.
+        count_hits(Path(folder))
+        Path(folder).chmod(0o555)
+        os.seteuid(user or 65534)  # Root ignores permissions.
+        try:
+            assert count_hits(Path(folder)) == 1
+        finally:
+            os.seteuid(user)
 
 
 def test_the_listener_hears_only_its_own_package():
