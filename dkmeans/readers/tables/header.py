@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, takewhile
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -159,10 +159,12 @@ def _stacked(sheet: Sheet, header: int, numeric: list[int]) -> Header:
     has_levels = len(set(groups)) < len(groups) or start > header + 1
     if not all(own) and all(lowest := _names(rows[start - 1])):  # A lower row of titles has filled the corner.
         own = lowest
-    if not has_levels or not _names_the_index(rows[start:], own, numeric):
+    verdict = _index_names_or_data(rows[start:], own, groups, numeric) if has_levels else "data"
+    if verdict == "data":
         return Header(header, start, titles)
     names, warnings = _names(rows[start]), []
-    if (used := filled(names)) and _may_be_an_id(used[0], rows[start:], own):
+    used = filled(names)
+    if verdict == "likely names":
         warnings.append(
             f"Row {start + 1} of {sheet.name} was taken to give the ids the name {names[used[0]]!r}, as pandas writes "
             f"it; if it is a row of data, give --header {header + 1}."
@@ -208,35 +210,37 @@ def _is_units(rows: Sequence[Row], titles: Sequence[str], numeric: list[int]) ->
     return all(cell[0] in "([-" for cell in others) and not _is_like_the_data(rows)
 
 
-def _names_the_index(rows: Sequence[Row], titles: Sequence[str], numeric: list[int]) -> bool:
-    """Whether the first row is the one that pandas puts below several rows of titles. It holds only the index's names.
+def _index_names_or_data(
+    rows: Sequence[Row], titles: Sequence[str], groups: Sequence[str], numeric: list[int]
+) -> Literal["names", "likely names", "data"]:
+    """Below several rows of titles, pandas gives the names of its index a row of their own. Is the first row that?
 
     A row of data with an id and no values looks much the same, and stays data unless the rest is as pandas writes it.
     """
     if len(rows) < 2 or not rows[0]:
-        return False
+        return "data"
     row, first = _names(rows[0]), min(filled(titles) + filled(rows[1]) + numeric)
     corner, used = str(cell_at(titles, first)), filled(row)
     if not used:  # In a workbook pandas leaves it empty if the index has no name.
-        return not corner or first not in numeric
+        return "data" if corner and first in numeric else "names"
     is_over_values = used[-1] > numeric[-1] or any(cell_at(titles, at) for at in used if at != first)
     if is_over_values or not all(is_word(row[at]) for at in used) or _is_like_the_data(rows):
-        return False
-    # pandas fills the corner with what the titles are, such as "year", if they are a column's values.
-    are_values = _repeat(titles) or is_number(titles[-1])
-    is_title = Column(corner).marked_as or corner.lower().endswith("name")
-    return not corner or first in numeric or (are_values and not is_title)
+        return "data"
+    cell, ids = row[used[0]], _cells_below(rows, used[0])
+    stands_out = _style(cell) not in map(_style, ids)
+    if not corner:
+        return "names" if stands_out else "likely names"
+    # The corner is the title of the ids, or else pandas' word for what the titles are, such as "year".
+    is_no_id = stands_out and (cell.islower() or not any(map(is_word, ids))) and not cell_at(groups, first)
+    is_id_title = Column(corner).marked_as or corner.lower().endswith("name") or titles.count(corner) > 1
+    are_titles_values = (_repeat(titles) or is_number(titles[-1])) and not is_id_title
+    if is_no_id and are_titles_values:
+        return "names"
+    return "likely names" if is_no_id or are_titles_values else "data"
 
 
-def _may_be_an_id(at: int, rows: Sequence[Row], titles: Sequence[str]) -> bool:
-    """Whether the first row's cell in a column is in the style of some below, or the column has a title already."""
-
-    def style(text: str) -> tuple[bool, bool]:
-        return text.islower(), any(map(str.isdigit, text))
-
-    cell, below = as_typed(rows[0][at]), _cells_below(rows, at)
-    may_be_titled = bool(cell_at(titles, at)) and any(map(is_word, below)) and not cell.islower()
-    return may_be_titled or style(cell) in map(style, below)
+def _style(text: str) -> tuple[bool, bool]:
+    return text.islower(), any(map(str.isdigit, text))
 
 
 def has_row_name(row: Row) -> bool:

@@ -76,11 +76,18 @@ def test_an_empty_first_row_under_groups_keeps_its_place(tmp_path, top):
     np.testing.assert_array_equal(dkmeans.open(tmp_path / "t.csv").data, [[np.nan, np.nan], [1.5, 2], [3.5, 7]])
 
 
-@pytest.mark.parametrize("first", ["c1,unknown,unknown", "Ann,-,-"])
-def test_a_first_row_of_stray_words_is_no_row_of_units(tmp_path, first):
-    (tmp_path / "t.csv").write_text(f",a,b\n{first}\nc2,1.5,2\nc3,3.5,7\nc4,1,1\n")
-    with pytest.raises(DataError, match="Row 2, column 'a'"):
+@pytest.mark.parametrize("top", [",a,b\nc1,unknown,unknown", ",a,b\nAnn,-,-", "P,P\na,b\nunknown,"])
+def test_stray_words_in_the_first_row_are_no_part_of_the_header(tmp_path, top):
+    ids = ["c2,", "c3,", "c4,"] if top.startswith(",") else [""] * 3
+    (tmp_path / "t.csv").write_text("{}\n{}1.5,2\n{}3.5,7\n{}1,1\n".format(top, *ids))
+    with pytest.raises(DataError, match=r"column 'a' .* is not a number"):
         dkmeans.open(tmp_path / "t.csv")
+
+
+def test_a_pivot_table_of_one_value_keeps_the_name_of_its_index(tmp_path):
+    (tmp_path / "t.csv").write_text(",sales,sales\nregion,N,S\nstore,,\n17,1.5,2\n4,3.5,7\n")
+    source = dkmeans.open(tmp_path / "t.csv")
+    assert (source.records.ids, source.data.tolist()) == (("store",), [[1.5, 2], [3.5, 7]])
 
 
 @pytest.mark.parametrize("kind", ["csv", "excel"])
