@@ -168,5 +168,5 @@ def test_tile_bounds_spare_most_centres_and_change_no_label(width, k, noise, mon
 
 
 def test_the_shapes_reach_the_byte_screen_where_there_is_one():
-    assert uses_bytes(200, 64) == uses_bytes(101, 130) == target.AVX2
+    assert uses_bytes(200, 64) == uses_bytes(101, 130) == target.BYTE_PRODUCTS
     assert not uses_bytes(33, 16)

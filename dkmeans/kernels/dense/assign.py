@@ -149,7 +149,7 @@ def assign(
     remembers = len(margins.centres) > 0
     ratio = skip.measure_drift(rows, centres, packed, margins) if remembers else np.float32(1)
     tracked = remembers and skip.tracks_neighbours(rows, k)
-    has_bytes, worth_fetching = target.AVX2 and len(packed.quantised) > 0, TILE * (rows.row_bytes > 32)
+    has_bytes, worth_fetching = target.BYTE_PRODUCTS and len(packed.quantised) > 0, TILE * (rows.row_bytes > 32)
     zero = k - k  # A plain 0 has a type of its own, for which every helper would be compiled once more.
     tile = shrunk = seen = head = tail = moved = work = floats_left = zero
     while True:

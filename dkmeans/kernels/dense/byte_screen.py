@@ -25,14 +25,11 @@ from dkmeans.kernels.simd.arithmetic import (
     splat,
     view,
 )
-from dkmeans.kernels.simd.byte_products import BYTE_LEVELS, dot_bytes
+from dkmeans.kernels.simd.byte_products import BYTE_LEVELS, BYTE_OFFSET, dot_bytes
 from dkmeans.kernels.simd.lanes import bits, count_bits, lowest_bit, total, where
 from dkmeans.kernels.simd.memory import load, pointer, prefetch, recast, store
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.target import REGISTER, SPAN
-
-_OFFSET = BYTE_LEVELS + 1
-"""Added to a row's bytes, since the instruction takes them unsigned."""
 
 
 class ByteWorkspace(NamedTuple):
@@ -64,8 +61,8 @@ def _quantise_tile(tile: Any, width: int, words: Any, results: Any) -> None:
             word = splat(np.int32(0), SPAN)
             for f in range(4):
                 x = load(tile, (first + f) * TILE + r, SPAN)
-                rounded = fused_multiply_add(x, steps, BYTE_ROUNDER + _OFFSET)
-                difference = fused_multiply_add(x, steps, BYTE_ROUNDER + _OFFSET - rounded)
+                rounded = fused_multiply_add(x, steps, BYTE_ROUNDER + BYTE_OFFSET)
+                difference = fused_multiply_add(x, steps, BYTE_ROUNDER + BYTE_OFFSET - rounded)
                 lost = multiply_add(difference, difference, lost)
                 word |= (view(rounded, np.int32) & 255) << 8 * f
             store(words, first // 4 * TILE + r, word)
@@ -91,7 +88,7 @@ def _score(words: Any, width: int, shortlist: Any, packed: PackedCentres, prefet
     chosen, listed, _, scores = shortlist
     pitch, slots, scalars = packed.quantised.shape[1] // 4, packed.scalars.shape[1], pointer(packed.scalars, 0)
     error, quads = rescoring_error(width), recast(packed.quantised, np.int32)
-    biases = pointer(scalars, centres.BIAS * slots)  # Starting from these cancels _OFFSET.
+    biases = pointer(scalars, centres.BIAS * slots)  # Starting from these cancels BYTE_OFFSET.
     (lines, wanted), fetched, steps = prefetches, 0, (width + 3) // 4
     for r in range(0, TILE, SPAN):
         norm, residual = load(results, NORM + r, SPAN), load(results, ROW_RESIDUAL + r, SPAN)
@@ -102,8 +99,8 @@ def _score(words: Any, width: int, shortlist: Any, packed: PackedCentres, prefet
         for p in range(0, listed, GROUP):
             ahead, fetched = pointer(lines, fetched), min(wanted, fetched + steps)
             i, j, k, m = chosen[p], chosen[p + 1], chosen[p + 2], chosen[p + 3]
-            a, b = splat(np.int32(biases[i] * _OFFSET), SPAN), splat(np.int32(biases[j] * _OFFSET), SPAN)
-            c, d = splat(np.int32(biases[k] * _OFFSET), SPAN), splat(np.int32(biases[m] * _OFFSET), SPAN)
+            a, b = splat(np.int32(biases[i] * BYTE_OFFSET), SPAN), splat(np.int32(biases[j] * BYTE_OFFSET), SPAN)
+            c, d = splat(np.int32(biases[k] * BYTE_OFFSET), SPAN), splat(np.int32(biases[m] * BYTE_OFFSET), SPAN)
             for f in range(steps):
                 prefetch(ahead[f])
                 x = load(words, f * TILE + r, SPAN)

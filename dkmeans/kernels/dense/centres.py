@@ -43,10 +43,10 @@ class PackedCentres(NamedTuple):
 
 def uses_bytes(k: int, width: int) -> bool:
     """Whether the byte screen saves more than quantising the rows and rescoring its candidates cost."""
-    # It saves in proportion to k * width, and less without VNNI, where one instruction becomes three.
-    pays = k >= 32 and width >= 24 and k * width >= (3_000 if target.VNNI else 12_000)
+    # It saves in proportion to k * width, and less with AVX2 alone, where one instruction becomes three.
+    pays = k >= 32 and width >= 24 and k * width >= (3_000 if target.BYTE_DOTS else 12_000)
     # Within these limits a dot product of bytes fits in int32, and a tile's scores in 16 MB.
-    return target.AVX2 and pays and width <= 2**15 and k <= 2**16
+    return target.BYTE_PRODUCTS and pays and width <= 2**15 and k <= 2**16
 
 
 def empty_packed(k: int, width: int, with_columns: bool = True) -> PackedCentres:

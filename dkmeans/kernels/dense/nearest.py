@@ -90,7 +90,7 @@ def score_tile(
     for r in range(2 * TILE + LOOKAHEAD):
         which[r] = min(start + r, rows.size - 1)
     prefetches = lines, screen.list_prefetches(rows, pointer(which, TILE), count, lines)
-    tries_bytes = target.AVX2 and len(packed.quantised) > 0 and floats_left <= 0
+    tries_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0 and floats_left <= 0
     shortlist, cap = Shortlist(pointer(scratch.chosen, 0), k, k > 0, scores), np.float32(math.inf)
     by_bytes = screen_tile(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)
     return PATIENCE if tries_bytes and not by_bytes else floats_left - 1
