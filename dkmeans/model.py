@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +24,11 @@ class Space:
     fill: Floats
     """Each column's mean under `missing="mean"`, otherwise NaN."""
     cosine: bool = False
+
+    @cached_property
+    def fills(self) -> bool:
+        """Whether a missing value is filled in, and not skipped."""
+        return not np.isnan(self.fill).all()
 
     @classmethod
     def plain(cls, features: int, cosine: bool = False) -> "Space":

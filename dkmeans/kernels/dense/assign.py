@@ -1,7 +1,7 @@
 """Bring a block's labels and sums up to date with new centres. Every label is the reference's, in five steps:
 
 1. Skip the rows whose margin shows that their label holds (`margins`), and centres far from a tile (`tile_bounds`).
-2. Pack the other rows into tiles: rescaled, in float32, one row in each vector lane (`rows`, `screen.pack`).
+2. Pack the other rows into tiles: rescaled, in float32, one row in each vector lane (`tiles`).
 3. Screen each tile: score it against the centres, quickly and inexactly (`screen`, `byte_screen`).
 4. Certify the labels whose score leads by more than its error can be (`screen.certify`).
 5. Settle the rest in float64 (`reference`). Rows whose label changed are then moved between the sums (`moves`).
@@ -18,21 +18,20 @@ from dkmeans.kernels.dense import margins as skip
 from dkmeans.kernels.dense import screen
 from dkmeans.kernels.dense.byte_screen import ByteWorkspace, byte_workspace, rescoring_error, screen_bytes
 from dkmeans.kernels.dense.centres import GROUP, SETTLE_GROUP, PackedCentres, rounding
-from dkmeans.kernels.dense.margins import DOWN, LAST_K, RADIUS, UNDERFLOW, Margins
+from dkmeans.kernels.dense.margins import DOWN, LAST_K, RADIUS, RUN, UNDERFLOW, Margins
 from dkmeans.kernels.dense.moves import move_rows
 from dkmeans.kernels.dense.reference import settle
-from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, points_buffer, read_points, read_rescaled
-from dkmeans.kernels.dense.screen import DISTANCE, LABEL, MARGIN, RESULTS_SIZE, SQUARE, TILE, UPPER, Shortlist
+from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, points_buffer, read_points
+from dkmeans.kernels.dense.screen import DISTANCE, LABEL, MARGIN, RESULTS_SIZE, UPPER, Shortlist
 from dkmeans.kernels.dense.tile_bounds import renew_tile_bounds, shortlist_centres
+from dkmeans.kernels.dense.tiles import SQUARE, TILE, float_rows, list_prefetches, pack
 from dkmeans.kernels.jit import aligned, helper, kernel
 from dkmeans.kernels.simd.arithmetic import splat
-from dkmeans.kernels.simd.lanes import bits, lane_numbers, lowest_bit
-from dkmeans.kernels.simd.memory import load, pointer, recast, store
+from dkmeans.kernels.simd.lanes import bits, lane_numbers, lowest_bit, where
+from dkmeans.kernels.simd.memory import load, lookup, pointer, recast, store
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.sums.limbs import Sums
 
-_RUN = 1024
-"""Rows whose margins are shrunk and searched in one go, while they are in cache."""
 PATIENCE = 32
 """Tiles to screen in float32 after the byte screen has left too many candidates."""
 _FLOAT_OVERHEAD, _BYTE_OVERHEAD = 24, 96
@@ -46,6 +45,7 @@ class Workspace(NamedTuple):
     floats: NDArray[np.float32]  # A tile's results, its rescaled rows, their transpose, and its scores.
     lists: NDArray[np.int32]  # The rows that _MOVED, their _NEW and _OLD labels, and the _QUEUE of rows to screen.
     chosen: NDArray[np.int32]  # Three lists: every centre, a tile's shortlist, and the groups that settle a row.
+    starts: NDArray[np.int64]  # Of a tile's `FloatRows`.
     lines: NDArray[np.int64]  # Addresses to prefetch.
     points: NDArray[np.float64]
     for_bytes: ByteWorkspace
@@ -55,9 +55,11 @@ def workspace_for(rows: RowView, packed: PackedCentres, keeps_scores: bool = Fal
     k = len(packed.negated) + GROUP
     scores = k if keeps_scores or len(packed.quantised) else 0
     floats = aligned(RESULTS_SIZE + TILE * (2 * rows.stride + scores), np.float32)
-    lists, chosen = np.empty(_QUEUE + _RUN + 4 * TILE + LOOKAHEAD, np.int32), np.empty((3, k + SINGLES), np.int32)
-    lines = np.empty(TILE * (rows.row_bytes // 64 + 2) + rows.width + 8, np.int64)
-    return Workspace(floats, lists, chosen, lines, points_buffer(rows), byte_workspace(packed))
+    lists, chosen = np.empty(_QUEUE + RUN + 4 * TILE + LOOKAHEAD, np.int32), np.empty((3, k + SINGLES), np.int32)
+    lines = np.full(TILE * (rows.row_bytes // 64 + 3) + rows.width + 8, rows.address)
+    return Workspace(
+        floats, lists, chosen, np.empty(TILE, np.int64), lines, points_buffer(rows), byte_workspace(packed)
+    )
 
 
 @helper
@@ -98,34 +100,50 @@ def screen_tile(
     tries_bytes: bool,
 ) -> bool:
     """Pack, screen and certify a tile. Says whether the byte screen did it."""
-    results, rescaled = pointer(scratch.floats, 0), pointer(scratch.floats, RESULTS_SIZE)
-    tile = pointer(rescaled, TILE * rows.stride)
-    read_rescaled(rows, which, count, pointer(packed.rescaling, 0), pointer(packed.rescaling32, 0), rescaled)
-    screen.pack(rescaled, rows.stride, rows.width, tile, results)
-    by_bytes = tries_bytes and screen_bytes(
-        rescaled, tile, rows.width, k, shortlist, packed, scratch.for_bytes, prefetches, results
+    results, buffer = pointer(scratch.floats, 0), pointer(scratch.floats, RESULTS_SIZE)
+    floats, tile = (
+        float_rows(rows, which, count, packed, pointer(scratch.starts, 0), buffer),
+        pointer(buffer, TILE * rows.stride),
     )
+    early, late = screen.share_prefetches(
+        prefetches, shortlist.size, (rows.width + 3) // 4 if tries_bytes else rows.width
+    )
+    pack(floats, tile, early, results)
+    by_bytes = tries_bytes and screen_bytes(floats, tile, k, shortlist, packed, scratch.for_bytes, late, results)
     if not by_bytes:
-        screen.screen_floats(tile, rows.width, shortlist, packed, prefetches, results)
+        screen.screen_floats(tile, rows.width, shortlist, packed, late, results)
     screen.certify(results, k, packed, rescoring_error(rows.width) if by_bytes else rounding(rows.width), cap)
     return by_bytes
 
 
 @helper
-def _keep_results(which: Any, count: int, margins: Margins, tracked: bool, results: Any, lists: Any, moved: int) -> int:
-    """Store a tile's results, and append the rows that change cluster to the `moved` in `lists`."""
+def _keep_results(
+    which: Any, count: int, margins: Margins, tracked: bool, sums: bool, results: Any, lists: Any, moved: int
+) -> int:
+    """Store a tile's results. If there are `sums`, append the rows that change cluster to the `moved` in `lists`."""
     labels, values = pointer(margins.labels, 0), pointer(margins.values, 0)
     winners = pointer(recast(results, np.int32), LABEL)
-    for r in range(count):
-        i, new = which[r], winners[r]
-        old = labels[i]
-        labels[i], values[i] = new, results[MARGIN + r]
-        lists[_MOVED + moved], lists[_NEW + moved], lists[_OLD + moved] = i, new, old
-        moved += new != old
-    radii = pointer(margins.clusters, RADIUS * margins.clusters.shape[1])
-    for r in range(count if tracked else 0):
-        if winners[r] >= 0 and results[DISTANCE + r] > radii[winners[r]]:
-            radii[winners[r]] = results[DISTANCE + r]
+    lanes, olds = lane_numbers(TILE), pointer(lists, _OLD + moved)
+    if count == TILE and bits(load(which, 0, TILE) - lanes == which[0]) == -1:  # Consecutive rows.
+        store(olds, 0, load(labels, which[0], TILE))
+        store(labels, which[0], load(winners, 0, TILE))
+        store(values, which[0], load(results, MARGIN, TILE))
+    else:
+        for r in range(count):
+            i = which[r]
+            olds[r], labels[i], values[i] = labels[i], winners[r], results[MARGIN + r]
+    changed = bits(load(olds, 0, TILE) != load(winners, 0, TILE)) & bits(lanes < count) if sums else 0
+    while changed:
+        r, changed = lowest_bit(changed), changed & (changed - 1)
+        lists[_MOVED + moved], lists[_NEW + moved], lists[_OLD + moved] = which[r], winners[r], olds[r]
+        moved += 1
+    radii, slots = pointer(margins.clusters, RADIUS * margins.clusters.shape[1]), margins.clusters.shape[1]
+    for first in range(0, count if tracked else 0, SINGLES):
+        winner = load(winners, first, SINGLES)
+        beyond = bits(load(results, DISTANCE + first, SINGLES) > lookup(radii, slots, where(winner < 0, 0, winner)))
+        for r in range(first, min(count, first + SINGLES) if beyond else first):
+            if winners[r] >= 0 and results[DISTANCE + r] > radii[winners[r]]:
+                radii[winners[r]] = results[DISTANCE + r]
     return moved
 
 
@@ -142,19 +160,17 @@ def assign(
     lists, results, queue = pointer(scratch.lists, 0), pointer(scratch.floats, 0), pointer(scratch.lists, _QUEUE)
     everyone, scores = pointer(scratch.chosen, 0), pointer(results, RESULTS_SIZE + 2 * TILE * rows.stride)
     lines = pointer(scratch.lines, 0)
-    for f in range(rows.width):
-        lines[f] = rows.address
     for j in range(k + GROUP):
         everyone[j] = min(j, k)
     remembers = len(margins.centres) > 0
     ratio = skip.measure_drift(rows, centres, packed, margins) if remembers else np.float32(1)
     tracked = remembers and skip.tracks_neighbours(rows, k)
-    has_bytes, worth_fetching = target.BYTE_PRODUCTS and len(packed.quantised) > 0, TILE * (rows.row_bytes > 32)
+    has_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0
     zero = k - k  # A plain 0 has a type of its own, for which every helper would be compiled once more.
     tile = shrunk = seen = head = tail = moved = work = floats_left = zero
     while True:
         # Tile bounds need every margin shrunk first. Otherwise a run is shrunk as it is reached.
-        wanted = rows.size if tiles else min(rows.size, seen + _RUN)
+        wanted = rows.size if tiles else min(rows.size, seen + RUN)
         if known and shrunk < wanted:
             skip.shrink_margins(margins, shrunk, wanted, max(k, known), ratio, tracked)
             shrunk = wanted
@@ -169,7 +185,7 @@ def assign(
         elif tail - head < 2 * TILE and seen < rows.size:  # Then queue expired rows: a tile, and one to prefetch.
             for r in range(tail - head):
                 queue[r] = queue[head + r]
-            stop = min(rows.size, seen + _RUN)
+            stop = min(rows.size, seen + RUN)
             for i in range(seen, seen if known else stop, SINGLES):
                 store(margins.labels, i, splat(np.int32(-1), SINGLES))
             head, tail, seen = 0, skip.list_expired(margins, seen, stop, queue, tail - head), stop
@@ -179,10 +195,10 @@ def assign(
             which, waiting, head = pointer(queue, head), tail - head, min(tail, head + TILE)
         count = min(TILE, waiting)
         if count:
-            ahead = min(worth_fetching, waiting - count)
-            prefetches = lines, screen.list_prefetches(rows, pointer(which, TILE), ahead, lines)
-            # Bytes must save, on each centre's columns beyond 16, what quantising costs: about 32 centres' worth.
-            tries_bytes = has_bytes and floats_left <= 0 and listed * (rows.width - 16) >= 32 * rows.width
+            ahead = min(TILE, waiting - count)
+            prefetches = lines, list_prefetches(rows, pointer(which, TILE), ahead, lines)
+            # Bytes must save, on each centre's columns beyond 16, what quantising costs: about 16 centres' worth.
+            tries_bytes = has_bytes and floats_left <= 0 and listed * (rows.width - 16) >= 16 * rows.width
             shortlist = Shortlist(chosen, listed, has_bounds, scores)
             by_bytes = screen_tile(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)
             floats_left, work = PATIENCE if tries_bytes and not by_bytes else floats_left - 1, work + count * listed
@@ -190,9 +206,9 @@ def assign(
                 renew_tile_bounds(margins, tile - 1, chosen, listed, scores, results)
             shortlist = Shortlist(chosen, listed, has_bounds or by_bytes, scores)
             _settle_uncertain(rows, which, count, k, shortlist, packed, scratch)
-            moved = _keep_results(which, count, margins, tracked, results, lists, moved)
+            moved = _keep_results(which, count, margins, tracked, len(sums.counts) > 0, results, lists, moved)
         if moved >= TILE or moved * rows.row_bytes >= 4096 or not count:  # In batches, while the rows are in cache.
-            if len(sums.counts):
+            if moved:
                 new, old = pointer(lists, _NEW), pointer(lists, _OLD)
                 move_rows(rows, pointer(weights, 0), lists, new, old, moved, sums, scratch.points)
             moved = 0

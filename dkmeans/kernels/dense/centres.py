@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels import target
-from dkmeans.kernels.dense.rows import ORIGIN, REST, STRETCH
+from dkmeans.kernels.dense.rows import ORIGIN, STRETCH
 from dkmeans.kernels.jit import aligned, helper, kernel, padded
 from dkmeans.kernels.simd.arithmetic import convert, greater, magnitude, splat, view
+from dkmeans.kernels.simd.byte_products import BYTE_OFFSET
 from dkmeans.kernels.simd.lanes import lane, least, total
-from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.simd.memory import load, pointer, recast, store
 from dkmeans.kernels.space import DOUBLES, FACTOR, FILL, SINGLES, squared_distance, stride_of
 
 GROUP = 4
@@ -27,8 +28,11 @@ FAR = 2.0**76
 BYTE_ROUNDER = 1.5 * 2.0**23
 """Adding this rounds a float32 to a whole number, which is left in its low bits."""
 
-# The rows of `PackedCentres.scalars`. The last three are for the byte screen: see `_quantise`.
+# The rows of `PackedCentres.scalars`. The last three are for the byte screen: see `_quantise`. BIAS is int32.
 HALF_SQUARE, LENGTH, STEP, RESIDUAL, BIAS = range(5)
+# The rows of `PackedCentres.rescaling32`: (x - SHIFT) * TIMES + REST, where REST makes up for the rounding of SHIFT.
+# From UNCHANGED on, three more leave x as it is.
+SHIFT, TIMES, REST, UNCHANGED = range(4)
 
 
 class PackedCentres(NamedTuple):
@@ -36,7 +40,7 @@ class PackedCentres(NamedTuple):
     negated: NDArray[np.float32]  # Minus each rescaled centre.
     quantised: NDArray[np.int8]  # The same in whole numbers of each centre's STEP; empty unless `uses_bytes`.
     scalars: NDArray[np.float32]  # A column for each rescaled centre.
-    rescaling: NDArray[np.float64]  # Rows FILL, ORIGIN, STRETCH and REST.
+    rescaling: NDArray[np.float64]  # Rows FILL, ORIGIN and STRETCH, and one to work in.
     rescaling32: NDArray[np.float32]
     scale: NDArray[np.float64]  # One value: the power of two that STRETCH is of FACTOR.
 
@@ -58,7 +62,7 @@ def empty_packed(k: int, width: int, with_columns: bool = True) -> PackedCentres
         aligned((padded(k + 1, GROUP) * uses_bytes(k, width), stride), np.int8),
         aligned((5, slots), np.float32),
         aligned((4, stride), np.float64),
-        aligned((4, stride), np.float32),
+        aligned((2 * UNCHANGED, stride), np.float32),
         np.ones(1),
     )
 
@@ -79,7 +83,7 @@ def _choose_rescaling(centres: Any, space: Any, width: int, packed: PackedCentre
     k, stride = centres.shape
     rescaling, rescaling32, values = pointer(packed.rescaling, 0), pointer(packed.rescaling32, 0), pointer(centres, 0)
     origin, factors = pointer(rescaling, ORIGIN * stride), pointer(space, FACTOR * stride)
-    pivot = pointer(rescaling, REST * stride)  # Borrowed: float64 has no use for that row.
+    pivot = pointer(rescaling, (STRETCH + 1) * stride)
     # The origin is the mean of the centres within 32 typical distances of a median of three, so no far one drags it.
     for f in range(width):
         a, b, c = values[f], values[k // 2 * stride + f], values[(k - 1) * stride + f]
@@ -103,15 +107,15 @@ def _choose_rescaling(centres: Any, space: Any, width: int, packed: PackedCentre
         origin[f] /= max(near, 1)
         fill, stretch, high = pointer(space, FILL * stride)[f], factors[f] * scale, np.float32(origin[f])
         rescaling[FILL * stride + f], rescaling[STRETCH * stride + f] = fill, stretch
-        rescaling32[FILL * stride + f], rescaling32[ORIGIN * stride + f] = (fill - origin[f]) * stretch, high
-        rescaling32[REST * stride + f] = (high - origin[f]) * stretch
+        rescaling32[SHIFT * stride + f], rescaling32[REST * stride + f] = high, (high - origin[f]) * stretch
+        rescaling32[(UNCHANGED + TIMES) * stride + f] = 1
         # A stretch that float32 cannot hold well becomes NaN, which sends every row to the reference.
-        rescaling32[STRETCH * stride + f] = stretch if 2.0**-120 < stretch < 2.0**120 else math.nan
+        rescaling32[TIMES * stride + f] = stretch if 2.0**-120 < stretch < 2.0**120 else math.nan
 
 
 @helper
 def _quantise(negated: Any, quantised: Any, stride: int) -> tuple[Any, Any, Any]:
-    """Returns the step, the length of the quantisation error, and minus the sum of the bytes."""
+    """Returns the step, the length of the quantisation error, and what cancels the BYTE_OFFSET of a row."""
     peaks = splat(np.float32(2.0**-60), SINGLES)  # Not zero, which would be divided by.
     for f in range(0, stride, SINGLES):
         peaks = greater(peaks, magnitude(load(negated, f, SINGLES)))
@@ -124,7 +128,7 @@ def _quantise(negated: Any, quantised: Any, stride: int) -> tuple[Any, Any, Any]
         whole = convert(rounded - BYTE_ROUNDER, np.float64)
         difference = convert(x, np.float64) - whole * step
         lost, bias = lost + difference * difference, bias - whole
-    return step, np.sqrt(total(lost)), total(bias)
+    return step, np.sqrt(total(lost)), total(bias) * BYTE_OFFSET
 
 
 @kernel
@@ -153,4 +157,5 @@ def pack_centres(centres: Any, space: Any, width: int, packed: PackedCentres) ->
                 store(negated, f, splat(np.float32(0), DOUBLES))
         if len(packed.quantised):
             step, residual, bias = _quantise(negated, pointer(packed.quantised, j * stride), stride)
-            scalars[STEP * slots + j], scalars[RESIDUAL * slots + j], scalars[BIAS * slots + j] = step, residual, bias
+            scalars[STEP * slots + j], scalars[RESIDUAL * slots + j] = step, residual
+            recast(scalars, np.int32)[BIAS * slots + j] = bias

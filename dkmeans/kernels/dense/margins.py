@@ -18,12 +18,14 @@ from dkmeans.kernels.dense.rows import RowView
 from dkmeans.kernels.jit import aligned, helper, padded
 from dkmeans.kernels.simd.arithmetic import convert, greater, lesser, multiply_add, root, splat
 from dkmeans.kernels.simd.lanes import bits, compress, count_bits, lane_numbers, where
-from dkmeans.kernels.simd.memory import load, lookup, pointer, store
+from dkmeans.kernels.simd.memory import load, lookup, pointer, prefetch, store
 from dkmeans.kernels.space import FACTOR, SINGLES, squared_distance
 
 UP, DOWN = 1 + 2.0**-20, 1 - 2.0**-20
 """Every step rounds against the margin: these cover 16 float32 roundings, and UNDERFLOW what is too small for them."""
 UNDERFLOW = 2.0**-100
+RUN = 512
+"""Rows whose margins are shrunk and searched in one go, while they are in cache and the next are on their way."""
 
 # The rows of the table of clusters. GROWTH is the part of RADIUS, the R above, that came from drift.
 LOSS, CAP, RADIUS, GROWTH, DRIFT = range(5)
@@ -122,6 +124,8 @@ def shrink_margins(margins: Margins, start: int, stop: int, k: int, ratio: Any, 
     """Take from the margins of the rows from `start` to `stop` what `measure_drift` found."""
     losses, caps = pointer(margins.clusters, 0), pointer(margins.clusters, CAP * margins.clusters.shape[1])
     for i in range(start, stop, SINGLES):
+        prefetch(pointer(margins.labels, i + RUN))
+        prefetch(pointer(margins.values, i + RUN))
         labels = load(margins.labels, i, SINGLES)
         labels = where(labels < 0, 0, labels)
         margin = load(margins.values, i, SINGLES) * ratio - lookup(losses, k, labels)

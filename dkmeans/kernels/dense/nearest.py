@@ -16,7 +16,8 @@ from dkmeans.kernels.dense import screen
 from dkmeans.kernels.dense.assign import PATIENCE, Workspace, screen_tile
 from dkmeans.kernels.dense.centres import GROUP, PackedCentres, rounding
 from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, read_points
-from dkmeans.kernels.dense.screen import LABEL, MARGIN, RESULTS_SIZE, SECOND, SQUARE, TILE, UPPER, Shortlist
+from dkmeans.kernels.dense.screen import LABEL, MARGIN, RESULTS_SIZE, SECOND, UPPER, Shortlist
+from dkmeans.kernels.dense.tiles import SQUARE, TILE, list_prefetches
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import lesser, splat, view
 from dkmeans.kernels.simd.lanes import bits, lowest_bit, where
@@ -74,8 +75,6 @@ def least_square(square: float, width: int) -> Any:
 @helper
 def prepare_tiles(rows: RowView, k: int, scratch: Workspace) -> Any:
     """For `score_tile`. Returns where it leaves the scores' lower ends, centre by row."""
-    for f in range(rows.width):
-        scratch.lines[f] = rows.address
     for j in range(k + GROUP):
         scratch.chosen[0, j] = min(j, k)
     return pointer(scratch.floats, RESULTS_SIZE + 2 * TILE * rows.stride)
@@ -89,7 +88,7 @@ def score_tile(
     which, lines, count = pointer(scratch.lists, 0), pointer(scratch.lines, 0), min(TILE, rows.size - start)
     for r in range(2 * TILE + LOOKAHEAD):
         which[r] = min(start + r, rows.size - 1)
-    prefetches = lines, screen.list_prefetches(rows, pointer(which, TILE), count, lines)
+    prefetches = lines, list_prefetches(rows, pointer(which, TILE), count, lines)
     tries_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0 and floats_left <= 0
     shortlist, cap = Shortlist(pointer(scratch.chosen, 0), k, k > 0, scores), np.float32(math.inf)
     by_bytes = screen_tile(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)

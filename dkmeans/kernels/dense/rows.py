@@ -1,7 +1,7 @@
 """Reading stored rows, in the two forms that kernels work on. Only this module knows the stored type.
 
 A point is a row in float64, with missing values filled and, under the cosine metric, of unit length. A rescaled row is
-`(point - origin) * stretch` in float32: what the pack step starts from. `which` lists rows by their int32 indices.
+`(point - origin) * stretch` in float32, which is what the screens score. `which` lists rows by their int32 indices.
 """
 
 import threading
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels import target
 from dkmeans.kernels.jit import aligned, helper, routine
-from dkmeans.kernels.simd.arithmetic import convert, multiply_add, splat
+from dkmeans.kernels.simd.arithmetic import convert, splat
 from dkmeans.kernels.simd.lanes import lane_numbers, total, where
 from dkmeans.kernels.simd.memory import call_routine, load, load_first, pointer, prefetch, store
 from dkmeans.kernels.simd.vector import half
@@ -22,9 +22,11 @@ from dkmeans.kernels.space import DOUBLES, FILL, SINGLES, normaliser, space_tabl
 from dkmeans.model import Space
 
 LOOKAHEAD = 64
-"""Rescaling prefetches the rows of up to this many entries of `which` past the last; they may hold anything."""
-ORIGIN, STRETCH, REST = range(1, 4)
-"""The rows of a rescaling, after FILL. In float32, FILL is rescaled, and REST makes up for the rounding of ORIGIN."""
+"""Reading prefetches the rows of up to this many entries of `which` past the last; they may hold anything."""
+ORIGIN, STRETCH = range(1, 3)
+"""The rows of a float64 rescaling, after FILL."""
+IN_PLACE, CONVERTED, RESCALED = range(3)
+"""How rows become float32: they are so already; they are of a type that it holds; they are first rescaled in float64."""
 _compiling = threading.Lock()
 _INDICES, _FLOATS, _DOUBLES = (types.CPointer(kind) for kind in (types.int32, types.float32, types.float64))
 
@@ -39,8 +41,9 @@ class RowView(NamedTuple):
     stride: int
     """The length of a row of points or centres: zeros pad it to whole vectors."""
     read_points: int
-    read_rescaled: int  # These two are the addresses of the readers compiled for the stored type.
-    cosine: bool
+    read_floats: int  # These two are the addresses of the readers compiled for the stored type.
+    form: int
+    """IN_PLACE, CONVERTED or RESCALED."""
     space: NDArray[np.float64]
 
 
@@ -53,10 +56,12 @@ def as_stored(values: NDArray[Any]) -> NDArray[Any]:
 def view_rows(values: NDArray[Any], space: Space) -> RowView:
     assert values.flags.c_contiguous and values.dtype.isnative and values.shape[1] == len(space.factors)
     size, width = values.shape
+    is_plain = np.can_cast(values.dtype, np.float32) and not space.cosine and not space.fills
+    form = RESCALED if not is_plain else IN_PLACE if values.dtype == np.float32 else CONVERTED
     with _compiling:
-        points, rescaled = _readers(values.dtype, space.cosine)
+        points, floats = _readers(values.dtype, space.cosine, form == RESCALED)
     layout = size, width, width * values.itemsize, stride_of(width)
-    return RowView(values.ctypes.data, *layout, points.address, rescaled.address, space.cosine, space_table(space))
+    return RowView(values.ctypes.data, *layout, points.address, floats.address, form, space_table(space))
 
 
 @helper
@@ -67,10 +72,10 @@ def read_points(rows: RowView, which: Any, count: int, out: Any) -> None:
 
 
 @helper
-def read_rescaled(rows: RowView, which: Any, count: int, rescaling: Any, rescaling32: Any, out: Any) -> None:
-    """As `read_points`, for rescaled rows."""
+def read_floats(rows: RowView, which: Any, count: int, rescaling: Any, out: Any) -> None:
+    """As `read_points`, in float32. The rows are rescaled only if their `form` says so."""
     layout = rows.address, rows.size * rows.width, rows.width, which, count, rows.stride
-    call_routine(rows.read_rescaled, layout + (rescaling, rescaling32, out))  # noqa: RUF005
+    call_routine(rows.read_floats, layout + (rescaling, out))  # noqa: RUF005
 
 
 def _loader(lanes: int, result: Any) -> Any:
@@ -105,21 +110,9 @@ def _normaliser(values: Any, end: int, at: int, width: int, fill: Any) -> Any:
     return normaliser(total(squares))
 
 
-@helper
-def _rescaling_columns(rescaling: Any, stride: int, f: int) -> tuple[Any, Any, Any, Any]:
-    fill, origin = load(rescaling, FILL * stride + f, SINGLES), load(rescaling, ORIGIN * stride + f, SINGLES)
-    return fill, origin, load(rescaling, STRETCH * stride + f, SINGLES), load(rescaling, REST * stride + f, SINGLES)
-
-
-@helper
-def _rescale(x: Any, columns: Any) -> Any:
-    fill, origin, stretch, rest = columns
-    return where(x == x, multiply_add(x - origin, stretch, rest), fill)
-
-
 @cache
-def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
-    """The routines behind `read_points` and `read_rescaled`. Types that float32 holds are rescaled in float32."""
+def _readers(dtype: np.dtype[Any], cosine: bool, rescales: bool) -> tuple[Any, Any]:
+    """The routines behind `read_points` and `read_floats`."""
 
     def points(values: Any, end: int, width: int, which: Any, count: int, stride: int, fill: Any, out: Any) -> None:
         if width <= DOUBLES and not cosine:
@@ -133,42 +126,37 @@ def _readers(dtype: np.dtype[Any], cosine: bool) -> tuple[Any, Any]:
             for f in range(0, width, DOUBLES):
                 store(out, r * stride + f, _filled(values, end, at + f, width - f, load(fill, f, DOUBLES)) * unit)
 
-    def rescaled(
-        values: Any, end: int, width: int, which: Any, count: int, stride: int, rescaling: Any, _: Any, out: Any
-    ) -> None:
+    def rescaled(values: Any, end: int, width: int, which: Any, count: int, stride: int, table: Any, out: Any) -> None:
         ahead_by = min(LOOKAHEAD, 3 + 512 // width)  # Rows: some 512 values ahead, and at least three rows.
+        if (
+            not cosine and width <= 4 * DOUBLES
+        ):  # Column by column, since so short a loop would cost as much as its work.
+            for f in range(0, width, DOUBLES):
+                fill, origin = load(table, FILL * stride + f, DOUBLES), load(table, ORIGIN * stride + f, DOUBLES)
+                stretch = load(table, STRETCH * stride + f, DOUBLES)
+                for r in range(count):
+                    x = _filled(values, end, which[r] * width + f, width - f, fill)
+                    store(out, r * stride + f, convert((x - origin) * stretch, np.float32))
+            return
         for r in range(count):
             at, ahead = which[r] * width, which[r + ahead_by] * width
-            unit = _normaliser(values, end, at, width, rescaling) if cosine else 1.0
+            unit = _normaliser(values, end, at, width, table) if cosine else 1.0
             for f in range(0, width, DOUBLES):
                 prefetch(pointer(values, ahead + f))
-                x = _filled(values, end, at + f, width - f, load(rescaling, FILL * stride + f, DOUBLES)) * unit
-                x = (x - load(rescaling, ORIGIN * stride + f, DOUBLES)) * load(rescaling, STRETCH * stride + f, DOUBLES)
+                x = _filled(values, end, at + f, width - f, load(table, FILL * stride + f, DOUBLES)) * unit
+                x = (x - load(table, ORIGIN * stride + f, DOUBLES)) * load(table, STRETCH * stride + f, DOUBLES)
                 store(out, r * stride + f, convert(x, np.float32))
 
-    def rescaled_in_float32(
-        values: Any, end: int, width: int, which: Any, count: int, stride: int, _: Any, rescaling: Any, out: Any
-    ) -> None:
-        if width <= SINGLES:
-            columns = _rescaling_columns(rescaling, stride, 0)
-            for r in range(count):
-                prefetch(pointer(values, which[r + LOOKAHEAD] * width))
-                store(out, r * SINGLES, _rescale(_read_singles(values, end, which[r] * width, width), columns))
-            return
-        ahead_by = min(LOOKAHEAD, 3 + 512 // width)  # Rows: some 512 values ahead, and at least three rows.
+    def converted(values: Any, end: int, width: int, which: Any, count: int, stride: int, _: Any, out: Any) -> None:
         for r in range(count):
-            at, ahead = which[r] * width, which[r + ahead_by] * width
             for f in range(0, width, SINGLES):
-                prefetch(pointer(values, ahead + f))
-                x = _read_singles(values, end, at + f, width - f)
-                store(out, r * stride + f, _rescale(x, _rescaling_columns(rescaling, stride, f)))
+                store(out, r * stride + f, _read_singles(values, end, which[r] * width + f, width - f))
 
     stored = half if dtype == np.float16 else types.uint8 if dtype.kind == "b" else from_dtype(dtype)
     shared = types.CPointer(stored), types.int64, types.int64, _INDICES, types.int64, types.int64, _DOUBLES
-    rescale = rescaled_in_float32 if np.can_cast(dtype, np.float32) and not cosine else rescaled
     variant = f"{dtype.name}_{cosine}"
     point_reader = routine(points, types.void(*shared, _DOUBLES), variant)
-    return point_reader, routine(rescale, types.void(*shared, _FLOATS, _FLOATS), variant)
+    return point_reader, routine(rescaled if rescales else converted, types.void(*shared, _FLOATS), variant)
 
 
 def points_buffer(rows: RowView) -> NDArray[np.float64]:

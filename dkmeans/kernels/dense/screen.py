@@ -1,4 +1,4 @@
-"""The pack, screen and certify steps: score a tile of rows in float32, and find the labels that rounding cannot change.
+"""The screen and certify steps: score a tile of rows in float32, and find the labels that rounding cannot change.
 
 With exact rescaled row X and centre C, the nearest centre has the least score S = |C|^2 / 2 - X.C, and the
 distance is sqrt(|X|^2 + 2 S). With u = 2^-24:
@@ -21,25 +21,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkmeans.kernels.dense.centres import FAR, GROUP, HALF_SQUARE, LENGTH, PackedCentres, rounding
-from dkmeans.kernels.dense.rows import RowView
+from dkmeans.kernels.dense.tiles import NORM, SQUARE, TILE
 from dkmeans.kernels.jit import helper
-from dkmeans.kernels.simd.arithmetic import convert, greater, lesser, multiply_add, root, splat, view
-from dkmeans.kernels.simd.lanes import lane_numbers, where
-from dkmeans.kernels.simd.memory import load, lookup, pointer, prefetch, store, transpose
+from dkmeans.kernels.simd.arithmetic import greater, lesser, multiply_add, root, splat, view
+from dkmeans.kernels.simd.lanes import where
+from dkmeans.kernels.simd.memory import load, lookup, pointer, prefetch, store
 from dkmeans.kernels.target import REGISTER, SPAN
 
-TILE = 64
-"""Rows screened together, one in each lane."""
 TINY = 2.0**-96
 LARGEST_SQUARE = 2.0**60
 """Of a rescaled row whose scores can be trusted: see `centres.FAR`."""
 
-# A tile's `results` are float32, with TILE of each of these in turn.
-SQUARE, NORM = 0, TILE  # From `pack`: upper bounds on |X|^2 and |X|.
-BEST, SECOND, LABEL = range(2 * TILE, 5 * TILE, TILE)  # From a screen: the two least lower ends; the winner, as int32.
-UPPER, MARGIN, DISTANCE = range(5 * TILE, 8 * TILE, TILE)  # From `certify`. UPPER is the winner's upper end.
-ROW_STEP, ROW_RESIDUAL = 8 * TILE, 9 * TILE  # The byte screen's own.
-RESULTS_SIZE = 10 * TILE
+# A tile's `results` are float32, with TILE of each of these in turn, after those that `pack` gives.
+BEST, SECOND, LABEL = range(3 * TILE, 6 * TILE, TILE)  # From a screen: the two least lower ends; the winner, as int32.
+UPPER, MARGIN, DISTANCE = range(6 * TILE, 9 * TILE, TILE)  # From `certify`. UPPER is the winner's upper end.
+ROW_STEP, PER_LENGTH, PER_RESIDUAL = range(9 * TILE, 12 * TILE, TILE)  # The byte screen's own.
+RESULTS_SIZE = 12 * TILE
 
 
 class Shortlist(NamedTuple):
@@ -52,38 +49,21 @@ class Shortlist(NamedTuple):
 
 
 @helper
-def pack(rescaled: Any, stride: int, width: int, tile: Any, results: Any) -> None:
-    """Transpose rescaled rows into `tile`, and bound their squares and lengths from above."""
-    for r in range(0, TILE, REGISTER):
-        even = odd = splat(np.float32(2.0**-91), REGISTER)  # Together, the floor on |X|, squared.
-        for f in range(0, width, 4):
-            column = pointer(tile, f * TILE + r)
-            transpose(pointer(rescaled, r * stride + f), stride, column, TILE)
-            a, b = load(column, 0, REGISTER), load(column, TILE, REGISTER)
-            c, d = load(column, 2 * TILE, REGISTER), load(column, 3 * TILE, REGISTER)
-            even, odd = multiply_add(c, c, multiply_add(a, a, even)), multiply_add(d, d, multiply_add(b, b, odd))
-        square = (even + odd) * (1 + rounding(width))
-        store(results, SQUARE + r, square)
-        store(results, NORM + r, root(square))
+def prefetch_slowness(wanted: int, listed: int, steps: int) -> int:
+    """A screen fetches a line in one of every 2^this steps of its inner loop, which has so many for each group.
+
+    Where the tile outgrows the first-level cache, its own misses make the processor drop quicker prefetches.
+    """
+    turns = TILE // SPAN * -(-listed // GROUP) * steps
+    return 0 if steps <= 128 else 1 if turns < 4 * wanted else 2
 
 
 @helper
-def list_prefetches(rows: RowView, which: Any, count: int, lines: Any) -> int:
-    """Write an address in each cache line of the next tile's rows, and return how many.
-
-    The screens take both as `prefetches`, and fetch one line in each step of their inner loops. That is about the rate
-    that memory sustains: in bursts, most prefetches are dropped.
-    """
-    each = (48 + rows.row_bytes + 63) // 64  # Enough for a row that starts up to 48 bytes into a line.
-    offsets = convert(lane_numbers(8) << 6, np.int64)
-    for r in range(count):
-        line = 0
-        while line < each:
-            store(lines, r * each + line, offsets + (rows.address + which[r] * rows.row_bytes + 64 * line))
-            line += 8
-    for f in range(0, rows.width if count else 0, 8):
-        store(lines, count * each + f, splat(rows.address, 8))
-    return count * each
+def share_prefetches(prefetches: Any, listed: int, steps: int) -> tuple[Any, Any]:
+    """Those for the pack step, and those for a screen: it has time to spare, and takes one in each of its steps."""
+    lines, wanted = prefetches
+    early = max(0, wanted - TILE // SPAN * -(-listed // GROUP) * (steps >> prefetch_slowness(wanted, listed, steps)))
+    return (lines, early), (pointer(lines, early), wanted - early)
 
 
 @helper
@@ -101,16 +81,17 @@ def screen_floats(tile: Any, width: int, shortlist: Any, packed: PackedCentres, 
     halves, lengths = pointer(packed.scalars, HALF_SQUARE * slots), pointer(packed.scalars, LENGTH * slots)
     error, centres = rounding(width), pointer(packed.negated, 0)
     keep, (lines, wanted), fetched = np.float32(1) - error, prefetches, 0
+    slowness = prefetch_slowness(wanted, listed, width)
     for r in range(0, TILE, SPAN):
         slack, far = load(results, NORM + r, SPAN) * -error, splat(np.float32(FAR), SPAN)
         ranking = far, far, splat(np.int32(0), SPAN)
         for p in range(0, listed, GROUP):
-            ahead, fetched = pointer(lines, fetched), min(wanted, fetched + width)
+            ahead, fetched = pointer(lines, fetched), min(wanted, fetched + (width >> slowness))
             i, j, k, m = chosen[p], chosen[p + 1], chosen[p + 2], chosen[p + 3]
             a, b = multiply_add(slack, lengths[i], halves[i] * keep), multiply_add(slack, lengths[j], halves[j] * keep)
             c, d = multiply_add(slack, lengths[k], halves[k] * keep), multiply_add(slack, lengths[m], halves[m] * keep)
             for f in range(width):
-                prefetch(ahead[f])
+                prefetch(ahead[f >> slowness])
                 x = load(tile, f * TILE + r, SPAN)
                 a, b = multiply_add(x, centres[i * stride + f], a), multiply_add(x, centres[j * stride + f], b)
                 c, d = multiply_add(x, centres[k * stride + f], c), multiply_add(x, centres[m * stride + f], d)

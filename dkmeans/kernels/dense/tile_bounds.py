@@ -14,12 +14,16 @@ from numpy.typing import NDArray
 from dkmeans.kernels.dense.centres import GROUP
 from dkmeans.kernels.dense.margins import DOWN, DRIFT, LAST_K, UP, Margins
 from dkmeans.kernels.dense.rows import LOOKAHEAD
-from dkmeans.kernels.dense.screen import DISTANCE, LARGEST_SQUARE, SQUARE, TILE, UPPER
+from dkmeans.kernels.dense.screen import DISTANCE, LARGEST_SQUARE, UPPER
+from dkmeans.kernels.dense.tiles import SQUARE, TILE
 from dkmeans.kernels.jit import aligned, helper
-from dkmeans.kernels.simd.arithmetic import lesser, splat
-from dkmeans.kernels.simd.lanes import bits, compress, count_bits, lane_numbers, least, where
+from dkmeans.kernels.simd.arithmetic import greater, lesser, multiply_add, root, splat
+from dkmeans.kernels.simd.lanes import bits, compress, count_bits, lane, lane_numbers, least, least_of_each, where
 from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.simd.segments import repeat
 from dkmeans.kernels.space import SINGLES
+
+_GROUP_SCORES = GROUP * TILE
 
 
 def tile_bound_bytes(k: int, width: int) -> float:
@@ -89,7 +93,9 @@ def renew_tile_bounds(margins: Margins, tile: int, chosen: Any, listed: int, sco
     bounds, upper = pointer(margins.tile_bounds, tile * margins.tile_bounds.shape[1]), load(results, UPPER, TILE)
     is_sound = bits(load(results, SQUARE, TILE) < LARGEST_SQUARE) == -1
     radius = -least(load(results, DISTANCE, TILE) * -1)
-    for p in range(listed):
-        lead = max(least(load(scores, p * TILE, TILE) - upper), np.float32(0))
-        bound = np.sqrt(radius * radius + lead + lead) * np.float32(DOWN) - radius
-        bounds[chosen[p]] = bound if is_sound and bound > 0 else np.float32(0)
+    for p in range(0, listed, GROUP):
+        leads = greater(least_of_each(load(scores, p * TILE, _GROUP_SCORES) - repeat(upper, GROUP), GROUP), 0)
+        renewed = multiply_add(root(multiply_add(leads, 2, radius * radius)), DOWN, -radius)
+        renewed = greater(renewed, 0) if is_sound else splat(np.float32(0), GROUP)
+        for i in range(min(GROUP, listed - p)):
+            bounds[chosen[p + i]] = lane(renewed, i)

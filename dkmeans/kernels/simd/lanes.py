@@ -1,12 +1,13 @@
 """Working across a vector's lanes: reductions, and the masks that comparisons give."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 
-from dkmeans.kernels.simd.emitting import INT64, Operand, call_llvm, operation, split
-from dkmeans.kernels.simd.vector import INT32, Vector, common_vector
+from dkmeans.kernels.simd.emitting import INT64, Operand, call_llvm, operation
+from dkmeans.kernels.simd.vector import INT32, Vector, common_vector, shuffle
 
 
 @operation(lambda lanes: Vector(types.int32, lanes.literal_value))
@@ -19,23 +20,44 @@ def lane(builder: Any, result: Any, vector: Operand, index: Operand) -> Any:
     return builder.extract_element(vector.value, index.integer)
 
 
+def _lesser(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+
+
+def _by_halves(builder: Any, value: Any, segments: int, combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Reduce each of the equal `segments` of a vector to one lane: the same order on every processor."""
+    while (half := value.type.count // segments // 2) > 0:
+        low = [2 * half * segment + i for segment in range(segments) for i in range(half)]
+        value = combine(builder, *(shuffle(builder, value, value, [i + up for i in low]) for up in (0, half)))
+    return value
+
+
+def _one_for_each(vector: Vector, count: Any) -> Vector:
+    return Vector(vector.dtype, count.literal_value)
+
+
 @operation(lambda vector: vector.dtype)
 def total(builder: Any, result: Any, vector: Operand) -> Any:
-    """The sum of float lanes, by halves: the same order on every processor."""
-    value = vector.value
-    while value.type.count > 1:
-        value = builder.fadd(*split(builder, value, value.type.count // 2))
-    return builder.extract_element(value, INT32(0))
+    """The sum of float lanes."""
+    return builder.extract_element(_by_halves(builder, vector.value, 1, ir.IRBuilder.fadd), INT32(0))
+
+
+@operation(_one_for_each)
+def total_of_each(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any:
+    """The `total` of each of `count` equal segments."""
+    return _by_halves(builder, vector.value, result.lanes, ir.IRBuilder.fadd)
 
 
 @operation(lambda vector: vector.dtype)
 def least(builder: Any, result: Any, vector: Operand) -> Any:
     """The minimum of float lanes, none of which is NaN."""
-    value = vector.value
-    while value.type.count > 1:
-        low, high = split(builder, value, value.type.count // 2)
-        value = builder.select(builder.fcmp_ordered("<", low, high), low, high)
-    return builder.extract_element(value, INT32(0))
+    return builder.extract_element(_by_halves(builder, vector.value, 1, _lesser), INT32(0))
+
+
+@operation(_one_for_each)
+def least_of_each(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any:
+    """The `least` of each of `count` equal segments."""
+    return _by_halves(builder, vector.value, result.lanes, _lesser)
 
 
 @operation(lambda mask, *values: common_vector(*values))

@@ -1,5 +1,6 @@
 """Moving vectors to and from memory. A `place` is an array, read as flat, or a pointer; indices are unchecked."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -91,21 +92,43 @@ def prefetch(builder: Any, result: Any, address: Operand) -> None:
     call_llvm(builder, "prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))  # Read, keep, data.
 
 
+def _load_at_starts(place: Operand, starts: Operand, which: Iterable[int], lanes: int) -> Any:
+    return join(place.builder, [place.load(place.builder.load(starts.at(INT64(i))), lanes) for i in which])
+
+
+@operation(lambda place, starts, count, lanes: Vector(place.dtype, count.literal_value * lanes.literal_value))
+def load_rows(builder: Any, result: Vector, place: Operand, starts: Operand, count: Operand, lanes: Operand) -> Any:
+    """A segment of `lanes` values from each of the first `count` indices in `starts`, which is int64."""
+    return _load_at_starts(place, starts, range(count.kind.literal_value), lanes.kind.literal_value)
+
+
 @operation(no_result)
-def transpose(builder: Any, result: Any, rows: Operand, stride: Operand, columns: Operand, pitch: Operand) -> None:
-    """Write four columns of a register's worth of `rows` as four vectors, `pitch` apart."""
+def store_rows(builder: Any, result: Any, place: Operand, pitch: Operand, vector: Operand, count: Operand) -> None:
+    """Write the `count` equal segments of a vector, `pitch` apart."""
+    for i, segment in enumerate(split(builder, vector.value, vector.kind.lanes // count.kind.literal_value)):
+        place.store(builder.mul(pitch.integer, INT64(i)), segment)
+
+
+@operation(lambda place, starts: Vector(place.dtype, 4 * target.REGISTER))
+def load_quads(builder: Any, result: Vector, place: Operand, starts: Operand) -> Any:
+    """`load_rows` of four values from a register's worth of rows, in the order that is cheapest to `transpose`."""
+    return _load_at_starts(place, starts, (row for i in range(4) for row in range(i, target.REGISTER, 4)), 4)
+
+
+@operation(lambda quads: quads)
+def transpose(builder: Any, result: Vector, quads: Operand) -> Any:
+    """From `load_quads`, four registers that each hold one column."""
     lanes = target.REGISTER
-    quads = [rows.load(builder.mul(stride.integer, INT64(row)), 4) for row in range(lanes)]
-    a, b, c, d = (join(builder, quads[i::4]) for i in range(4))
+    a, b, c, d = split(builder, quads.value, lanes)
 
     def mix(left: Any, right: Any, pattern: tuple[int, ...]) -> Any:
         return shuffle(builder, left, right, [quad + i for quad in range(0, lanes, 4) for i in pattern])
 
+    columns = []
     for first in 0, 2:
         pairs = [mix(*both, (first, lanes + first, first + 1, lanes + first + 1)) for both in ((a, b), (c, d))]
-        for odd in 0, 1:
-            column = mix(pairs[0], pairs[1], (2 * odd, 2 * odd + 1, lanes + 2 * odd, lanes + 2 * odd + 1))
-            columns.store(builder.mul(pitch.integer, INT64(first + odd)), column)
+        columns += [mix(pairs[0], pairs[1], (i, i + 1, lanes + i, lanes + i + 1)) for i in (0, 2)]
+    return join(builder, columns)
 
 
 @operation(no_result)

@@ -1,8 +1,9 @@
 """Vectors that are made of equal segments, each from a row of its own."""
 
+from functools import reduce
 from typing import Any
 
-from dkmeans.kernels.simd.emitting import INT64, Operand, join, operation
+from dkmeans.kernels.simd.emitting import INT64, Operand, join, operation, split
 from dkmeans.kernels.simd.vector import INT32, Vector, shuffle
 
 
@@ -18,6 +19,23 @@ def gather(builder: Any, result: Vector, place: Operand, rows: Operand, pitch: O
 @operation(lambda vector, count: Vector(vector.dtype, vector.lanes * count.literal_value))
 def repeat(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any:
     return join(builder, [vector.value] * count.kind.literal_value)
+
+
+def _one_segment(vector: Vector, count: Any) -> Vector:
+    return Vector(vector.dtype, vector.lanes // count.literal_value)
+
+
+@operation(_one_segment)
+def sum_of(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any:
+    """Of `count` segments of floats, lane by lane."""
+    return reduce(builder.fadd, split(builder, vector.value, result.lanes))
+
+
+@operation(_one_segment)
+def largest_of(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any:
+    """Of `count` segments of floats, lane by lane. It may pass over a NaN."""
+    segments = split(builder, vector.value, result.lanes)
+    return reduce(lambda x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), segments)
 
 
 @operation(lambda vector, first, length: Vector(vector.dtype, vector.lanes // length.literal_value))
