@@ -19,7 +19,7 @@ from dkmeans.kernels.dense.assign import workspace_for
 from dkmeans.kernels.dense.distance_table import distance_table
 from dkmeans.kernels.dense.moves import add_rows
 from dkmeans.kernels.dense.nearest import SHARD, Nearest, find_nearest
-from dkmeans.kernels.dense.rows import RowView, as_stored, points_buffer, view_rows
+from dkmeans.kernels.dense.rows import as_stored, points_buffer, view_rows
 from dkmeans.kernels.jit import aligned, for_kernels
 from dkmeans.kernels.space import pad_rows
 from dkmeans.kernels.sums.limbs import Sums, zero_sums
@@ -38,16 +38,15 @@ def as_block(values: Any, weights: Any = None, truth: Any = None, start: int = 0
     return DenseBlock(as_stored(values), weights, truth, start)
 
 
-def _buffers(rows: RowView) -> tuple[NDArray[np.int32], Floats]:
-    return np.empty(scans.BATCH, np.int32), points_buffer(rows)
-
-
 class DenseBlock(Block):
     def survey(self, space: Space) -> ColumnSummary:
         rows = view_rows(self.values, space)
-        table = np.zeros((6, rows.stride))
-        table[scans.MINIMUM :] = [[math.inf], [-math.inf], [math.inf]]
-        usable = scans.survey(rows, table, *_buffers(rows))
+        for skips in False, True:  # Looking for rows to skip takes a third longer, and most blocks have none.
+            table = np.zeros((6, rows.stride))
+            table[scans.MINIMUM :] = [[math.inf], [-math.inf], [math.inf]]
+            usable = scans.survey(rows, table, skips, points_buffer(rows))
+            if table[scans.SQUARES].max() < math.inf:
+                break
         pivot, total, squares, minimum, maximum, finest = table[:, : rows.width]
         offset = total / max(usable, 1)
         extent = Extent(float(max(0.0, -minimum.min(), maximum.max())), float(finest.min()))
@@ -57,7 +56,7 @@ class DenseBlock(Block):
 
     def _add_moments(self, space: Space, plain: Sums, squares: Sums) -> None:
         rows = view_rows(self.values, space)
-        scans.add_moments(rows, kernel_weights(self.weights), plain, squares, *_buffers(rows))
+        scans.add_moments(rows, kernel_weights(self.weights), plain, squares, points_buffer(rows))
 
     def _present_weights(self, space: Space, summary: ColumnSummary) -> Exact:
         return replace(self, values=self.values == self.values).moments(space, summary._replace(extent=ONE)).sums
@@ -113,7 +112,7 @@ class DenseBlock(Block):
         centres = centres.values if isinstance(centres, Centres) else centres
         rows, labels = view_rows(self.values, space), for_kernels(labels, np.int32)
         squared, errors = np.empty(rows.size), np.zeros(len(centres))
-        total = scans.measure(rows, kernel_weights(self.weights), labels, centres, squared, errors, *_buffers(rows))
+        total = scans.measure(rows, kernel_weights(self.weights), labels, centres, squared, errors, points_buffer(rows))
         return Distances(squared, errors, total)
 
     def distance_table(self, space: Space, centres: Centres, out: NDArray[Any]) -> bool:

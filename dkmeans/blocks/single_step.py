@@ -72,7 +72,7 @@ class _Buffers:
         self.space, self.layout, self._view = space, (values.shape, values.dtype, k), rows[1:]
         self._centres, self._packed = aligned((k, rows.stride), np.float64), empty_packed(k, rows.width)
         self._margins, self._workspace = fresh_margins(rows, 0), workspace_for(rows, self._packed)
-        self._distances = np.empty(rows.size), np.zeros(k), np.empty(scans.BATCH, np.int32), self._workspace.points
+        self._distances = np.empty(rows.size), np.zeros(k), self._workspace.points
 
     def step(self, block: Block, centres: Floats, units: Floats) -> tuple[AnySums, tuple[float, float]]:
         rows, weights = RowView(block.values.ctypes.data, *self._view), kernel_weights(block.weights)

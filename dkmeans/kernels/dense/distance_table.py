@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.dense.centres import SETTLE_GROUP, PackedCentres
-from dkmeans.kernels.dense.rows import RowView
-from dkmeans.kernels.dense.scans import BATCH, read_batch
+from dkmeans.kernels.dense.rows import RowView, read_points
+from dkmeans.kernels.dense.scans import BATCH, list_rows
 from dkmeans.kernels.jit import aligned, kernel
 from dkmeans.kernels.simd.arithmetic import convert, root, splat
 from dkmeans.kernels.simd.lanes import lane
-from dkmeans.kernels.simd.memory import load, pointer, store_first
+from dkmeans.kernels.simd.memory import load, on_stack, pointer, store_first
 from dkmeans.kernels.space import DOUBLES, FACTOR, add_square
 
 
@@ -19,14 +19,15 @@ def distance_table(rows: RowView, packed: PackedCentres, out: NDArray[Any]) -> f
     """Fill `out`, rows by centres. Returns the summed distance to the first centre, which shows any bad value."""
     factors = rows.space[FACTOR, : rows.width]
     columns = packed.columns if (factors == 1).all() else packed.columns * factors[:, None]
-    return float(_fill(rows, columns, out, np.empty(BATCH, np.int32), aligned((16, rows.stride), np.float64)))
+    return float(_fill(rows, columns, out, aligned((16, rows.stride), np.float64)))
 
 
 @kernel
-def _fill(rows: RowView, columns: Any, out: Any, which: Any, points: Any) -> float:
-    k, stride, checksum = out.shape[1], rows.stride, 0.0
+def _fill(rows: RowView, columns: Any, out: Any, points: Any) -> float:
+    k, stride, checksum, which = out.shape[1], rows.stride, 0.0, on_stack(BATCH, np.int32)
     for first in range(0, rows.size, len(points)):
-        count = read_batch(rows, first, which, points)
+        count = list_rows(rows, first, which, points)
+        read_points(rows, which, count, pointer(points, 0))
         for f in range(0, rows.width, DOUBLES):
             for at in range(f, count * stride, stride):
                 scaled = load(points, at, DOUBLES) * load(rows.space, FACTOR * stride + f, DOUBLES)

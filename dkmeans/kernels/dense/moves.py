@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from dkmeans.kernels.dense.rows import RowView, read_points
+from dkmeans.kernels.dense.rows import RowView, point_batch, point_start, point_values
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import splat
-from dkmeans.kernels.simd.memory import load, pointer
+from dkmeans.kernels.simd.memory import pointer
 from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sums.limbs import Sums, product_error, transfer
 
@@ -18,14 +18,14 @@ def move_rows(rows: RowView, weights: Any, which: Any, new: Any, old: Any, count
     pitch = sums.limbs.shape[1] * depth * DOUBLES
     for first in range(0, count, len(points)):
         last = min(count, first + len(points))
-        read_points(rows, pointer(which, first), last - first, pointer(points, 0))
+        batch = point_batch(rows, pointer(which, first), last - first, points)
         for r in range(first, last):
-            point, to, away = pointer(points, (r - first) * rows.stride), new[r] * pitch, old[r] * pitch
+            start, to, away = point_start(batch, r - first), new[r] * pitch, old[r] * pitch
             if not sums.weighted:
                 for f in range(0, rows.width, DOUBLES):
-                    transfer(load(point, f, DOUBLES), limbs, units, depth, to + f * depth, away + f * depth)
+                    transfer(point_values(batch, start, f), limbs, units, depth, to + f * depth, away + f * depth)
             for f in range(0, pitch // depth if sums.weighted else 0, DOUBLES):
-                x, weight = load(point, f, DOUBLES) if f < rows.width else splat(1.0, DOUBLES), weights[which[r]]
+                x, weight = point_values(batch, start, f) if f < rows.width else splat(1.0, DOUBLES), weights[which[r]]
                 for part in range(2):  # The rounded product, then what rounding lost.
                     term = product_error(x, weight) if part else x * weight
                     transfer(term, limbs, units, depth, to + f * depth, away + f * depth)

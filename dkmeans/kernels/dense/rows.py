@@ -16,7 +16,7 @@ from dkmeans.kernels import target
 from dkmeans.kernels.jit import aligned, helper, routine
 from dkmeans.kernels.simd.arithmetic import convert, splat
 from dkmeans.kernels.simd.lanes import lane_numbers, total, where
-from dkmeans.kernels.simd.memory import call_routine, load, load_first, pointer, prefetch, store
+from dkmeans.kernels.simd.memory import call_routine, load, load_first, pointer, pointer_at, prefetch, store
 from dkmeans.kernels.simd.vector import half
 from dkmeans.kernels.space import DOUBLES, FILL, SINGLES, normaliser, space_table, stride_of
 from dkmeans.model import Space
@@ -25,8 +25,8 @@ LOOKAHEAD = 64
 """Reading prefetches the rows of up to this many entries of `which` past the last; they may hold anything."""
 ORIGIN, STRETCH = range(1, 3)
 """The rows of a float64 rescaling, after FILL."""
-IN_PLACE, CONVERTED, RESCALED = range(3)
-"""How rows become float32: they are so already; they are of a type that it holds; they are first rescaled in float64."""
+FLOAT32, NARROWER, FLOAT64, OTHER = range(4)
+"""The forms of stored rows. NARROWER is any other type that float32 holds. Rows to fill in or normalise are OTHER."""
 _compiling = threading.Lock()
 _INDICES, _FLOATS, _DOUBLES = (types.CPointer(kind) for kind in (types.int32, types.float32, types.float64))
 
@@ -43,7 +43,6 @@ class RowView(NamedTuple):
     read_points: int
     read_floats: int  # These two are the addresses of the readers compiled for the stored type.
     form: int
-    """IN_PLACE, CONVERTED or RESCALED."""
     space: NDArray[np.float64]
 
 
@@ -56,10 +55,11 @@ def as_stored(values: NDArray[Any]) -> NDArray[Any]:
 def view_rows(values: NDArray[Any], space: Space) -> RowView:
     assert values.flags.c_contiguous and values.dtype.isnative and values.shape[1] == len(space.factors)
     size, width = values.shape
-    is_plain = np.can_cast(values.dtype, np.float32) and not space.cosine and not space.fills
-    form = RESCALED if not is_plain else IN_PLACE if values.dtype == np.float32 else CONVERTED
+    form = FLOAT32 if values.dtype == np.float32 else FLOAT64 if values.dtype == np.float64 else NARROWER
+    if space.cosine or space.fills or not (form == FLOAT64 or np.can_cast(values.dtype, np.float32)):
+        form = OTHER
     with _compiling:
-        points, floats = _readers(values.dtype, space.cosine, form == RESCALED)
+        points, floats = _readers(values.dtype, space.cosine, form >= FLOAT64)
     layout = size, width, width * values.itemsize, stride_of(width)
     return RowView(values.ctypes.data, *layout, points.address, floats.address, form, space_table(space))
 
@@ -73,7 +73,7 @@ def read_points(rows: RowView, which: Any, count: int, out: Any) -> None:
 
 @helper
 def read_floats(rows: RowView, which: Any, count: int, rescaling: Any, out: Any) -> None:
-    """As `read_points`, in float32. The rows are rescaled only if their `form` says so."""
+    """As `read_points`, in float32. Rows of the forms FLOAT64 and OTHER are rescaled, and the others only converted."""
     layout = rows.address, rows.size * rows.width, rows.width, which, count, rows.stride
     call_routine(rows.read_floats, layout + (rescaling, out))  # noqa: RUF005
 
@@ -93,6 +93,38 @@ def _loader(lanes: int, result: Any) -> Any:
 
 
 _read_doubles, _read_singles = _loader(DOUBLES, np.float64), _loader(SINGLES, np.float32)
+
+
+class PointBatch(NamedTuple):
+    """Some points, to be read with `point_values`: the stored rows where those will do, and otherwise a copy."""
+
+    address: int
+    end: int
+    width: int
+    pitch: int
+    which: Any
+    form: int
+
+
+@helper
+def point_batch(rows: RowView, which: Any, count: int, buffer: Any) -> PointBatch:
+    if rows.form in (FLOAT32, FLOAT64):
+        return PointBatch(rows.address, rows.size * rows.width, rows.width, rows.width, which, rows.form)
+    read_points(rows, which, count, pointer(buffer, 0))
+    return PointBatch(np.intp(buffer.ctypes.data), buffer.size, rows.stride, rows.stride, which, np.intp(OTHER))
+
+
+@helper
+def point_start(batch: PointBatch, r: int) -> int:
+    return (r if batch.form == OTHER else batch.which[r]) * batch.pitch  # type: ignore[no-any-return]
+
+
+@helper
+def point_values(batch: PointBatch, start: int, f: int) -> Any:
+    """A vector of the columns from `f` on, of the point at this `point_start`, with zeros past its width."""
+    if batch.form == FLOAT32:
+        return _read_doubles(pointer_at(batch.address, np.float32), batch.end, start + f, batch.width - f)
+    return _read_doubles(pointer_at(batch.address, np.float64), batch.end, start + f, batch.width - f)
 
 
 @helper

@@ -1,6 +1,6 @@
 """Kernels that visit every row of a block once, outside the assignment step.
 
-They read a batch at a time into `points`, a `points_buffer`, through `which`, room for BATCH int32 indices.
+They take as many rows at a time as `points`, a `points_buffer`, has room for.
 """
 
 import math
@@ -8,68 +8,67 @@ from typing import Any
 
 import numpy as np
 
-from dkmeans.kernels.dense.rows import RowView, read_points
+from dkmeans.kernels.dense.rows import OTHER, PointBatch, RowView, point_batch, point_start, point_values, read_points
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.arithmetic import greater, lesser, magnitude, splat, view
-from dkmeans.kernels.simd.lanes import bits, where
-from dkmeans.kernels.simd.memory import load, pointer, prefetch, store
-from dkmeans.kernels.space import DOUBLES, FACTOR, squared_distance
-from dkmeans.kernels.sums.limbs import Sums, add_with_error, product_error, transfer
+from dkmeans.kernels.simd.arithmetic import greater, lesser, splat, view
+from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, total, total_of_each, where
+from dkmeans.kernels.simd.memory import load, on_stack, pointer, prefetch, store
+from dkmeans.kernels.space import DOUBLES, FACTOR, SINGLES
+from dkmeans.kernels.sums.limbs import Sums, add_with_error, finer, product_error, transfer
 
 BATCH = 64
 """The most rows that a `points_buffer` holds."""
+_PREFETCH_BYTES = 4096
+"""How far ahead rows are fetched: about what memory gives one core while it answers one request."""
+_PARTIALS, _VECTOR_OF_ROWS = BATCH * DOUBLES, DOUBLES * DOUBLES
 # The rows of `survey`'s table. SUM and SQUARES are about PIVOT; FINEST is at most the lowest bit set in any value.
 PIVOT, SUM, SQUARES, MINIMUM, MAXIMUM, FINEST = range(6)
 
 
 @helper
-def read_batch(rows: RowView, first: int, which: Any, points: Any) -> int:
-    """Fill `points` from row `first` on, and return how many were read."""
-    count, indices = min(len(points), rows.size - first), pointer(which, 0)
-    for r in range(count):
-        indices[r] = first + r
-    read_points(rows, indices, count, pointer(points, 0))
-    return count
+def list_rows(rows: RowView, first: int, which: Any, points: Any) -> int:
+    """Write the indices of the batch from row `first` on, and return how many they are."""
+    for r in range(0, BATCH, SINGLES):
+        store(which, r, lane_numbers(SINGLES) + (first + r))
+    return min(len(points), rows.size - first)
 
 
 @helper
-def _is_finite(points: Any, first: int, last: int, rows: RowView) -> bool:
+def _is_finite(batch: PointBatch, start: int, width: int) -> bool:
     carries = splat(0, DOUBLES)
-    for f in range(0, rows.width, DOUBLES):
-        for r in range(first, last):
-            # One more in the exponent reaches the sign bit only from infinity or NaN.
-            carries |= (view(load(points, r * rows.stride + f, DOUBLES), np.int64) & 2047 << 52) + (1 << 52)
+    for f in range(0, width, DOUBLES):
+        # One more in the exponent reaches the sign bit only from infinity or NaN.
+        carries |= (view(point_values(batch, start, f), np.int64) & 2047 << 52) + (1 << 52)
     return bool(bits(carries < 0) == 0)
 
 
 @kernel
-def survey(rows: RowView, table: Any, which: Any, points: Any) -> int:
-    """Count the finite points, and fill `table`, 6 by stride. Its sums start at 0, and its extremes infinite."""
+def survey(rows: RowView, table: Any, skips: bool, points: Any) -> int:
+    """Fill `table`, 6 by stride, whose sums start at 0 and extremes infinite. Returns how many points it took.
+
+    If it `skips`, it leaves out the points that are not finite. Otherwise they show in the SQUARES.
+    """
+    which, starts = on_stack(BATCH, np.int32), on_stack(BATCH, np.int64)
     stride, usable, step = rows.stride, 0, -(-rows.row_bytes // -(-rows.width // DOUBLES))
     for first in range(0, rows.size, len(points)):
-        count = read_batch(rows, first, which, points)
-        ahead = rows.address + (first + 2 * count) * rows.row_bytes
-        if not _is_finite(points, np.intp(0), count, rows):
-            read, count = count, 0
-            for r in range(read):
-                for f in range(0, rows.width, DOUBLES):
-                    store(points, count * stride + f, load(points, r * stride + f, DOUBLES))
-                count += _is_finite(points, r, r + 1, rows)
+        read, count = list_rows(rows, first, which, points), 0
+        batch = point_batch(rows, which, read, points)
+        ahead = rows.address + (first + read) * rows.row_bytes + _PREFETCH_BYTES
+        for r in range(read):
+            starts[count] = point_start(batch, r)
+            count += not skips or _is_finite(batch, starts[count], rows.width)
         for f in range(0, rows.width if count else 0, DOUBLES):
             column = pointer(table, f)
-            pivot = load(column, PIVOT * stride, DOUBLES) if usable else load(points, f, DOUBLES)
+            pivot = load(column, PIVOT * stride, DOUBLES) if usable else point_values(batch, starts[0], f)
             plain, squares = load(column, SUM * stride, DOUBLES), load(column, SQUARES * stride, DOUBLES)
             least, most = load(column, MINIMUM * stride, DOUBLES), load(column, MAXIMUM * stride, DOUBLES)
             finest = load(column, FINEST * stride, DOUBLES)
             for r in range(count):
                 prefetch(ahead)
-                x, ahead = load(points, r * stride + f, DOUBLES), ahead + step
-                offset, pattern = x - pivot, view(magnitude(x), np.int64)
+                x, ahead = point_values(batch, starts[r], f), ahead + step
+                offset = x - pivot
                 plain, squares = plain + offset, squares + offset * offset
-                least, most = lesser(x, least), greater(x, most)
-                # Clearing the lowest bit takes that bit off, or from a power of two at least half of it.
-                lowest = magnitude(x) - view(pattern & (pattern - 1), np.float64)
-                finest = where(x != 0, lesser(lowest, finest), finest)
+                least, most, finest = lesser(x, least), greater(x, most), finer(finest, x)
             store(column, PIVOT * stride, pivot)
             store(column, SUM * stride, plain)
             store(column, SQUARES * stride, squares)
@@ -87,15 +86,18 @@ def _add(value: Any, sums: Sums, f: int) -> None:
 
 
 @kernel
-def add_moments(rows: RowView, weights: Any, plain: Sums, squares: Sums, which: Any, points: Any) -> None:
+def add_moments(rows: RowView, weights: Any, plain: Sums, squares: Sums, points: Any) -> None:
     """Sum w x and w x^2 over the finite points, with what rounding lost, each in the `Sums` of one cluster."""
+    which = on_stack(BATCH, np.int32)
     for first in range(0, rows.size, len(points)):
-        for r in range(read_batch(rows, first, which, points)):
-            if not _is_finite(points, r, r + 1, rows):
+        count = list_rows(rows, first, which, points)
+        batch = point_batch(rows, which, count, points)
+        for r in range(count):
+            if not _is_finite(batch, point_start(batch, r), rows.width):
                 continue
             weight = weights[first + r] if plain.weighted else 1.0
             for f in range(0, rows.width, DOUBLES):
-                x = load(points, r * rows.stride + f, DOUBLES)
+                x = point_values(batch, point_start(batch, r), f)
                 product = x * weight
                 _add(product, plain, f)
                 _add(product * x, squares, f)
@@ -111,30 +113,48 @@ def add_moments(rows: RowView, weights: Any, plain: Sums, squares: Sums, which: 
 
 @kernel
 def measure(
-    rows: RowView, weights: Any, labels: Any, centres: Any, squared: Any, errors: Any, which: Any, points: Any
+    rows: RowView, weights: Any, labels: Any, centres: Any, squared: Any, errors: Any, points: Any
 ) -> tuple[float, float]:
     """Write each row's squared distance to the centre of its label, and add it, weighted, to that label's error.
 
     A label of -1 gets NaN, and empty `weights` are all 1. Returns the total in two parts, good to about 100 bits.
     """
-    stride, factors, out = rows.stride, pointer(rows.space, FACTOR * rows.stride), pointer(squared, 0)
-    high = low = 0.0
+    which, partials, shares = on_stack(BATCH, np.int32), on_stack(_PARTIALS, np.float64), on_stack(BATCH, np.float64)
+    stride, factors, itemsize = rows.stride, pointer(rows.space, FACTOR * rows.stride), rows.row_bytes // rows.width
+    high = low = splat(0.0, DOUBLES)
     for first in range(0, rows.size, len(points)):
-        for r in range(read_batch(rows, first, which, points)):
-            label = pointer(labels, first)[r]
-            for offset in range(0, min(rows.row_bytes - 48, 1024), 64):  # Two batches ahead, up to 1 kB a row.
-                prefetch(rows.address + (first + r + 2 * len(points)) * rows.row_bytes + offset)
-            if label < 0:
-                out[first + r] = math.nan
+        count, label, out = list_rows(rows, first, which, points), pointer(labels, first), pointer(squared, first)
+        batch = point_batch(rows, which, count, points)
+        ahead = rows.address + (first + count * (batch.form == OTHER)) * rows.row_bytes + _PREFETCH_BYTES
+        for r in range(count):  # As `squared_distance`, less its last step, which is then taken for many rows at once.
+            start, centre, squares = (
+                point_start(batch, r),
+                pointer(centres, max(label[r], 0) * stride),
+                splat(0.0, DOUBLES),
+            )
+            for f in range(0, rows.width, DOUBLES):
+                prefetch(ahead + r * rows.row_bytes + f * itemsize)
+                difference = (point_values(batch, start, f) - load(centre, f, DOUBLES)) * load(factors, f, DOUBLES)
+                squares += difference * difference
+            store(partials, r * DOUBLES, squares)
+        for r in range(0, count, DOUBLES):
+            store(shares, r, total_of_each(load(partials, r * DOUBLES, _VECTOR_OF_ROWS), DOUBLES))
+        for r in range(count):
+            if label[r] < 0:
+                out[r], shares[r] = math.nan, 0
                 continue
-            point, centre = pointer(points, r * stride), pointer(centres, label * stride)
-            square = squared_distance(point, centre, factors, rows.width)
-            out[first + r] = square
-            error = square * pointer(weights, first)[r] if len(weights) else square
-            pointer(errors, 0)[label] += error
-            high, lost = add_with_error(high, error)
+            out[r] = shares[r]
+            if len(weights):
+                shares[r] *= pointer(weights, first)[r]
+            pointer(errors, 0)[label[r]] += shares[r]
+        for r in range(0, count, DOUBLES):
+            high, lost = add_with_error(high, where(lane_numbers(DOUBLES) < count - r, load(shares, r, DOUBLES), 0))
             low += lost
-    return high, low
+    leading, trailing = 0.0, total(low)
+    for i in range(DOUBLES):
+        leading, rest = add_with_error(leading, lane(high, i))
+        trailing += rest
+    return leading, trailing
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkmeans.kernels.dense.centres import REST, SHIFT, TIMES, UNCHANGED, PackedCentres, rounding
-from dkmeans.kernels.dense.rows import IN_PLACE, RESCALED, RowView, read_floats
+from dkmeans.kernels.dense.rows import FLOAT32, FLOAT64, RowView, read_floats
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.arithmetic import convert, greater, magnitude, multiply_add, root, splat
 from dkmeans.kernels.simd.lanes import bits, lane_numbers, where
@@ -35,11 +35,11 @@ def float_rows(rows: RowView, which: Any, count: int, packed: PackedCentres, sta
     """The rows where they are stored if that will do, and otherwise a copy in `buffer`."""
     lanes, values = lane_numbers(TILE), pointer_at(rows.address, np.float32)
     firsts = convert(where(lanes < count, load(which, 0, TILE), which[0]), np.int64) * np.int32(rows.width)
-    if rows.form != IN_PLACE or bits(firsts > rows.size * rows.width - rows.stride):
+    if rows.form != FLOAT32 or bits(firsts > rows.size * rows.width - rows.stride):
         read_floats(rows, which, count, pointer(packed.rescaling, 0), buffer)
         values, firsts = buffer, convert(where(lanes < count, lanes, 0) * rows.stride, np.int64)
     store(starts, 0, firsts)
-    rescaling = pointer(packed.rescaling32, (rows.form == RESCALED) * UNCHANGED * rows.stride)
+    rescaling = pointer(packed.rescaling32, (rows.form >= FLOAT64) * UNCHANGED * rows.stride)
     return FloatRows(values, starts, rescaling, rows.width, rows.stride)
 
 

@@ -34,6 +34,15 @@ def pointer_at(builder: Any, result: Any, address: Operand, dtype: Operand) -> A
     return builder.inttoptr(address.integer, address.context.get_value_type(result))
 
 
+@operation(lambda size, dtype: types.CPointer(dtype.dtype))
+def on_stack(builder: Any, result: Any, size: Operand, dtype: Operand) -> Any:
+    """Room for a constant number of values, which starts on a cache line and lasts until the kernel returns."""
+    with builder.goto_entry_block():
+        room = builder.alloca(ir.ArrayType(size.context.get_data_type(result.dtype), size.kind.literal_value))
+    room.align = 64
+    return builder.bitcast(room, size.context.get_value_type(result))
+
+
 @operation(lambda place, dtype: types.CPointer(dtype.dtype))
 def recast(builder: Any, result: Any, place: Operand, dtype: Operand) -> Any:
     return builder.bitcast(place.at(INT64(0)), place.context.get_value_type(result))

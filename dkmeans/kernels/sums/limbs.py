@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import aligned, helper
-from dkmeans.kernels.simd.arithmetic import fused_multiply_add, splat, view
-from dkmeans.kernels.simd.lanes import lane
+from dkmeans.kernels.simd.arithmetic import fused_multiply_add, lesser, magnitude, splat, view
+from dkmeans.kernels.simd.lanes import lane, where
 from dkmeans.kernels.simd.memory import load, pointer, store
 from dkmeans.kernels.space import DOUBLES
 
@@ -59,6 +59,15 @@ def sums_shape(k: int, width: int, limbs: int, weighted: bool) -> tuple[int, ...
 
 def zero_sums(k: int, width: int, units: NDArray[np.float64], weighted: bool) -> Sums:
     return Sums(aligned(sums_shape(k, width, len(units), weighted), np.int64), np.zeros(k, np.int64), units, weighted)
+
+
+@helper
+def finer(finest: Any, x: Any) -> Any:
+    """Lower each lane of `finest` to at most the lowest bit that is set in that of `x`, if any is."""
+    size = magnitude(x)
+    pattern = view(size, np.int64)
+    # Clearing the lowest bit takes that bit off, or from a power of two at least half of it.
+    return lesser(where(x != 0, size - view(pattern & (pattern - 1), np.float64), math.inf), finest)
 
 
 @helper
