@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from dkmeans.blocks.sparse_centres import SparseCentres
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.dense.centres import PackedCentres, empty_packed, pack_centres
+from dkmeans.kernels.dense.distance_table import scaled_columns
 from dkmeans.kernels.dense.nearest import SHARD
 from dkmeans.kernels.dense.rows import RowView
 from dkmeans.model import Floats, Space
@@ -33,6 +34,7 @@ class Centres:
         self._buffer = buffer
         self._sparse: SparseCentres | None = None
         self._packed: PackedCentres | None = None
+        self._columns: Floats | None = None
         self._shards: dict[int, PackedCentres] = {}
         self._lock = threading.Lock()
 
@@ -50,6 +52,12 @@ class Centres:
                 pack_centres(self.values, rows.space, rows.width, packed)
                 self._packed = packed
             return self._packed
+
+    def columns(self, rows: RowView) -> Floats:
+        with self._lock:
+            if self._columns is None:
+                self._columns = scaled_columns(self.values, rows)
+            return self._columns
 
     def shard(self, rows: RowView, first: int) -> PackedCentres:
         """The centres from `first` on that `find_nearest` takes at once."""

@@ -117,7 +117,7 @@ class DenseBlock(Block):
 
     def distance_table(self, space: Space, centres: Centres, out: NDArray[Any]) -> bool:
         rows = view_rows(self.values, space)
-        return not distance_table(rows, centres.packed(rows), out) < LARGEST_VALUE
+        return not distance_table(rows, centres.columns(rows), out) < LARGEST_VALUE
 
     def nearest_few(self, space: Space, centres: Centres, count: int) -> Nearest:
         rows, k = view_rows(self.values, space), len(centres.values)

@@ -130,12 +130,12 @@ def announcing_compiles(announce: Callable[[], None]) -> Iterator[None]:
             _announcements.remove(announce)
 
 
-def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros that start on a cache line, unless they are too few for that to matter."""
+def aligned(shape: int | tuple[int, ...], dtype: DTypeLike, make: Any = np.zeros) -> NDArray[Any]:
+    """An array that starts on a cache line, unless it is too small for that to matter."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     if size <= 512:
-        return np.zeros(shape, dtype)
-    spare = np.zeros(size + 64, np.uint8)
+        return make(shape, dtype)  # type: ignore[no-any-return]
+    spare = make(size + 64, np.uint8)
     return np.ndarray(shape, dtype, spare, -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % 64)
 
 

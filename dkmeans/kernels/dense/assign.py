@@ -17,10 +17,10 @@ from dkmeans.kernels import target
 from dkmeans.kernels.dense import margins as skip
 from dkmeans.kernels.dense import screen
 from dkmeans.kernels.dense.byte_screen import ByteWorkspace, byte_workspace, rescoring_error, screen_bytes
-from dkmeans.kernels.dense.centres import GROUP, SETTLE_GROUP, PackedCentres, rounding
+from dkmeans.kernels.dense.centres import GROUP, PackedCentres, rounding
 from dkmeans.kernels.dense.margins import DOWN, LAST_K, RADIUS, RUN, UNDERFLOW, Margins
 from dkmeans.kernels.dense.moves import move_rows
-from dkmeans.kernels.dense.reference import settle
+from dkmeans.kernels.dense.reference import is_finite, settle, settle_among
 from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, points_buffer, read_points
 from dkmeans.kernels.dense.screen import DISTANCE, LABEL, MARGIN, RESULTS_SIZE, UPPER, Shortlist
 from dkmeans.kernels.dense.tile_bounds import renew_tile_bounds, shortlist_centres
@@ -44,7 +44,7 @@ _MOVED, _NEW, _OLD, _QUEUE = range(0, 8 * TILE, 2 * TILE)
 class Workspace(NamedTuple):
     floats: NDArray[np.float32]  # A tile's results, its rescaled rows, their transpose, and its scores.
     lists: NDArray[np.int32]  # The rows that _MOVED, their _NEW and _OLD labels, and the _QUEUE of rows to screen.
-    chosen: NDArray[np.int32]  # Three lists: every centre, a tile's shortlist, and the groups that settle a row.
+    chosen: NDArray[np.int32]  # Three lists: every centre, a tile's shortlist, and the candidates that settle a row.
     starts: NDArray[np.int64]  # Of a tile's `FloatRows`.
     lines: NDArray[np.int64]  # Addresses to prefetch.
     points: NDArray[np.float64]
@@ -54,7 +54,7 @@ class Workspace(NamedTuple):
 def workspace_for(rows: RowView, packed: PackedCentres, keeps_scores: bool = False) -> Workspace:
     k = len(packed.negated) + GROUP
     scores = k if keeps_scores or len(packed.quantised) else 0
-    floats = aligned(RESULTS_SIZE + TILE * (2 * rows.stride + scores), np.float32)
+    floats = aligned(RESULTS_SIZE + TILE * (2 * rows.stride + scores), np.float32, np.empty)
     lists, chosen = np.empty(_QUEUE + RUN + 4 * TILE + LOOKAHEAD, np.int32), np.empty((3, k + SINGLES), np.int32)
     lines = np.full(TILE * (rows.row_bytes // 64 + 3) + rows.width + 8, rows.address)
     return Workspace(
@@ -64,26 +64,31 @@ def workspace_for(rows: RowView, packed: PackedCentres, keeps_scores: bool = Fal
 
 @helper
 def _settle_uncertain(
-    rows: RowView, which: Any, count: int, k: int, shortlist: Shortlist, packed: PackedCentres, scratch: Workspace
+    rows: RowView, which: Any, count: int, centres: Any, shortlist: Shortlist, packed: PackedCentres, scratch: Workspace
 ) -> None:
     """Replace the results of the tile's rows that have no positive margin by the reference's."""
-    chosen, listed, has_scores, scores = shortlist
-    groups = pointer(scratch.chosen, 2 * scratch.chosen.shape[1])
+    (chosen, listed, has_scores, scores), k, scale = shortlist, len(centres), packed.scale[0]
+    everyone, candidates = pointer(scratch.chosen, 0), pointer(scratch.chosen, 2 * scratch.chosen.shape[1])
     results, point = pointer(scratch.floats, 0), pointer(scratch.points, 0)
     uncertain = ~bits(load(results, MARGIN, TILE) > 0) & bits(lane_numbers(TILE) < count)
     while uncertain:
         r, uncertain = lowest_bit(uncertain), uncertain & (uncertain - 1)
         read_points(rows, pointer(which, r), np.intp(1), point)
-        # Where the screen has kept sound scores, only groups with a centre that might win are measured.
-        is_partial, found, last = has_scores and results[SQUARE + r] < screen.LARGEST_SQUARE, np.intp(0), -1
-        for p in range(listed if is_partial else -(-k // SETTLE_GROUP)):
-            if not is_partial or (scores[p * TILE + r] <= results[UPPER + r] and chosen[p] // SETTLE_GROUP != last):
-                last = groups[found] = chosen[p] // SETTLE_GROUP if is_partial else p
-                found += 1
-        label, near, other = settle(point, rows, groups, found, packed)
-        margin = 0.0 if is_partial else (other * DOWN - near) * packed.scale[0] - UNDERFLOW
-        recast(results, np.int32)[LABEL + r], results[DISTANCE + r] = label, near * packed.scale[0] + UNDERFLOW
-        results[MARGIN + r] = math.nan if label < 0 else min(margin, _LARGEST_MARGIN) if margin > 0 else 0.0
+        if not is_finite(point, rows.width):
+            recast(results, np.int32)[LABEL + r], results[MARGIN + r], results[DISTANCE + r] = -1, math.nan, math.nan
+            continue
+        # Where the screen has kept sound scores, only the centres that might win are measured.
+        is_partial, found = has_scores and results[SQUARE + r] < screen.LARGEST_SQUARE, np.intp(0)
+        for p in range(listed if is_partial else 0):
+            candidates[found] = chosen[p]
+            found += scores[p * TILE + r] <= results[UPPER + r]
+        if found or not len(packed.columns):
+            label, near, other = settle_among(point, rows, centres, candidates if found else everyone, found or k)
+        else:
+            label, near, other = settle(point, rows, k, packed)
+        margin = 0.0 if found else (np.sqrt(other) * DOWN - np.sqrt(near)) * scale - UNDERFLOW
+        recast(results, np.int32)[LABEL + r], results[DISTANCE + r] = label, np.sqrt(near) * scale + UNDERFLOW
+        results[MARGIN + r] = min(margin, _LARGEST_MARGIN) if margin > 0 else 0.0
 
 
 @helper
@@ -205,7 +210,7 @@ def assign(
             if has_bounds:
                 renew_tile_bounds(margins, tile - 1, chosen, listed, scores, results)
             shortlist = Shortlist(chosen, listed, has_bounds or by_bytes, scores)
-            _settle_uncertain(rows, which, count, k, shortlist, packed, scratch)
+            _settle_uncertain(rows, which, count, centres, shortlist, packed, scratch)
             moved = _keep_results(which, count, margins, tracked, len(sums.counts) > 0, results, lists, moved)
         if moved >= TILE or moved * rows.row_bytes >= 4096 or not count:  # In batches, while the rows are in cache.
             if moved:

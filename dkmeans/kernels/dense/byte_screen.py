@@ -74,7 +74,7 @@ class ByteWorkspace(NamedTuple):
 
 def byte_workspace(packed: PackedCentres) -> ByteWorkspace:
     k, stride = packed.quantised.shape
-    words = aligned(stride // 4 * TILE * bool(k), np.int32)
+    words = aligned(stride // 4 * TILE * bool(k), np.int32, np.empty)
     return ByteWorkspace(words, np.empty((_CANDIDATES + 2 * k + 2) * bool(k), np.int64))
 
 

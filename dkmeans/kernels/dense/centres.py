@@ -36,7 +36,7 @@ SHIFT, TIMES, REST, UNCHANGED = range(4)
 
 
 class PackedCentres(NamedTuple):
-    columns: NDArray[np.float64]  # For the reference: group by column by centre, padded with infinite centres.
+    columns: NDArray[np.float64]  # Of narrow rows, for the reference: group by column by centre; padding is infinite.
     negated: NDArray[np.float32]  # Minus each rescaled centre.
     quantised: NDArray[np.int8]  # The same in whole numbers of each centre's STEP; empty unless `uses_bytes`.
     scalars: NDArray[np.float32]  # A column for each rescaled centre.
@@ -57,7 +57,7 @@ def empty_packed(k: int, width: int, with_columns: bool = True) -> PackedCentres
     """Room for up to `k` centres, and after them one that is FAR, to fill a group with."""
     stride, slots = stride_of(width), padded(k + 1, 2 * SETTLE_GROUP)
     return PackedCentres(
-        aligned((-(-k // SETTLE_GROUP) * with_columns, width, SETTLE_GROUP), np.float64),
+        aligned((-(-k // SETTLE_GROUP) * (with_columns and width <= 32), width, SETTLE_GROUP), np.float64),
         aligned((padded(k + 1, GROUP), stride), np.float32),
         aligned((padded(k + 1, GROUP) * uses_bytes(k, width), stride), np.int8),
         aligned((5, slots), np.float32),

@@ -5,20 +5,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.centres import SETTLE_GROUP, PackedCentres
+from dkmeans.kernels.dense.centres import SETTLE_GROUP
 from dkmeans.kernels.dense.rows import RowView, read_points
 from dkmeans.kernels.dense.scans import BATCH, list_rows
-from dkmeans.kernels.jit import aligned, kernel
+from dkmeans.kernels.jit import aligned, kernel, padded
 from dkmeans.kernels.simd.arithmetic import convert, root, splat
 from dkmeans.kernels.simd.lanes import lane
 from dkmeans.kernels.simd.memory import load, on_stack, pointer, store_first
 from dkmeans.kernels.space import DOUBLES, FACTOR, add_square
 
 
-def distance_table(rows: RowView, packed: PackedCentres, out: NDArray[Any]) -> float:
+def scaled_columns(centres: NDArray[np.float64], rows: RowView) -> NDArray[np.float64]:
+    """The centres times their columns' factors: group by column by centre."""
+    scaled = np.zeros((padded(len(centres), SETTLE_GROUP), rows.width))
+    np.multiply(centres[:, : rows.width], rows.space[FACTOR, : rows.width], out=scaled[: len(centres)])
+    columns = aligned((len(scaled) // SETTLE_GROUP, rows.width, SETTLE_GROUP), np.float64)
+    columns[:] = scaled.reshape(-1, SETTLE_GROUP, rows.width).transpose(0, 2, 1)
+    return columns
+
+
+def distance_table(rows: RowView, columns: NDArray[np.float64], out: NDArray[Any]) -> float:
     """Fill `out`, rows by centres. Returns the summed distance to the first centre, which shows any bad value."""
-    factors = rows.space[FACTOR, : rows.width]
-    columns = packed.columns if (factors == 1).all() else packed.columns * factors[:, None]
     return float(_fill(rows, columns, out, aligned((16, rows.stride), np.float64)))
 
 

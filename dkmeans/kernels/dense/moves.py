@@ -7,13 +7,13 @@ from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.memory import pointer
 from dkmeans.kernels.space import DOUBLES
-from dkmeans.kernels.sums.limbs import Sums, product_error, transfer
+from dkmeans.kernels.sums.limbs import Sums, grid_of, product_error, transfer
 
 
 @helper
 def move_rows(rows: RowView, weights: Any, which: Any, new: Any, old: Any, count: int, sums: Sums, points: Any) -> None:
     """Move rows from their `old` cluster, or from none if that is -1, to their `new` one."""
-    limbs, counts, units = pointer(sums.limbs, 0), pointer(sums.counts, 0), pointer(sums.units, 0)
+    limbs, counts, grid = pointer(sums.limbs, 0), pointer(sums.counts, 0), grid_of(sums.units)
     depth = len(sums.units)
     pitch = sums.limbs.shape[1] * depth * DOUBLES
     for first in range(0, count, len(points)):
@@ -23,12 +23,12 @@ def move_rows(rows: RowView, weights: Any, which: Any, new: Any, old: Any, count
             start, to, away = point_start(batch, r - first), new[r] * pitch, old[r] * pitch
             if not sums.weighted:
                 for f in range(0, rows.width, DOUBLES):
-                    transfer(point_values(batch, start, f), limbs, units, depth, to + f * depth, away + f * depth)
+                    transfer(point_values(batch, start, f), grid, pointer(limbs, f * depth), to, away)
             for f in range(0, pitch // depth if sums.weighted else 0, DOUBLES):
                 x, weight = point_values(batch, start, f) if f < rows.width else splat(1.0, DOUBLES), weights[which[r]]
                 for part in range(2):  # The rounded product, then what rounding lost.
                     term = product_error(x, weight) if part else x * weight
-                    transfer(term, limbs, units, depth, to + f * depth, away + f * depth)
+                    transfer(term, grid, pointer(limbs, f * depth), to, away)
             counts[new[r]] += 1
             if away >= 0:
                 counts[old[r]] -= 1

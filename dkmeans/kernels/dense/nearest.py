@@ -15,6 +15,7 @@ from dkmeans.kernels import target
 from dkmeans.kernels.dense import screen
 from dkmeans.kernels.dense.assign import PATIENCE, Workspace, screen_tile
 from dkmeans.kernels.dense.centres import GROUP, PackedCentres, rounding
+from dkmeans.kernels.dense.reference import is_nearer
 from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, read_points
 from dkmeans.kernels.dense.screen import LABEL, MARGIN, RESULTS_SIZE, SECOND, UPPER, Shortlist
 from dkmeans.kernels.dense.tiles import SQUARE, TILE, list_prefetches
@@ -36,30 +37,15 @@ class Nearest(NamedTuple):
 
 
 @helper
-def _reference(point: Any, centre: Any, factors: Any, width: int) -> float:
-    square = 0.0
-    for f in range(width):
-        difference = (point[f] - centre[f]) * factors[f]
-        square += difference * difference
-    return square
-
-
-@helper
 def _admit(rows: RowView, point: Any, centres: Any, j: int, labels: Any, squares: Any, count: int) -> None:
     """Put centre `j` in its place among one row's nearest, if it has one."""
     factors, centre = pointer(rows.space, FACTOR * rows.stride), pointer(centres, j * rows.stride)
     square, place = squared_distance(point, centre, factors, rows.width), count
     while place and square < math.inf:
-        rival, theirs = labels[place - 1], squares[place - 1]
+        rival = np.intp(labels[place - 1])
         if rival == j:
             return
-        is_nearer = square < theirs
-        # The reference adds the same terms in another order, which matters only in a near tie.
-        if abs(square - theirs) <= square * 2.0**-30:
-            own = _reference(point, centre, factors, rows.width)
-            theirs = _reference(point, pointer(centres, rival * rows.stride), factors, rows.width)
-            is_nearer = own < theirs or (own == theirs and j < rival)
-        if not is_nearer:
+        if not is_nearer(rows, point, centres, j, square, rival, squares[place - 1]):
             break
         place -= 1
     for at in range(count - 1, place - 1, -1):

@@ -10,9 +10,9 @@ from dkmeans.kernels.dense.rows import RowView
 from dkmeans.kernels.dense.screen import rank
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.arithmetic import convert, splat
-from dkmeans.kernels.simd.lanes import lane, lane_numbers
+from dkmeans.kernels.simd.lanes import lane, lane_numbers, total
 from dkmeans.kernels.simd.memory import load, pointer
-from dkmeans.kernels.space import FACTOR
+from dkmeans.kernels.space import DOUBLES, FACTOR, squared_distance
 
 
 @helper
@@ -26,15 +26,53 @@ def measure_group(point: Any, rows: RowView, packed: PackedCentres, first: int) 
 
 
 @helper
-def settle(point: Any, rows: RowView, groups: Any, count: int, packed: PackedCentres) -> tuple[int, float, float]:
-    """Among ascending `groups`: the label, a tie going to the lower, and the two least distances. -1 if not finite."""
-    for f in range(rows.width):
-        if not abs(point[f]) < math.inf:
-            return -1, math.nan, math.nan
+def _measure_one(point: Any, centre: Any, factors: Any, width: int) -> float:
+    square = 0.0
+    for f in range(width):
+        difference = (point[f] - centre[f]) * factors[f]
+        square += difference * difference
+    return square
+
+
+@helper
+def is_nearer(rows: RowView, point: Any, centres: Any, j: int, square: float, rival: int, theirs: float) -> bool:
+    """Whether the reference ranks centre `j` before its `rival`, given the `squared_distance` of each."""
+    # The reference adds the same terms in another order, which matters only in a near tie.
+    if abs(square - theirs) <= square * 2.0**-30:
+        factors = pointer(rows.space, FACTOR * rows.stride)
+        square = _measure_one(point, pointer(centres, j * rows.stride), factors, rows.width)
+        theirs = _measure_one(point, pointer(centres, rival * rows.stride), factors, rows.width)
+    return square < theirs or (square == theirs and j < rival)
+
+
+@helper
+def is_finite(point: Any, width: int) -> bool:
+    zeros = splat(0.0, DOUBLES)
+    for f in range(0, width, DOUBLES):
+        zeros += load(point, f, DOUBLES) * 0
+    return bool(total(zeros) == 0)
+
+
+@helper
+def settle_among(point: Any, rows: RowView, centres: Any, candidates: Any, count: int) -> tuple[int, float, float]:
+    """The nearest of some centres, its squared distance, and the least of the others'."""
+    factors = pointer(rows.space, FACTOR * rows.stride)
+    winner, best, second = np.intp(candidates[0]), math.inf, math.inf
+    for i in range(count):
+        j = np.intp(candidates[i])
+        square = squared_distance(point, pointer(centres, j * rows.stride), factors, rows.width)
+        if is_nearer(rows, point, centres, j, square, winner, best):
+            winner, best, square = j, square, best
+        second = min(second, square)
+    return winner, best, second
+
+
+@helper
+def settle(point: Any, rows: RowView, k: int, packed: PackedCentres) -> tuple[int, float, float]:
+    """The same among all centres, if they are packed in `columns`, which is quicker for narrow rows."""
     ranking = splat(math.inf, SETTLE_GROUP), splat(math.inf, SETTLE_GROUP), splat(0.0, SETTLE_GROUP)
     numbers = convert(lane_numbers(SETTLE_GROUP), np.float64)
-    for g in range(count):
-        j = groups[g] * SETTLE_GROUP
+    for j in range(0, k, SETTLE_GROUP):
         ranking = rank(ranking, measure_group(point, rows, packed, j), numbers + j)
     bests, seconds, labels = ranking
     best, second, winner = math.inf, math.inf, 0.0
@@ -43,4 +81,4 @@ def settle(point: Any, rows: RowView, groups: Any, count: int, packed: PackedCen
         if square < best or (square == best and label < winner):
             winner = label
         best, second = min(best, square), min(second, lane(seconds, i), max(best, square))
-    return int(winner), np.sqrt(best), np.sqrt(second)
+    return int(winner), best, second

@@ -14,7 +14,7 @@ from dkmeans.kernels.simd.arithmetic import greater, lesser, splat, view
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, total, total_of_each, where
 from dkmeans.kernels.simd.memory import load, on_stack, pointer, prefetch, store
 from dkmeans.kernels.space import DOUBLES, FACTOR, SINGLES
-from dkmeans.kernels.sums.limbs import Sums, add_with_error, finer, product_error, transfer
+from dkmeans.kernels.sums.limbs import Sums, add_with_error, finer, grid_of, product_error, transfer
 
 BATCH = 64
 """The most rows that a `points_buffer` holds."""
@@ -81,8 +81,7 @@ def survey(rows: RowView, table: Any, skips: bool, points: Any) -> int:
 
 @helper
 def _add(value: Any, sums: Sums, f: int) -> None:
-    depth = len(sums.units)
-    transfer(value, pointer(sums.limbs, 0), pointer(sums.units, 0), depth, f * depth, -1)
+    transfer(value, grid_of(sums.units), pointer(sums.limbs, 0), f * len(sums.units), -1)
 
 
 @kernel

@@ -107,9 +107,16 @@ def add_product(a: float, b: float, may_round: bool, sign: int, limbs: Any, step
 
 
 @helper
-def _transfer_limb(value: Any, limbs: Any, unit: float, to: int, away: int) -> Any:
+def grid_of(units: Any) -> Any:
+    """For `transfer`. The first two limbs, which are usually all, get their rounders here, outside any loop."""
+    first, second = _ROUNDER * units[0], _ROUNDER * units[min(1, len(units) - 1)]
+    return splat(first, DOUBLES), splat(second, DOUBLES), pointer(units, 0), len(units)
+
+
+@helper
+def _transfer_limb(value: Any, rounder: Any, limbs: Any, to: int, away: int) -> Any:
     """Transfer the nearest whole number of units, and return what is left of `value`."""
-    whole, rest = _cut(value, splat(_ROUNDER * unit, DOUBLES))
+    whole, rest = _cut(value, rounder)
     store(limbs, to, load(limbs, to, DOUBLES) + whole)
     if away >= 0:
         store(limbs, away, load(limbs, away, DOUBLES) - whole)
@@ -117,10 +124,12 @@ def _transfer_limb(value: Any, limbs: Any, unit: float, to: int, away: int) -> A
 
 
 @helper
-def transfer(value: Any, limbs: Any, units: Any, count: int, to: int, away: int) -> None:
+def transfer(value: Any, grid: Any, limbs: Any, to: int, away: int) -> None:
     """Add a vector to the limbs at `to`, and take it from those at `away` unless that is negative."""
-    if count == 2:  # The usual number, for which a loop would cost as much as the work.
-        _transfer_limb(_transfer_limb(value, limbs, units[0], to, away), pointer(limbs, DOUBLES), units[1], to, away)
-        return
-    for limb in range(count):
-        value = _transfer_limb(value, pointer(limbs, limb * DOUBLES), units[limb], to, away)
+    first, second, units, count = grid
+    value = _transfer_limb(value, first, limbs, to, away)
+    if count > 1:
+        value = _transfer_limb(value, second, pointer(limbs, DOUBLES), to, away)
+        for limb in range(2, count):
+            rounder = splat(_ROUNDER * units[limb], DOUBLES)
+            value = _transfer_limb(value, rounder, pointer(limbs, limb * DOUBLES), to, away)

@@ -9,7 +9,7 @@ from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.lanes import lane_numbers, where
 from dkmeans.kernels.simd.memory import pointer
 from dkmeans.kernels.space import DOUBLES
-from dkmeans.kernels.sums.limbs import transfer
+from dkmeans.kernels.sums.limbs import grid_of, transfer
 
 
 @helper
@@ -45,14 +45,14 @@ def add_spreads(
     with the largest w / u and w r^2 / u, where u is the row's draw. A label of -1 is left out.
     """
     size, depth, lanes = keys.shape[1], len(units), lane_numbers(DOUBLES)
-    weight_scale, square_scale = scales[0], scales[1]
+    weight_scale, square_scale, grid = scales[0], scales[1], grid_of(units)
     for i in range(len(labels)):
         label, square, draw = pointer(labels, 0)[i], pointer(squared, 0)[i] * square_scale, pointer(draws, 0)[i]
         weight = (pointer(weights, 0)[i] if len(weights) else 1.0) * weight_scale
         if label < 0 or weight == 0:
             continue
         terms = where(lanes == 1, np.sqrt(square), where(lanes == 2, square, splat(1.0, DOUBLES))) * weight
-        transfer(terms, pointer(limbs, 0), pointer(units, 0), depth, label * depth * DOUBLES, -1)
+        transfer(terms, grid, pointer(limbs, 0), label * depth * DOUBLES, -1)
         pointer(counts, 0)[label] += 1
         for heap in range(2):
             at, priority = (2 * label + heap) * size, weight * square if heap else weight
