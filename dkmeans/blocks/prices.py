@@ -13,7 +13,7 @@ from dkmeans.blocks.dense import DenseBlock
 from dkmeans.kernels.dense.assign import workspace_for
 from dkmeans.kernels.dense.nearest import SHARD
 from dkmeans.kernels.dense.rows import view_rows
-from dkmeans.kernels.dense.screen import TILE
+from dkmeans.kernels.dense.tiles import TILE
 from dkmeans.kernels.jit import aligned, for_kernels
 from dkmeans.kernels.sizes.cheapest import BOUNDS_SIZE, Cheapest, Costing, find_cheapest, rank_distances, to_costs
 from dkmeans.limits import LARGEST_VALUE

@@ -1,5 +1,8 @@
 """Every screen and bound gives the reference's labels, however the rows and the centres' moves are chosen."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -123,6 +126,40 @@ def test_narrow_types_are_read_as_stored(dtype, width):
     assignment = as_block(rows).assignment(Space.plain(width), 90)
     assignment.update(Centres(pad_rows(rows[:90] + 0.25)))
     assert np.array_equal(assignment.labels, nearest(rows, (rows[:90] + 0.25).astype(float)))
+
+
+def _before_unreadable_page(values):
+    """A copy whose last byte is followed by memory that ends the process if it is read."""
+    size = values.nbytes + -values.nbytes % mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    copy = memory[size - values.nbytes : size].view(values.dtype).reshape(values.shape)
+    copy[:] = values
+    return copy
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("width", "k"), [(1, 5), (3, 9), (17, 7), (67, 130)])
+def test_rows_are_not_read_past_their_end(dtype, width, k):
+    rows, space = _before_unreadable_page(overlapping(333, width, 5).astype(dtype)), Space.plain(width)
+    block, centres = as_block(rows), pad_rows(rows[:k])
+    assignment = block.assignment(space, k, limb_units(*block.survey(space).extent, len(rows)), spare_bytes=np.inf)
+    for _ in range(2):
+        assignment.update(Centres(centres))
+    squares = squared_distances(rows, centres[:, :width], space.factors)
+    assert np.array_equal(assignment.labels, squares.argmin(axis=1))
+    assert np.allclose(block.distances(space, centres, assignment.labels).squared, squares.min(axis=1))
+
+
+@pytest.mark.parametrize(("width", "k"), [(3, 9), (67, 130)])
+def test_a_missing_value_skips_only_its_own_row(width, k):
+    rows = overlapping(640, width, 5).astype("f4")
+    centres = pad_rows(rows[:k] + 0.1)
+    rows[1::2, 0] = np.nan
+    assignment = as_block(rows).assignment(Space.plain(width), k)
+    assignment.update(Centres(centres))
+    assert np.array_equal(assignment.labels[::2], nearest(rows[::2], centres[:, :width]))
+    assert (assignment.labels[1::2] == -1).all()
 
 
 def test_every_float16_is_read_exactly():

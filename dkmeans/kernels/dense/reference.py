@@ -64,7 +64,7 @@ def settle_among(point: Any, rows: RowView, centres: Any, candidates: Any, count
         if is_nearer(rows, point, centres, j, square, winner, best):
             winner, best, square = j, square, best
         second = min(second, square)
-    return winner, best, second
+    return int(winner), best, second
 
 
 @helper

@@ -16,7 +16,7 @@ from dkmeans.kernels import target
 from dkmeans.kernels.jit import aligned, helper, routine
 from dkmeans.kernels.simd.arithmetic import convert, splat
 from dkmeans.kernels.simd.lanes import lane_numbers, total, where
-from dkmeans.kernels.simd.memory import call_routine, load, load_first, pointer, pointer_at, prefetch, store
+from dkmeans.kernels.simd.memory import address_of, call_routine, load, load_first, pointer, pointer_at, prefetch, store
 from dkmeans.kernels.simd.vector import half
 from dkmeans.kernels.space import DOUBLES, FILL, SINGLES, normaliser, space_table, stride_of
 from dkmeans.model import Space
@@ -101,28 +101,29 @@ class PointBatch(NamedTuple):
     address: int
     end: int
     width: int
-    pitch: int
     which: Any
-    form: int
+    is_float32: bool
+    is_copy: bool
 
 
 @helper
 def point_batch(rows: RowView, which: Any, count: int, buffer: Any) -> PointBatch:
-    if rows.form in (FLOAT32, FLOAT64):
-        return PointBatch(rows.address, rows.size * rows.width, rows.width, rows.width, which, rows.form)
-    read_points(rows, which, count, pointer(buffer, 0))
-    return PointBatch(np.intp(buffer.ctypes.data), buffer.size, rows.stride, rows.stride, which, np.intp(OTHER))
+    address, end, width, is_copy = rows.address, rows.size * rows.width, rows.width, rows.form not in (FLOAT32, FLOAT64)
+    if is_copy:
+        read_points(rows, which, count, pointer(buffer, 0))
+        address, end, width = address_of(buffer), buffer.size, rows.stride
+    return PointBatch(address, end, width, which, rows.form == FLOAT32, is_copy)
 
 
 @helper
 def point_start(batch: PointBatch, r: int) -> int:
-    return (r if batch.form == OTHER else batch.which[r]) * batch.pitch  # type: ignore[no-any-return]
+    return int(r if batch.is_copy else batch.which[r]) * batch.width
 
 
 @helper
 def point_values(batch: PointBatch, start: int, f: int) -> Any:
     """A vector of the columns from `f` on, of the point at this `point_start`, with zeros past its width."""
-    if batch.form == FLOAT32:
+    if batch.is_float32:
         return _read_doubles(pointer_at(batch.address, np.float32), batch.end, start + f, batch.width - f)
     return _read_doubles(pointer_at(batch.address, np.float64), batch.end, start + f, batch.width - f)
 

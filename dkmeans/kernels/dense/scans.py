@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dkmeans.kernels.dense.rows import OTHER, PointBatch, RowView, point_batch, point_start, point_values, read_points
+from dkmeans.kernels.dense.rows import PointBatch, RowView, point_batch, point_start, point_values, read_points
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import greater, lesser, splat, view
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, total, total_of_each, where
@@ -124,7 +124,7 @@ def measure(
     for first in range(0, rows.size, len(points)):
         count, label, out = list_rows(rows, first, which, points), pointer(labels, first), pointer(squared, first)
         batch = point_batch(rows, which, count, points)
-        ahead = rows.address + (first + count * (batch.form == OTHER)) * rows.row_bytes + _PREFETCH_BYTES
+        ahead = rows.address + (first + count * batch.is_copy) * rows.row_bytes + _PREFETCH_BYTES
         for r in range(count):  # As `squared_distance`, less its last step, which is then taken for many rows at once.
             start, centre, squares = (
                 point_start(batch, r),

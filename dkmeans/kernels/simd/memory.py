@@ -34,6 +34,11 @@ def pointer_at(builder: Any, result: Any, address: Operand, dtype: Operand) -> A
     return builder.inttoptr(address.integer, address.context.get_value_type(result))
 
 
+@operation(lambda place: types.int64)
+def address_of(builder: Any, result: Any, place: Operand) -> Any:
+    return builder.ptrtoint(place.at(INT64(0)), INT64)
+
+
 @operation(lambda size, dtype: types.CPointer(dtype.dtype))
 def on_stack(builder: Any, result: Any, size: Operand, dtype: Operand) -> Any:
     """Room for a constant number of values, which starts on a cache line and lasts until the kernel returns."""

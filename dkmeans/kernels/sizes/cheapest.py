@@ -16,7 +16,7 @@ from dkmeans.kernels.dense.assign import Workspace
 from dkmeans.kernels.dense.centres import PackedCentres
 from dkmeans.kernels.dense.nearest import least_square, prepare_tiles, score_tile
 from dkmeans.kernels.dense.rows import RowView, read_points
-from dkmeans.kernels.dense.screen import SQUARE, TILE
+from dkmeans.kernels.dense.tiles import SQUARE, TILE
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import convert, lesser, multiply_add, splat
 from dkmeans.kernels.simd.lanes import bits, lowest_bit, where
