@@ -153,7 +153,7 @@ def compile_(quiet: bool | None) -> None:
 
 
 def _execute(job: Job) -> None:
-    if job.workers:
+    if job.workers and not job.memory:  # A cap has no room for one more process.
         from dkmeans.engine.local_cluster import start_fork_server
 
         start_fork_server("dkmeans.jobs.worker_imports")

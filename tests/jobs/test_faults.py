@@ -188,14 +188,16 @@ def test_a_web_server_that_is_busy_midway_ends_in_exit_5_ready_to_resume(tmp_pat
 
 def is_server_or_worker(process):
     with suppress(psutil.NoSuchProcess):
-        return "forkserver" in " ".join(process.cmdline())
+        return any("forkserver" in word or "spawn_main" in word for word in process.cmdline())
     return False
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-@pytest.mark.parametrize("processes", [1, 2], ids=["fork server", "worker"])
-def test_a_signal_while_workers_start_ends_the_run_quietly(small, tmp_path, number, processes):
-    run = Run("fit", small, "-k", 2, "-o", tmp_path / "r", "--workers", 1, hooks=[os.setsid])
+@pytest.mark.parametrize(
+    ("processes", "options"), [(1, []), (2, []), (1, ["--memory", "2GB"])], ids=["fork server", "forked", "spawned"]
+)
+def test_a_signal_while_workers_start_ends_the_run_quietly(small, tmp_path, number, processes, options):
+    run = Run("fit", small, "-k", 2, "-o", tmp_path / "r", "--workers", 1, *options, hooks=[os.setsid])
     process = psutil.Process(run.process.pid)
     wait_until(lambda: sum(map(is_server_or_worker, process.children(recursive=True))) >= processes)
     os.killpg(process.pid, number)  # As a terminal or systemd sends it: to the workers too.
