@@ -21,8 +21,8 @@ from dkmeans.blocks.block import Block
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.storage.folders import Folder
 
-_SHARE = 0.02  # Of the run's time, spent on flushing.
-_SHORTEST = 1.0  # Seconds between flushes.
+_FLUSHING_SHARE = 0.02  # Of the run's time, spent on flushing.
+_SHORTEST_INTERVAL = 1.0  # Seconds between flushes.
 _BYTES_A_SECOND = 200e6  # To judge what a flush would cost before making it.
 
 
@@ -37,7 +37,7 @@ class Checkpoint:
         self._folder, self._prepare, self._every = folder, prepare, every
         self._entries: dict[str, Any] = {}
         self._pending: dict[str, Any] = {}
-        self._homes: dict[str, str] = {}
+        self._file_of: dict[str, str] = {}
         self._files = set(folder.files())
         self._guard, self._flushing = threading.Lock(), threading.Lock()
         self._closing = threading.Event()
@@ -50,7 +50,7 @@ class Checkpoint:
                 self._load(file)
         except (zipfile.BadZipFile, ValueError, KeyError, EOFError, ImportError, AttributeError, TypeError):
             folder.destroy()  # Later entries may rest on the damaged ones.
-            self._entries, self._homes, self._files = {}, {}, set()
+            self._entries, self._file_of, self._files = {}, {}, set()
         self.resumed = bool(self._entries)
 
     def __enter__(self) -> Self:
@@ -103,8 +103,8 @@ class Checkpoint:
                 np.savez(stream, *arrays, entries=np.array(index), allow_pickle=False)
             with self._guard:
                 self._pending = {k: new for k, new in self._pending.items() if k not in batch or new is not batch[k]}
-            self._homes |= dict.fromkeys(batch, file)
-            needed = set(self._homes.values())
+            self._file_of |= dict.fromkeys(batch, file)
+            needed = set(self._file_of.values())
             superseded, self._files = self._files - needed, needed
             self._folder.delete(superseded)
             self._flushed_at = time.monotonic()
@@ -113,7 +113,7 @@ class Checkpoint:
     def _load(self, file: str) -> None:
         with np.load(io.BytesIO(self._folder.read(file) or b""), allow_pickle=False) as archive:
             for name, encoded in json.loads(str(archive["entries"])).items():
-                self._entries[name], self._homes[name] = _decode(encoded, archive), file
+                self._entries[name], self._file_of[name] = _decode(encoded, archive), file
 
     def _interval(self, more: Sequence[Any] = ()) -> float:
         if self._every:
@@ -122,11 +122,11 @@ class Checkpoint:
         with self._guard:
             _encode([*self._pending.values(), *more], arrays)
         size = sum(array.nbytes for array in arrays)
-        return max(_SHORTEST, max(self._flush_seconds, size / _BYTES_A_SECOND) / _SHARE)
+        return max(_SHORTEST_INTERVAL, max(self._flush_seconds, size / _BYTES_A_SECOND) / _FLUSHING_SHARE)
 
     def _flush_by_time(self) -> None:
         try:
-            while not self._closing.wait(min(self._interval(), _SHORTEST) / 4):
+            while not self._closing.wait(min(self._interval(), _SHORTEST_INTERVAL) / 4):
                 if time.monotonic() - self._flushed_at >= self._interval():
                     self.flush()
         except Exception as error:

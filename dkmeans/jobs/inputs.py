@@ -100,7 +100,7 @@ class Inputs:
         facts += self._inode_times() if self.follows_itself else []  # Its result stands even under --overwrite.
         facts += ["update"] if job.update else []
         if hidden := next(filter(finding.hides_changes, self.data), None):
-            self._listener.note(f"{storage.display(hidden)} does not tell when it changes, so every run is a new job.")
+            self.note(f"{storage.display(hidden)} does not tell when it changes, so every run is a new job.")
             facts.append(uuid.uuid4().hex)
         return facts
 
@@ -119,7 +119,7 @@ class Inputs:
             if summary := result.summary():
                 self._from_output[name] = load_model(getattr(self._job, name)), summary
             else:
-                self._listener.note(f"{result.name} holds no result yet, so --{name} has nothing to follow.")
+                self.note(f"{result.name} holds no result yet, so --{name} has nothing to follow.")
 
     def open(
         self,
@@ -137,7 +137,7 @@ class Inputs:
         source = open_with(files or job.input, ReadOptions(like=like, scratch=scratch, **reading))
         size = f"{source.name}: {source.rows:,} rows, {source.features:,} feature{'s' * (source.features != 1)}."
         for note in (size, *source.notes):
-            self._listener.note(note)
+            self.note(note)
         return source
 
     @property
@@ -195,7 +195,7 @@ class Inputs:
             raise OptionError(f"--init takes {', '.join(INITS)}, a .npy file or a model, and {result.name} is none.")
         home = OutputFolder(result.folder.location.removesuffix(f"/{MODEL}"))
         if home.is_moving():
-            with home.locked(self._job.lease, self._listener.note):
+            with home.locked(self._job.lease, self.note):
                 pass  # Taking the lock finishes the move.
         try:
             summary = result.summary()

@@ -14,6 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from dkmeans.reports import words
 
+HALF_WIDTH, FULL_WIDTH = 520, 1090
+"""Of a chart that shares a line of the page with another, and of one that has it alone."""
+
 
 class Axis(NamedTuple):
     title: str
@@ -73,7 +76,7 @@ class Chart:
     caption: str
     x: Axis
     y: Axis
-    width: int = 520
+    width: int = HALF_WIDTH
     height: int = 300
     marks: list[Mark] = field(default_factory=list)
     labels: list[Label] = field(default_factory=list)

@@ -15,7 +15,7 @@ from dkmeans.fit.problem import Problem
 from dkmeans.model import Model
 from dkmeans.readers.columns.meanings import ENCODED
 from dkmeans.reports import curves, distributions
-from dkmeans.reports.chart import Chart
+from dkmeans.reports.chart import FULL_WIDTH, HALF_WIDTH, Chart
 from dkmeans.reports.colours import colour, labels_picture
 from dkmeans.reports.maps.centres import centre_maps
 from dkmeans.reports.profiles import Profiles, silhouette_profile
@@ -27,7 +27,6 @@ from dkmeans.reports.templating import fill
 from dkmeans.scoring.agreement import Contingency
 from dkmeans.scoring.sweep import SweepResult
 
-_HALF, _WHOLE = 520, 1090
 _MAP_HEIGHT, _MOST_IN_LEGEND = 620, 30
 _MOST_GONE = 20
 """Clusters that are named for having gone since the previous result."""
@@ -36,19 +35,19 @@ _MOST_GONE = 20
 def _views(subject: Subject, plane: Plane) -> list[Chart]:
     has_profile = len(subject.silhouette.values) > 0
     if subject.truth is not None:
-        views = [plane.clusters(_HALF, HEIGHT), plane.classes()]
-        return [*views, silhouette_profile(subject, _WHOLE, 280)] if has_profile else views
+        views = [plane.clusters(HALF_WIDTH, HEIGHT), plane.classes()]
+        return [*views, silhouette_profile(subject, FULL_WIDTH, 280)] if has_profile else views
     if not has_profile:
-        return [plane.clusters(_WHOLE, 520)]
+        return [plane.clusters(FULL_WIDTH, 520)]
     if len(subject.ids) > CROWD:
-        return [plane.clusters(_WHOLE, 620), silhouette_profile(subject, _WHOLE, 280)]
-    return [plane.clusters(_HALF, HEIGHT), silhouette_profile(subject, _HALF, HEIGHT)]
+        return [plane.clusters(FULL_WIDTH, 620), silhouette_profile(subject, FULL_WIDTH, 280)]
+    return [plane.clusters(HALF_WIDTH, HEIGHT), silhouette_profile(subject, HALF_WIDTH, HEIGHT)]
 
 
 def _progress(subject: Subject, plane: Plane) -> list[Chart]:
     """A curve needs two iterations in which the centres moved, and a path one."""
     paths, has_curve = None if subject.is_many else plane.paths(), np.count_nonzero(subject.model.shifts) > 1
-    size = (HEIGHT, _HALF) if paths else (240, _WHOLE)
+    size = (HEIGHT, HALF_WIDTH) if paths else (240, FULL_WIDTH)
     return [*([paths] if paths else []), *([curves.convergence(subject.model, *size)] if has_curve else [])]
 
 

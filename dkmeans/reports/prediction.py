@@ -10,6 +10,7 @@ from dkmeans.model import Model
 from dkmeans.reports import words
 from dkmeans.reports.chart import Axis, Chart, linear_axis
 from dkmeans.reports.colours import GREY, colour
+from dkmeans.reports.ranking import largest
 from dkmeans.reports.templating import fill
 from dkmeans.scoring.column_drift import Columns
 from dkmeans.scoring.drift import Drift
@@ -40,8 +41,7 @@ def _charts(drift: Drift) -> list[Chart]:
 def _clusters(model: Model, drift: Drift) -> list[dict[str, Any]]:
     """All of them, or those whose shares moved most."""
     changes, ids = drift.shares - drift.fitted_shares, model.cluster_ids
-    shown = np.argsort(-np.abs(changes), kind="stable")[:_MOST_CLUSTERS]
-    shown = np.sort(shown) if len(changes) <= _MOST_CLUSTERS else shown
+    shown = np.arange(len(changes)) if len(changes) <= _MOST_CLUSTERS else largest(np.abs(changes), _MOST_CLUSTERS)
     return [
         {"number": ids[c], "colour": colour(ids[c]), "share": drift.shares[c], "before": drift.fitted_shares[c]}
         for c in shown.tolist()

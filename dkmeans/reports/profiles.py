@@ -11,6 +11,7 @@ from dkmeans.readers.columns.meanings import Meaning
 from dkmeans.reports import words
 from dkmeans.reports.chart import Axis, Chart, linear_axis
 from dkmeans.reports.colours import colour, deviations_picture, shade
+from dkmeans.reports.ranking import largest, largest_in_order
 from dkmeans.reports.segments.breakdowns import breakdown, feature_shares
 from dkmeans.reports.segments.kept import Means, Shares
 from dkmeans.reports.segments.sentences import Describer
@@ -50,11 +51,6 @@ class Column(NamedTuple):
     is_log: bool
 
 
-def _most(values: NDArray[Any], count: int) -> NDArray[np.intp]:
-    """The positions of the largest values, largest first."""
-    return np.argsort(-values, kind="stable")[:count]
-
-
 def _listed(subject: Subject) -> dict[int, str]:
     """The positions of the clusters to list, each with the reason."""
     if not subject.is_many:
@@ -62,7 +58,7 @@ def _listed(subject: Subject) -> dict[int, str]:
     listed: dict[int, str] = {}
     sizes = subject.model.sizes
     for reason, values in ("largest", sizes), ("smallest", -sizes), ("loosest", subject.radii):
-        for position in _most(values, _FEW).tolist():
+        for position in largest(values, _FEW).tolist():
             listed[position] = f"{listed[position]}, {reason}" if position in listed else reason
     return listed
 
@@ -70,7 +66,7 @@ def _listed(subject: Subject) -> dict[int, str]:
 def _main_classes(subject: Subject, table: Contingency | None, shown: NDArray[np.intp]) -> dict[int, tuple[str, float]]:
     found = {}
     for clusters, classes, counts in table.slabs() if table else ():
-        totals, order = np.bincount(clusters, counts), _most(counts.astype(np.int64), len(counts))
+        totals, order = np.bincount(clusters, counts), largest(counts.astype(np.int64))
         firsts = order[np.unique(clusters[order], return_index=True)[1]]
         for i in firsts[np.isin(clusters[firsts], shown)]:
             found[int(clusters[i])] = subject.class_name(classes[i]), counts[i] / totals[clusters[i]]
@@ -102,7 +98,6 @@ class Profiles:
     def __init__(self, subject: Subject, describer: Describer) -> None:
         self.subject, self._describer, self._reasons = subject, describer, _listed(subject)
         self.shown = np.array(list(self._reasons))
-        self._means = subject.model.centers if subject.means is None else subject.means
         self.spreads = np.sqrt(subject.variance)
         self.explained = np.minimum(1, subject.between / np.where(self.spreads, subject.variance, np.inf))
         self.numbers = np.delete(np.arange(len(self.spreads)), describer.shares)
@@ -113,13 +108,13 @@ class Profiles:
         self._merits = subject.between * subject.model.space.factors**2 if self.is_sparse else self.explained
 
     def _best(self, count: int) -> NDArray[np.intp]:
-        return self.numbers[_most(self._merits[self.numbers], count)]
+        return self.numbers[largest(self._merits[self.numbers], count)]
 
     def _heaviest(self, cluster: int) -> list[str]:
         model = self.subject.model
         weights = np.abs(model.centers[cluster]) * model.space.factors
         stored = np.flatnonzero(weights)
-        return [self.subject.model.feature_name(f) for f in stored[_most(weights[stored], _MOST_HEAVIEST)]]
+        return [self.subject.model.feature_name(f) for f in stored[largest(weights[stored], _MOST_HEAVIEST)]]
 
     def columns(self, kept: Sequence[Means]) -> list[Column]:
         subject, columns = self.subject, []
@@ -136,14 +131,14 @@ class Profiles:
     def rows(self, table: Contingency | None, drift: Sequence[Mapping[str, Any]]) -> list[Row]:
         subject, silhouettes, sizes = self.subject, _mean_silhouettes(self.subject), self.subject.model.sizes
         classes, numbers = _main_classes(subject, table, self.shown), set(subject.ids[self.shown].tolist())
-        drifts, largest = {entry["cluster"]: entry for entry in drift if entry["cluster"] in numbers}, sizes.max()
+        drifts, most_rows = {entry["cluster"]: entry for entry in drift if entry["cluster"] in numbers}, sizes.max()
         return [
             Row(
                 number=subject.ids[c],
                 reason=reason,
                 colour=colour(subject.ids[c]),
                 size=sizes[c],
-                bar=sizes[c] / largest,
+                bar=sizes[c] / most_rows,
                 sentence=self._describer.sentences(slice(c, c + 1), [sizes[c] / subject.rows])[0],
                 radius=subject.radii[c],
                 silhouette=silhouettes[c],
@@ -156,9 +151,9 @@ class Profiles:
 
     def picture(self) -> dict[str, Any]:
         """More features than the table has room for, but no more than can be named."""
-        clusters = self.shown[np.sort(_most(self.subject.model.sizes[self.shown], CROWD))]
+        clusters = self.shown[largest_in_order(self.subject.model.sizes[self.shown], CROWD)]
         features = np.sort(self._best(_PICTURE_COLUMNS))
-        offsets = self._means[np.ix_(clusters, features)] - self.subject.mean[features]
+        offsets = self.subject.means[np.ix_(clusters, features)] - self.subject.mean[features]
         return {
             "url": deviations_picture(offsets / np.where(self.spreads, self.spreads, np.inf)[features]),
             "clusters": self.subject.ids[clusters].tolist(),
@@ -177,7 +172,7 @@ def silhouette_profile(subject: Subject, width: int, height: int) -> Chart:
     found, means = subject.silhouette, _mean_silhouettes(subject)
     shown = np.flatnonzero(~np.isnan(means))
     is_crowded = len(shown) > CROWD
-    shown = shown[_most(means[shown], len(shown))] if is_crowded else shown
+    shown = shown[largest(means[shown])] if is_crowded else shown
     # Even the smallest cluster gets room to be seen.
     widths = np.maximum(subject.masses[shown] / subject.masses.sum(), min(0.03, 0.5 / len(shown)))
     edges = np.cumsum([0, *widths]) / widths.sum()

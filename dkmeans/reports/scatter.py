@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from dkmeans.model import Floats
 from dkmeans.reports import words
-from dkmeans.reports.chart import Chart, linear_axis
+from dkmeans.reports.chart import HALF_WIDTH, Chart, linear_axis
 from dkmeans.reports.colours import GREY, PALETTE, colour
+from dkmeans.reports.ranking import largest
 from dkmeans.reports.subject import CROWD, Subject
 from dkmeans.scoring.agreement import is_known
 
@@ -75,7 +76,7 @@ class Plane:
         axes = self.axes * self.subject.model.space.factors[:, None]
         return np.asarray((centres - self.subject.origin) @ axes + self.origin)
 
-    def chart(self, title: str, caption: str, width: int = 520, height: int = HEIGHT) -> Chart:
+    def chart(self, title: str, caption: str, width: int = HALF_WIDTH, height: int = HEIGHT) -> Chart:
         """Both axes get one scale, so that distances look as the fit saw them, unless that leaves only a sliver."""
         pixels = np.array([width - Chart.LEAST_LEFT - Chart.RIGHT, height - Chart.TOP - Chart.BOTTOM])
         scales = np.array([side.high - side.low for side in self.sides]) / pixels
@@ -135,7 +136,7 @@ class Plane:
         tints = subject.ids[subject.labels[known]] % len(PALETTE)
         pairs, counts = np.unique(np.column_stack([classes, tints]), axis=0, return_counts=True)
         matched: dict[int, int] = {}
-        for position, tint in pairs[np.argsort(-counts, kind="stable")].tolist():
+        for position, tint in pairs[largest(counts)].tolist():
             if position not in matched and tint not in matched.values():
                 matched[position] = tint
         spare = [tint for tint in range(len(PALETTE)) if tint not in matched.values()] or list(range(len(PALETTE)))

@@ -40,8 +40,8 @@ class Subject:
     masses: Floats
     errors: Floats
     """Each cluster's weight and inertia."""
-    means: Floats | None
-    """Of each cluster; None where they are many, and the centres stand for them."""
+    means: Floats
+    """Of each cluster. Where they are many, the centres stand for them."""
     explained: float
     """The share of the variance that lies between the clusters."""
     mean: Floats
@@ -142,7 +142,7 @@ def _of_many(problem: Problem, model: Model, masses: Floats, spreads: Spreads) -
         model=model,
         masses=masses,
         errors=spreads.errors,
-        means=None,
+        means=model.centers,
         explained=explained,
         mean=mean,
         variance=variance,
@@ -176,6 +176,7 @@ def _of_few(problem: Problem, model: Model, collected: PartialStatistics) -> Sub
     means, most = np.where(statistics.masses[:, None] > 0, statistics.means, model.centers), _most_drawn(width)
     drawn, typical = _to_draw(draw.labels, int((draw.which < even.size).sum()) or len(draw.which), most, k)
     which = draw.which[drawn]
+    is_affordable = sample.points.shape[0] * row_work <= _MOST_WORK
     return Subject(
         model=model,
         masses=statistics.masses,
@@ -185,9 +186,7 @@ def _of_few(problem: Problem, model: Model, collected: PartialStatistics) -> Sub
         mean=mean,
         variance=variance,
         between=np.average((means - mean) ** 2, axis=0, weights=statistics.masses),
-        silhouette=sample.silhouettes(True, exact_rows)[0]
-        if sample.points.shape[0] * row_work <= _MOST_WORK
-        else UNDEFINED,
+        silhouette=sample.silhouettes(True, exact_rows)[0] if is_affordable else UNDEFINED,
         origin=sample.origin,
         points=sample.points[which],
         typical=typical,

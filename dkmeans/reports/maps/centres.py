@@ -9,6 +9,7 @@ from dkmeans.readers.cubes import features
 from dkmeans.readers.cubes.naming import compass, step_names
 from dkmeans.reports import words
 from dkmeans.reports.colours import colour, field_picture
+from dkmeans.reports.ranking import largest_in_order
 from dkmeans.reports.subject import Subject
 
 _MOST_CLUSTERS, _MOST_VARIABLES = 24, 4
@@ -29,9 +30,8 @@ def centre_maps(subject: Subject) -> list[dict[str, Any]]:
     }
     if not mapped:
         return []
-    shown = np.sort(np.argsort(-model.sizes, kind="stable")[:_MOST_CLUSTERS])
-    means = model.centers if subject.means is None else subject.means
-    fields = features.on_feature_grid(model, means[shown] - subject.mean)
+    shown = largest_in_order(model.sizes, _MOST_CLUSTERS)
+    fields = features.on_feature_grid(model, subject.means[shown] - subject.mean)
     panels = [
         {"number": subject.ids[at], "colour": colour(subject.ids[at]), "share": model.sizes[at] / subject.rows}
         for at in shown

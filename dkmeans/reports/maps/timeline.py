@@ -13,6 +13,7 @@ from dkmeans.readers.cubes.features import describe_dimension
 from dkmeans.readers.cubes.naming import step_names
 from dkmeans.readers.source import Source
 from dkmeans.reports.colours import lanes_picture
+from dkmeans.reports.ranking import largest_in_order
 from dkmeans.results.labels import open_labels
 
 _MOST_LANES, _MOST_COLUMNS, _TICKS = 24, 500, 3
@@ -29,7 +30,7 @@ def timeline(source: Source, model: Model, folder: storage.PathLike) -> dict[str
     described = describe_dimension(dim, decoded_times(ticks.to_numpy(), ticks.attrs), ticks.attrs)
     if described.get("kind") != "time":
         return None
-    shown = model.cluster_ids[np.sort(np.argsort(-model.sizes, kind="stable")[:_MOST_LANES])]
+    shown = model.cluster_ids[largest_in_order(model.sizes, _MOST_LANES)]
     run = math.ceil(steps / _MOST_COLUMNS)
     # One more lane takes the other clusters, and the last, which -1 also finds, the skipped rows.
     lanes = np.full(model.cluster_ids[-1] + 2, len(shown), np.int32)

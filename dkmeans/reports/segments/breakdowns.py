@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.readers.columns.meanings import EMPTY, Meaning
+from dkmeans.reports import words
+from dkmeans.reports.ranking import largest, largest_in_order
 from dkmeans.reports.segments.kept import Shares
 from dkmeans.reports.subject import CROWD, Subject
 
@@ -30,16 +32,14 @@ def feature_shares(subject: Subject, special: Mapping[int, Meaning], listed: NDA
 
 def breakdown(subject: Subject, listed: NDArray[np.intp], found: Shares, is_kept: bool) -> dict[str, Any]:
     """Of the largest of the `listed` clusters, and of the values that fill most of any one of them."""
-    lines = np.sort(np.argsort(-subject.model.sizes[listed], kind="stable")[:CROWD])
+    lines = largest_in_order(subject.model.sizes[listed], CROWD)
     shares = found.shares[[*lines, -1]]
-    values = np.argsort(-shares.max(axis=0), kind="stable")[: len(_TINTS)]
-    values = values[np.argsort(-shares[-1, values], kind="stable")]
-    legend, parts = (
-        [(tint, found.values[at] or EMPTY) for tint, at in zip(_TINTS, values, strict=False)],
-        shares[:, values],
-    )
+    values = largest(shares.max(axis=0), len(_TINTS))
+    values = values[largest(shares[-1, values])]
+    legend = [(tint, found.values[at] or EMPTY) for tint, at in zip(_TINTS, values, strict=False)]
+    parts = shares[:, values]
     if others := len(found.values) - len(values):
-        legend.append((_REST, f"{others:,} other" + "s" * (others > 1)))
+        legend.append((_REST, words.counted(others, "other")))
         parts = np.column_stack([parts, shares.sum(axis=1) - parts.sum(axis=1)])
     bars = [
         [(*entry, share) for entry, share in zip(legend, line, strict=True) if share > 1e-9] for line in parts.tolist()

@@ -120,11 +120,9 @@ def kept_profiles(source: Source, labels_of: LabelsOf, listed: Labels) -> dict[s
     group_of = np.full(listed.max() + 2, len(listed))  # The last group holds the clusters that are not listed.
     group_of[listed], step, start = np.arange(len(listed)), -(-source.rows // MOST_ROWS), 0
     for table in arrow.rebatched(source.records.batches(), _BATCH_ROWS, _BATCH_BYTES) if tallies else ():
-        labels, drawn = (
-            labels_of(start, start + table.num_rows),
-            one_in_each(0, step, start, start + table.num_rows) - start,
-        )
-        drawn, start = drawn[labels[drawn] >= 0], start + table.num_rows
+        stop = start + table.num_rows
+        labels, drawn = labels_of(start, stop), one_in_each(0, step, start, stop) - start
+        drawn, start = drawn[labels[drawn] >= 0], stop
         for name in list(tallies) if len(drawn) else ():
             try:
                 column = table[name].take(arrow.from_numbers(drawn)).combine_chunks()
