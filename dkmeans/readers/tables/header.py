@@ -204,9 +204,11 @@ def _is_units(rows: Sequence[Row], titles: Sequence[str], numeric: list[int]) ->
     """Whether the first row has words over most columns of numbers, and at most brackets or dashes over the others."""
     row = _names(rows[0])
     units = [str(cell_at(row, at)) for at in numeric]
-    if any(map(is_number, units)) or not 2 * sum(map(is_word, units)) > len(units) > 1 or not "".join(units).strip("-"):
+    if any(map(is_number, units)) or not 2 * sum(map(is_word, units)) > len(units) > 1:
         return False
-    others = [row[at] for at in set(filled(row)).difference(numeric) if cell_at(titles, at)]
+    # Over a column with no title, pandas may say what further titles are. Beside mere dashes, a word is an id.
+    are_dashes = not "".join(units).strip("-")
+    others = [row[at] for at in set(filled(row)).difference(numeric) if cell_at(titles, at) or are_dashes]
     return all(cell[0] in "([-" for cell in others) and not _is_like_the_data(rows)
 
 

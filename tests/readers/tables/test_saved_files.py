@@ -52,6 +52,7 @@ SAVED = {
     "utf-16 with no mark": as_text().encode("utf-16-le"),
     "title": "Customers, by age\nRows,60\n\n" + as_text(),
     "units": as_text([ROWS[0], ["", "", "years", "EUR", ""], *ROWS[1:]]),
+    "dashes for units": as_text([ROWS[0], ["-"] * 5, *ROWS[1:]]),
     "empty rows": as_text([*ROWS[:9], [], *ROWS[9:50], ["  "], *ROWS[50:], [], [""] * 5, [""] * 5]),
     "a Markdown fence": f"```csv\n{as_text()}```\n",
     "groups over the header": ",,Person,,\n" + as_text(),
