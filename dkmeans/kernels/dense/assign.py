@@ -55,8 +55,8 @@ def workspace_for(rows: RowView, packed: PackedCentres, keeps_scores: bool = Fal
     k = len(packed.negated) + GROUP
     scores = k if keeps_scores or len(packed.quantised) else 0
     floats = aligned(RESULTS_SIZE + TILE * (2 * rows.stride + scores), np.float32, np.empty)
-    lists, chosen = np.empty(_QUEUE + RUN + 4 * TILE + LOOKAHEAD, np.int32), np.empty((3, k + SINGLES), np.int32)
-    lines = np.full(TILE * (rows.row_bytes // 64 + 3) + rows.width + 8, rows.address)
+    lists, chosen = np.empty(_QUEUE + RUN + 5 * TILE + LOOKAHEAD, np.int32), np.empty((3, k + SINGLES), np.int32)
+    lines = np.empty(TILE * (rows.row_bytes // 64 + 3) + rows.width + 16, np.int64)
     return Workspace(
         floats, lists, chosen, np.empty(TILE, np.int64), lines, points_buffer(rows), byte_workspace(packed)
     )
@@ -171,6 +171,7 @@ def assign(
     ratio = skip.measure_drift(rows, centres, packed, margins) if remembers else np.float32(1)
     tracked = remembers and skip.tracks_neighbours(rows, k)
     has_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0
+    lead = 2 * TILE if rows.row_bytes <= 128 else TILE  # A tile of narrow rows is done before memory can answer.
     zero = k - k  # A plain 0 has a type of its own, for which every helper would be compiled once more.
     tile = shrunk = seen = head = tail = moved = work = floats_left = zero
     while True:
@@ -187,7 +188,7 @@ def assign(
             which, waiting, tile = pointer(margins.order, tile * TILE), len(margins.order) - tile * TILE, tile + 1
             if not listed:
                 continue
-        elif tail - head < 2 * TILE and seen < rows.size:  # Then queue expired rows: a tile, and one to prefetch.
+        elif tail - head < TILE + lead and seen < rows.size:  # Then queue expired rows: a tile, and those to prefetch.
             for r in range(tail - head):
                 queue[r] = queue[head + r]
             stop = min(rows.size, seen + RUN)
@@ -200,8 +201,7 @@ def assign(
             which, waiting, head = pointer(queue, head), tail - head, min(tail, head + TILE)
         count = min(TILE, waiting)
         if count:
-            ahead = min(TILE, waiting - count)
-            prefetches = lines, list_prefetches(rows, pointer(which, TILE), ahead, lines)
+            prefetches = lines, list_prefetches(rows, pointer(which, lead), min(TILE, waiting - lead), lines)
             # Bytes must save, on each centre's columns beyond 16, what quantising costs: about 16 centres' worth.
             tries_bytes = has_bytes and floats_left <= 0 and listed * (rows.width - 16) >= 16 * rows.width
             shortlist = Shortlist(chosen, listed, has_bounds, scores)

@@ -48,7 +48,7 @@ class PackedCentres(NamedTuple):
 def uses_bytes(k: int, width: int) -> bool:
     """Whether the byte screen saves more than quantising the rows and rescoring its candidates cost."""
     # It saves in proportion to k * width, and less with AVX2 alone, where one instruction becomes three.
-    pays = k >= 32 and width >= 24 and k * width >= (3_000 if target.BYTE_DOTS else 12_000)
+    pays = k >= 32 and width >= 24 and k * width >= (3_000 if target.BYTE_DOTS else 5_000)
     # Within these limits a dot product of bytes fits in int32, and a tile's scores in 16 MB.
     return target.BYTE_PRODUCTS and pays and width <= 2**15 and k <= 2**16
 

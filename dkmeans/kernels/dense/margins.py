@@ -17,7 +17,7 @@ from dkmeans.kernels.dense.reference import measure_group
 from dkmeans.kernels.dense.rows import RowView
 from dkmeans.kernels.jit import aligned, helper, padded
 from dkmeans.kernels.simd.arithmetic import convert, greater, lesser, multiply_add, root, splat
-from dkmeans.kernels.simd.lanes import bits, compress, count_bits, lane_numbers, where
+from dkmeans.kernels.simd.lanes import append_lanes, lane_numbers, where
 from dkmeans.kernels.simd.memory import load, lookup, pointer, prefetch, store
 from dkmeans.kernels.space import FACTOR, SINGLES, squared_distance
 
@@ -136,7 +136,5 @@ def shrink_margins(margins: Margins, start: int, stop: int, k: int, ratio: Any, 
 def list_expired(margins: Margins, start: int, stop: int, queue: Any, count: int) -> int:
     """Append the rows whose margin has expired to the `count` in `queue`, and return the new count."""
     for i in range(start, stop, SINGLES):
-        is_expired = load(margins.values, i, SINGLES) <= 0
-        store(queue, count, compress(lane_numbers(SINGLES) + i, is_expired))
-        count += count_bits(bits(is_expired))
+        count = append_lanes(queue, count, i, load(margins.values, i, SINGLES) <= 0)
     return count

@@ -18,7 +18,16 @@ from dkmeans.kernels.dense.screen import DISTANCE, LARGEST_SQUARE, UPPER
 from dkmeans.kernels.dense.tiles import SQUARE, TILE
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.simd.arithmetic import greater, lesser, multiply_add, root, splat
-from dkmeans.kernels.simd.lanes import bits, compress, count_bits, lane, lane_numbers, least, least_of_each, where
+from dkmeans.kernels.simd.lanes import (
+    append_lanes,
+    bits,
+    count_bits,
+    lane,
+    lane_numbers,
+    least,
+    least_of_each,
+    where,
+)
 from dkmeans.kernels.simd.memory import load, pointer, store
 from dkmeans.kernels.simd.segments import repeat
 from dkmeans.kernels.space import SINGLES
@@ -80,8 +89,7 @@ def shortlist_centres(margins: Margins, tile: int, k: int, ratio: Any, overhead:
     listed, rest = 0, splat(np.float32(math.inf), SINGLES)
     for j in range(0, k, SINGLES):
         bound = where(lane_numbers(SINGLES) < k - j, load(bounds, j, SINGLES), math.nan)
-        store(chosen, listed, compress(lane_numbers(SINGLES) + j, bound <= threshold))
-        listed += count_bits(bits(bound <= threshold))
+        listed = append_lanes(chosen, listed, j, bound <= threshold)
         rest = where(bound > threshold, lesser(bound, rest), rest)
     store(chosen, listed, splat(np.int32(k), GROUP))
     return listed, least(rest)

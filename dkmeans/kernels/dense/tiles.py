@@ -64,9 +64,10 @@ def list_prefetches(rows: RowView, which: Any, count: int, lines: Any) -> int:
 
     The steps on this tile fetch a few of them in each turn of their inner loops. In bursts, most would be dropped.
     """
+    count = max(0, count)
     each = (rows.row_bytes + 63) // 64 + (rows.row_bytes > 16 and (rows.row_bytes | rows.address) % 64 != 0)
-    firsts = convert(load(which, 0, TILE), np.int64) * np.int32(rows.row_bytes) + rows.address
-    if each < 8:
+    if count and each < 8:
+        firsts = convert(load(which, 0, TILE), np.int64) * np.int32(rows.row_bytes) + rows.address
         for line in range(each):
             store(lines, line * count, firsts + min(64 * line, rows.row_bytes - 1))
     else:  # Memory is quicker to give one row after another.
@@ -74,6 +75,8 @@ def list_prefetches(rows: RowView, which: Any, count: int, lines: Any) -> int:
         for r in range(count):
             for line in range(0, each, 8):
                 store(lines, r * each + line, offsets + (rows.address + which[r] * rows.row_bytes + 64 * line))
+    for i in range(count * each, count * each + rows.width + 4, 8):  # Loops may go so far past the end.
+        store(lines, i, splat(rows.address, 8))
     return count * each
 
 

@@ -6,7 +6,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from dkmeans.kernels.simd.emitting import INT64, Operand, call_llvm, operation
+from dkmeans.kernels import target
+from dkmeans.kernels.simd.emitting import INT64, Operand, call_llvm, operation, split
 from dkmeans.kernels.simd.vector import INT32, Vector, common_vector, shuffle
 
 
@@ -82,8 +83,28 @@ def lowest_bit(builder: Any, result: Any, value: Operand) -> Any:
     return builder.cttz(value.integer, ir.IntType(1)(1))
 
 
-@operation(lambda vector, mask: vector)
-def compress(builder: Any, result: Vector, vector: Operand, mask: Operand) -> Any:
-    """The chosen lanes, moved to the front; the others are undefined."""
-    kind, name = vector.value.type, f"experimental.vector.compress.{result.suffix}"
-    return call_llvm(builder, name, kind, vector.value, mask.value, kind(ir.Undefined))
+_SET_BITS = b"".join(bytes(i for i in range(8) if byte >> i & 1).ljust(8, b"\0") for byte in range(256))
+"""For each byte, the positions of its set bits."""
+
+
+@operation(lambda place, count, first, mask: types.int64)
+def append_lanes(builder: Any, result: Any, place: Operand, count: Operand, first: Operand, mask: Operand) -> Any:
+    """To the `count` int32 at `place`, append `first` plus each chosen lane's number. Returns the new count.
+
+    It may overwrite as many values past those as the mask has lanes.
+    """
+    size, end = mask.kind.lanes if target.AVX512 else 8, count.integer
+    numbers = ir.VectorType(INT32, size)
+    for part, chosen in enumerate(split(builder, mask.value, size)):
+        pattern = builder.zext(builder.bitcast(chosen, ir.IntType(size)), INT64)
+        if target.AVX512:
+            compress = f"experimental.vector.compress.v{size}i32"
+            lanes = call_llvm(builder, compress, numbers, numbers(list(range(size))), chosen, numbers(ir.Undefined))
+        else:
+            table = place.context.insert_const_bytes(builder.module, _SET_BITS)
+            entry = builder.gep(builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer()), [pattern])
+            lanes = builder.zext(builder.load(entry, align=1), numbers)
+        start = builder.add(first.like(Vector(types.int32, size)), numbers([part * size] * size))
+        place.store(end, builder.add(lanes, start))
+        end = builder.add(end, builder.ctpop(pattern))
+    return end

@@ -77,12 +77,22 @@ def store_first(builder: Any, result: Any, place: Operand, index: Operand, count
     call_llvm(builder, f"masked.store.{vector.kind.suffix}.p0", ir.VoidType(), vector.value, *masked)
 
 
+def _permute_32(table: Operand, indices: Any) -> Any:
+    """With AVX2: one register of `table[indices]`, from the four registers that the table fills."""
+    builder, eighths = table.builder, [table.load(INT64(first), 8) for first in range(0, 32, 8)]
+    found = [call_llvm(builder, "x86.avx2.permps", part.type, part, indices) for part in eighths]
+    for bit in 8, 16:
+        is_high = builder.icmp_signed("!=", builder.and_(indices, indices.type([bit] * 8)), indices.type(None))
+        found = [builder.select(is_high, high, low) for low, high in zip(found[::2], found[1::2], strict=True)]
+    return found[0]
+
+
 @operation(lambda table, size, indices: Vector(table.dtype, indices.lanes))
 def lookup(builder: Any, result: Vector, table: Operand, size: Operand, indices: Operand) -> Any:
     """`table[indices]`, for a float32 table of `size` entries that has room for at least 32."""
     with builder.goto_entry_block():
         found = builder.alloca(table.context.get_value_type(result))
-    fits_registers = builder.icmp_signed("<=", size.integer, INT64(32 if target.AVX512 else -1))
+    fits_registers = builder.icmp_signed("<=", size.integer, INT64(32 if target.AVX2 else -1))
     with builder.if_else(fits_registers) as (small, large):
         with small:
             if target.AVX512:
@@ -90,6 +100,10 @@ def lookup(builder: Any, result: Vector, table: Operand, size: Operand, indices:
                 permute, parts = "x86.avx512.vpermi2var.ps.512", split(builder, indices.value, 16)
                 parts = [call_llvm(builder, permute, low.type, low, part, high) for part in parts]
                 builder.store(join(builder, parts), found)
+            elif target.AVX2:
+                builder.store(
+                    join(builder, [_permute_32(table, part) for part in split(builder, indices.value, 8)]), found
+                )
         with large:
             vector = found.allocated_type(ir.Undefined)
             for lane in map(INT32, range(result.lanes)):
