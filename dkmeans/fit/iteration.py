@@ -21,11 +21,14 @@ from dkmeans.fit.problem import Problem
 from dkmeans.fit.sizes.balancing import Balancing
 from dkmeans.fit.starts.balanced import balanced_start, balancer_of
 from dkmeans.fit.starts.search import Start
+from dkmeans.kernels.jit import for_kernels
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Labels, Space
 
 _LARGEST_TRAIL = 20_000
 """Centres of more values than this are not remembered for each iteration: a model would grow by megabytes."""
+_LEAST_GAIN = 0.05
+"""After a search, an iteration must gain this many times `tol` of the inertia. Going on gains about 0.01% in all."""
 
 _adding = threading.Lock()
 
@@ -66,7 +69,7 @@ class _Iteration:
             start, balancing = balanced_start(problem, start, key[1]) if problem.settings.is_bounded else (start, None)
             first_trail = [start.centres.copy()] if start.centres.size <= _LARGEST_TRAIL else []
             saved = problem.context.journal and problem.context.journal.take(f"{name}-{key}")
-            centres, shifts, trail, balancing = saved or (start.centres, [], first_trail, balancing)
+            centres, last_means, shifts, trail, balancing = saved or (start.centres, None, [], first_trail, balancing)
             if start.is_grown:  # Its array is this run's own, and may be large.
                 start.centres[:] = centres
                 centres = as_padded(start.centres)
@@ -74,6 +77,8 @@ class _Iteration:
                 centres = problem.survey.sample.hold_centres(centres)
             state = LloydState(centres, _tolerance(problem, start), problem.settings.max_iter)
             state.stops_on_gain = _stops_on_gain(problem, start)
+            state.has_momentum = problem.settings.has_auto_init and not state.stops_on_gain
+            state.last_means = None if last_means is None else for_kernels(last_means)
             state.is_rough = state.stops_on_gain if balancing else start.is_grown and start.labels is None
             if balancing:
                 self._balancings[state] = balancing
@@ -129,7 +134,7 @@ class _Iteration:
         if journal := self._problem.context.journal:
             centres = state.centres if isinstance(state.centres, SparseRows) else state.centres[:, :features]
             save = journal.offer if state.stops_on_gain else journal.record
-            values = centres, np.array(state.shifts), np.array(trail), self._balancings.get(state)
+            values = centres, state.last_means, np.array(state.shifts), np.array(trail), self._balancings.get(state)
             save(f"{self._name}-{self.keys[state]}", values)
 
     def solutions(self) -> list[Solution]:
@@ -165,6 +170,8 @@ def _tolerance(problem: Problem, start: Start) -> float:
             spread = float(np.clip(variance * problem.source.features - spread, spread / 100, spread))
         return max(gain * spread, noise(problem.space)) * len(start.centres)
     tolerance = float(problem.settings.tol * min(variance, 10 * start.spread / problem.source.features))
+    if problem.settings.has_auto_init:  # With many centres or features, that alone would ask for a gain of 1e-8.
+        tolerance = max(tolerance, _LEAST_GAIN * problem.settings.tol * start.spread * len(start.centres))
     return max(tolerance, noise(problem.space) * len(start.centres))
 
 

@@ -21,7 +21,11 @@ from dkmeans.kernels.sparse.means import sparse_means
 from dkmeans.kernels.sparse.sums import SparseSums
 from dkmeans.kernels.sums.limbs import Sums
 from dkmeans.kernels.sums.means import move_centres
+from dkmeans.kernels.sums.momentum import overshoot
 from dkmeans.model import Floats, Labels, Space
+
+_MOST_WITH_MOMENTUM = 100
+"""Iterations. Only plain steps are sure to converge."""
 
 
 def lloyd(
@@ -39,8 +43,9 @@ def lloyd(
     update_step = UpdateStep(space, find_farthest)
     while running := [state for state in states if not state.is_done]:
         for state, sums in assign(running):
-            state.centres, state.masses, shift = update_step(state, sums)
+            means, state.masses, shift = update_step(state, sums)
             state.shifts.append(shift)
+            state.centres = update_step.with_momentum(state, means) if state.has_momentum else means
             after_step(state)
 
 
@@ -56,8 +61,11 @@ class LloydState:
     unless the centres are sparse."""
     is_rough: bool = False
     """The centres start as no rows' exact means, so the first step is taken, and does not end the iterations."""
+    has_momentum: bool = False
+    """For dense centres. Until the last iteration they may then lie beyond their means: see `with_momentum`."""
+    last_means: Floats | None = None
     shifts: list[float] = field(default_factory=list)
-    """The summed squared movement of the centres in each iteration."""
+    """The summed squared distance from the centres to their means, in each iteration."""
     masses: Floats = field(default_factory=lambda: np.empty(0))
     """The weight of each cluster in the last iteration."""
 
@@ -98,7 +106,7 @@ class UpdateStep:
 
     def __init__(self, space: Space, find_farthest: Callable[[LloydState, int], FarRows] | None = None) -> None:
         self._space, self._find_farthest = space, find_farthest
-        self._move_centres = Repeated(move_centres)
+        self._move_centres, self._overshoot = Repeated(move_centres), Repeated(overshoot)
 
     @cached_property
     def _table(self) -> Floats:
@@ -116,6 +124,19 @@ class UpdateStep:
             is_taken = shift > state.tolerance or (state.is_rough and not state.shifts)
             means = self.in_place(state, sums) if is_taken else state.centres
         return means, masses, shift
+
+    def with_momentum(self, state: LloydState, means: Floats) -> Floats:
+        """The centres for the next assignment, which overshoot the `means` in the direction of their last move.
+
+        Where clusters overlap, plain steps creep one way for dozens of iterations. A step that turns back is taken
+        plainly, and so is the last, which leaves each centre the mean of its rows.
+        """
+        last_means, state.last_means = state.last_means, means
+        if last_means is None or state.is_done or len(state.shifts) > _MOST_WITH_MOMENTUM:
+            return means
+        beyond, cosine = np.empty_like(means), self._space.cosine
+        is_onward = self._overshoot(state.centres, means, last_means, state.masses, self._table, cosine, beyond)
+        return beyond if is_onward else means
 
     def in_place(self, state: LloydState, sums: Sums) -> Any:
         """Returns a new view of the centres, since a new object is what tells that they have moved."""

@@ -15,7 +15,15 @@ from dkmeans.errors import DataError, OptionError
 from dkmeans.fit.checks import Checks, check_shape, scale_warnings
 from dkmeans.fit.missing import emptiest_column
 from dkmeans.fit.planning.needs import SampleSizes, expected_limbs, needs_of
-from dkmeans.fit.planning.sampling import FIRST_CENTRES, coded_rows, sample_rows, search_rows, suits_growth, thinned
+from dkmeans.fit.planning.sampling import (
+    FIRST_CENTRES,
+    coded_rows,
+    sample_rows,
+    search_rows,
+    seeds_wanted,
+    suits_growth,
+    thinned,
+)
 from dkmeans.fit.runner import Runner
 from dkmeans.fit.sizes.bounds import Bounds, check_bounds, with_room_to_balance
 from dkmeans.fit.survey import MeansPass, Survey, SurveyPass, column_means
@@ -111,7 +119,7 @@ class Problem(Runner):
         sizes = SampleSizes(
             sampled,
             0 if self.settings.starts_as_given else searched,
-            self._sampled_k(ks),
+            seeds_wanted(self._sampled_k(ks), source.sparsity is not None),
             grown and coded_rows(source.rows, grown, self.settings.effort),
             grown,
         )

@@ -112,7 +112,7 @@ def test_edited_centres_are_saved_as_a_whole_model(tmp_path, edit):
 @pytest.mark.parametrize("call", [lambda: dkmeans.KMeans(9, n_init=2).fit(X), lambda: dkmeans.sweep(X, range(5, 12))])
 def test_ctrl_c_stops_the_searches(monkeypatch, request, call):
     """Both searches are held until the caller has been interrupted. Neither may then finish a single run."""
-    run, outcomes = SampleLloyd.run, []
+    run, outcomes = SampleLloyd.iterate, []
     both_begun, interrupted = threading.Barrier(2, timeout=60), threading.Event()
 
     def held_run(*args):
@@ -134,7 +134,7 @@ def test_ctrl_c_stops_the_searches(monkeypatch, request, call):
 
     usual = signal.signal(signal.SIGINT, interrupt_once)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
-    monkeypatch.setattr(SampleLloyd, "run", held_run)
+    monkeypatch.setattr(SampleLloyd, "iterate", held_run)
     with dask.config.set(num_workers=2), pytest.raises(KeyboardInterrupt):
         call()
     interrupted.set()

@@ -5,6 +5,11 @@ import pytest
 import sklearn.cluster
 
 from dkmeans import KMeans
+from dkmeans.blocks.dense import as_block
+from dkmeans.fit.lloyd import LloydState, lloyd
+from dkmeans.fit.planning.sampling import thinned_by_error
+from dkmeans.fit.starts import search as swap_search
+from dkmeans.model import Space
 from tests.reference import nearest, overlapping
 
 
@@ -78,3 +83,42 @@ def test_few_centres_escape_the_layouts_that_splitting_them_all_keeps():
         rows = overlapping(500, 2, 4, seed) * [1, 0.5]
         best = sklearn.cluster.KMeans(3, n_init=10, random_state=0).fit(rows).inertia_
         assert KMeans(3, random_state=0).fit(rows).inertia_ < 1.003 * best
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_swaps_that_are_tried_at_once_end_as_they_would_in_turn(metric, monkeypatch):
+    sample, space = as_block(overlapping(12_000, 10, 30)), Space.plain(10, metric == "cosine")
+    tried, try_swaps = [], swap_search._try_swaps
+    monkeypatch.setattr(swap_search, "_try_swaps", lambda *call: tried.append(len(call[2])) or try_swaps(*call))
+    one, two = (swap_search.search(sample, space, 20, 1e8, np.random.default_rng(0), threads) for threads in (1, 2))
+    assert set(tried) == {1, 2}
+    assert np.array_equal(one.centres, two.centres)
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+def test_momentum_settles_in_fewer_iterations_at_the_means(cosine):
+    rows, space = np.random.default_rng(0).random((40_000, 3)), Space.plain(3, cosine)
+    sample, states = as_block(rows), []
+    for has_momentum in False, True:
+        runs = swap_search.SampleLloyd(sample, space, 30)
+        states.append(LloydState(sample.held_points(space, slice(30)), 1e-25, 1000, has_momentum=has_momentum))
+        lloyd(states[-1:], runs._assign, space)
+    plain, quick = states
+    assert quick.converged
+    assert len(quick.shifts) < 0.75 * len(plain.shifts)
+    points = sample.points(space)
+    mean = points[nearest(points, quick.centres[:, :3]) == 0].mean(axis=0)
+    np.testing.assert_allclose(quick.centres[0, :3], mean / np.linalg.norm(mean) if cosine else mean, atol=1e-12)
+
+
+def test_thinning_by_error_keeps_the_sums_and_the_rows_that_matter():
+    random = np.random.default_rng(0)
+    squared, labels, weights = random.exponential(size=50_000) ** 2, random.integers(5, size=50_000), np.ones(50_000)
+    far, heavy, small = 0, 1, range(2, 12)
+    squared[far], squared[heavy], weights[heavy], squared[small], labels[small] = 1e4, 0, 1000, 0, 5
+    kept = thinned_by_error(as_block(squared[:, None], weights), labels, squared, 5000, 0.5)
+    assert 5000 < kept.size < 15_000
+    assert np.array_equal(kept.index[:12], range(12))
+    assert np.array_equal(kept.weights[:12], weights[:12])
+    assert kept.total_weight == pytest.approx(weights.sum(), rel=0.02)
+    assert kept.weights @ kept.values[:, 0] == pytest.approx(weights @ squared, rel=0.02)

@@ -1,10 +1,14 @@
 """How large samples are. Sizes depend on the job alone, never on threads, time or the budget, so results do not."""
 
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from dkmeans.blocks.block import Block
 from dkmeans.engine.budget import row_cost
 from dkmeans.kernels.draws import one_in_each
+from dkmeans.model import Floats, Labels
 
 SEEDING_VALUES = 2**20
 """One run of k-means++ takes a float64 copy of no more values than this (8 MB), unless its K needs more."""
@@ -12,6 +16,9 @@ _SAMPLE_VALUES, _SAMPLE_ROWS = 2**23, 2**18
 """The usual limits on the sample: 32 MB of float32, which any budget can hold and any network can move."""
 _SMALL = 2**14
 """Up to this many rows, sampling saves nothing."""
+_CERTAIN_QUANTILE, _LONGEST_PERIOD, _LEAST_KEPT = 0.98, 8, 32
+"""Thinning by error keeps all rows above this quantile of the errors, at least one in so many of the others, and so
+many of each cluster. That is half the rows of Gaussian clusters, and a quarter where errors have a long tail."""
 SPARSE_OVERHEAD = 5
 """An iteration on a sample of sparse rows costs about so many times its `row_cost`, since the centres store about as
 many values as the rows do. For sparse rows, callers give `Source.width` as the features."""
@@ -74,6 +81,38 @@ def thinned(sample: Block, size: int, seed: int) -> Block:
     """From `size` to twice as many of the rows; the sample itself if it has no more than that."""
     period = sample.size // max(size, 1)
     return sample if period <= 1 else sample.take(one_in_each(seed, period, 0, sample.size))
+
+
+def thinned_by_error(sample: Block, labels: Labels, squared: Floats, fewest: int, offset: float) -> Block:
+    """About `fewest` of the rows or more, each weighted for those that it stands for; or all, if that saves little.
+
+    Centres are judged by the sum of the errors, whose noise comes from the large ones. So a row's chance is in
+    proportion to its error under some rough centres, and each of their clusters gets its due share of the draws.
+    `offset` is a random number from 0 to 1.
+    """
+    weights, rank = sample.weights_or_ones, int(_CERTAIN_QUANTILE * sample.size)
+    errors = squared * weights
+    if not (certain := np.partition(errors, rank)[rank]) > 0:
+        return sample
+    # A heavy row, or one of a small cluster, would have a large error if its centre went.
+    longest = np.minimum(_LONGEST_PERIOD * weights.mean() / weights, np.bincount(labels)[labels] / _LEAST_KEPT)
+    periods = certain / np.clip(errors, certain / longest.clip(1, _LONGEST_PERIOD), certain)
+    periods = np.rint(periods * min(1, (1 / periods).sum() / fewest)).clip(1)  # Whole weights keep exact sums short.
+    order = np.argsort(labels.astype(np.uint16), kind="stable")  # NumPy sorts 16 bits in linear time.
+    drawn = np.sort(order[np.diff(np.floor(offset + np.cumsum(1 / periods[order])), prepend=0) > 0])
+    if len(drawn) > 0.75 * sample.size:
+        return sample
+    return replace(sample.take(drawn), weights=(periods * weights)[drawn])
+
+
+def fewest_searched(features: int, k: int) -> int:
+    """What `thinned_by_error` leaves to a search. With 8,000 rows of a table, the inertia ended 0.05% higher."""
+    return max(64 * k, min(12_000, 2**22 // features))
+
+
+def seeds_wanted(k: int, is_sparse: bool) -> int:
+    """A search seeds so many centres, and merges them down to `k`. Dense rows cost little more to assign for that."""
+    return k if is_sparse else k + min(k, 256)
 
 
 def search_effort(rows: int, features: int, k: int) -> float:

@@ -16,20 +16,35 @@ from dkmeans.errors import OptionError
 from dkmeans.fit.labelling import Labelled, Labeller
 from dkmeans.fit.lloyd import FarRows
 from dkmeans.fit.measure import measure
-from dkmeans.fit.planning.sampling import EFFORTS, SPARSE_OVERHEAD, search_effort, search_rows, thinned
+from dkmeans.fit.planning.sampling import (
+    EFFORTS,
+    SPARSE_OVERHEAD,
+    fewest_searched,
+    search_effort,
+    search_rows,
+    thinned,
+    thinned_by_error,
+)
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.starts.many import grown_starts
-from dkmeans.fit.starts.search import FAR_ERROR, SampleLloyd, Start, merge_costs, search
-from dkmeans.fit.starts.seeding import plus_plus, random_rows
+from dkmeans.fit.starts.merging import merge_costs
+from dkmeans.fit.starts.search import FAR_ERROR, SampleLloyd, Start, search
+from dkmeans.fit.starts.seeding import plus_plus, random_rows, seeds_to_search
 from dkmeans.kernels.draws import uniform_at
 from dkmeans.limits import LARGEST_VALUE
 from dkmeans.model import Floats, Model, Space
 from dkmeans.readers.rows import is_in_memory, read_rows
 
-_POLISH_GAIN = 2e-7
+_POLISH_GAIN = 2e-6
 """Iterations on the sample cost far less than on all rows, so they go on until they gain as little as this."""
 _SPARSE_POLISH_GAIN = 1e-4
 """On sparse rows they cost nearly as much, and soon gain only by fitting the sample's own rare columns."""
+_POLISH_OVERHEAD = 3
+"""The sample must be this many times smaller than the input, or its own minimum is not worth reaching first."""
+_THINNED_EFFORT, _UNNOTICED = 0.25, 4e7
+"""A search of rows thinned by error needs only this share of its effort; but it may always take 40 ms of that."""
+_REMAKE_PATIENCE = 3
+"""From centres that were searched before, little is left to find but the far groups, which the first swaps try."""
 
 
 def make_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
@@ -141,9 +156,22 @@ class _StartMaker(NamedTuple):
         if self.init != "auto":
             seed = random_rows if self.init == "random" else plus_plus
             return Start(seed(part, self.space, self.k, self._random(0)))
-        start = self._search(part, self.k, self._random(0))
-        is_cheaper = sample.size * (SPARSE_OVERHEAD if self.is_sparse else 1) < self.rows
-        return self._polish(sample, start) if part is not sample and is_cheaper else start
+        random = self._random(0)
+        seeds = seeds_to_search(part, self.space, self.k, random)
+        start = self._search(part, seeds, random)
+        is_cheaper = sample.size * (SPARSE_OVERHEAD if self.is_sparse else _POLISH_OVERHEAD) < self.rows
+        return self._polish(sample, start) if is_cheaper and (part is not sample or self._thins(part)) else start
+
+    def missed_a_group(self, sample: Block, start: Start, drawn: FarRows, levels: _FarLevels) -> bool:
+        """Whether the `drawn` rows hold enough error to earn a centre, beyond what the search saw of it."""
+        cheapest = start.cheapest * sample.total_weight / sample.size * self.rows
+        # The search saw rows that are not much farther than `far` about as often as this draw does.
+        error = np.maximum(drawn.errors, levels.certain)[drawn.errors > 4 * levels.far].sum()
+        if not cheapest / 2 < error <= cheapest:
+            return bool(error > cheapest)
+        errors = _errors(self.searched_part(sample), start.centres, self.space)
+        seen = errors[errors > 4 * levels.far].sum() * self.rows / len(errors)
+        return bool(error > (cheapest + seen) / 2)
 
     def remake(self, sample: Block, start: Start, drawn: FarRows, levels: _FarLevels) -> Start:
         """Search again, with the drawn rows standing for all far rows, and the sample for the others."""
@@ -154,18 +182,25 @@ class _StartMaker(NamedTuple):
             both = join([near, drawn.rows])
             return replace(both, weights=stands_for.round(1) * both.weights_or_ones)
 
-        searched = self._search(with_far_rows(self.searched_part(sample)), start.centres, self._random(1))
+        part = with_far_rows(self.searched_part(sample))
+        searched = self._search(part, start.centres, self._random(1), _REMAKE_PATIENCE)
         return self._polish(with_far_rows(sample), searched)
 
     def _random(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.k, self.restart, stream])
 
-    def _search(self, sample: Block, start: Floats | int, random: np.random.Generator) -> Start:
-        # From centres that were searched before, little is left to find.
-        effort = self.time * search_effort(self.rows, self.width, self.k) / (1 if isinstance(start, int) else 3)
-        found = search(sample, self.space, start, effort, random, self.threads)
-        cheapest, weight = merge_costs(found.centres, found.masses, self.space)[0].min(), found.masses.sum()
-        return Start(unpadded(found.centres, sample.features), found.error / weight, cheapest / weight)
+    def _thins(self, part: Block) -> bool:
+        return not self.is_sparse and part.size > 1.5 * fewest_searched(self.width, self.k)
+
+    def _search(self, part: Block, seeds: Floats, random: np.random.Generator, patience: int | None = None) -> Start:
+        effort = self.time * search_effort(self.rows, self.width, self.k)
+        if self._thins(part):
+            fewest = fewest_searched(self.width, self.k)
+            part = thinned_by_error(part, *part.nearest(self.space, seeds), fewest, random.random())
+            effort = max(_THINNED_EFFORT * effort, min(effort, self.time * _UNNOTICED))
+        found = search(part, self.space, self.k, effort, random, self.threads, seeds, patience)
+        cheapest, weight = merge_costs(found.centres, found.masses, self.space)[1].min(), found.masses.sum()
+        return Start(unpadded(found.centres, part.features), found.error / weight, cheapest / weight)
 
     def _polish(self, sample: Block, start: Start) -> Start:
         runs = SampleLloyd(sample, self.space, self.k, self.threads)
@@ -201,10 +236,8 @@ def _with_far_groups(problem: Problem, sample: Block, makers: list[_StartMaker],
     labellers = [Labeller.of(start.centres, problem.space) for start in starts]
     measured = measure(problem, labellers, [collector], f"far-{makers[0].k}-{len(makers)}", problem.units)
     for position, (maker, start) in enumerate(zip(makers, starts, strict=True)):
-        drawn, (far, certain) = measured[position].find(FarRows), levels[position]
-        # The search saw rows that are not much farther than `far` about as often as this draw does.
-        unseen = np.maximum(drawn.errors, certain)[drawn.errors > 4 * far].sum()
-        if unseen > start.cheapest * mean_weight * maker.rows / 2:
+        drawn = measured[position].find(FarRows)
+        if maker.missed_a_group(sample, start, drawn, levels[position]):
             calls[position] = (_StartMaker.remake, maker, sample, start, drawn, levels[position])
     remade = dict(zip(calls, _run(problem, list(calls.values())), strict=True))
     return [remade.get(position, start) for position, start in enumerate(starts)]

@@ -1,42 +1,40 @@
 """The swap search, which takes Lloyd's algorithm on a sample out of its local minima.
 
-A swap adds centres to the clusters with the most error, iterates, merges the pairs that cost least to join, and
-iterates again. It is kept if the error has fallen.
+It seeds more centres than K, and merges them down. A swap then adds centres to the clusters with the most error,
+iterates, merges the pairs that cost least to join, and iterates again. It is kept if the error has fallen.
 """
 
 import math
-from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Block
 from dkmeans.blocks.centres import Centres, part_way, stack_centres
-from dkmeans.blocks.dense import as_block
 from dkmeans.blocks.exact import UNIT_VECTORS, AnySums, Extent, add_sums, units_for
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
-from dkmeans.fit.planning.sampling import SPARSE_OVERHEAD
-from dkmeans.fit.starts.seeding import plus_plus
+from dkmeans.fit.planning.sampling import SPARSE_OVERHEAD, seeds_wanted
+from dkmeans.fit.starts.merging import merge_down
+from dkmeans.fit.starts.seeding import seeds_to_search
 from dkmeans.kernels.dense.centres import empty_packed
-from dkmeans.kernels.dense.placing import cheapest_merges
-from dkmeans.kernels.space import FACTOR, space_table
 from dkmeans.model import Floats, Labels, Space
 from dkmeans.threads import map_directly, raise_if_cancelled
 
 _CALL_COST = 30_000
-"""What an iteration costs however few the rows, in `row_cost`'s nanoseconds."""
+"""What an iteration costs however few the rows, in `row_cost`'s nanoseconds. It holds Python's lock meanwhile."""
 _TRIAL_GAIN, _FINAL_GAIN = 3e-4, 2e-5
 """The share of the error that an iteration must still gain, for Lloyd to go on: in judging a swap, and at the end."""
-_WORTHWHILE = 1e-4
-"""A swap that gains a smaller share than this has only gone on converging, and counts as a failure."""
+_WORTHWHILE = 3
+"""A swap that gains less than this many such iterations has only gone on converging, and counts as a failure."""
 _FEW = 12
 """So few centres are often better seeded afresh than swapped, and take turns at each."""
-_PAIRS_AT_ONCE = 2**17
-"""Of sparse centres, whose table of costs then takes a megabyte."""
+_MOST_AT_ONCE = 3
+"""Swaps that are tried at once, each on a thread. About one in three succeeds, which wastes those after it."""
 
 
 class Partition(NamedTuple):
@@ -71,15 +69,29 @@ class SampleLloyd:
         extent = extent._replace(finest=max(extent.finest, UNIT_VECTORS.finest * space.cosine))
         units = units_for(extent, None if sample.weights is None else Extent.of(sample.weights), sample.size)
         self._buffer = None if isinstance(sample.values, SparseRows) else empty_packed(most, sample.features)
-        self._parts = [part.assignment(space, most, units, math.inf) for part in thread_parts(sample, most, threads)]
+        self._parts = thread_parts(sample, most, threads)
+        self._assignments = [part.assignment(space, most, units, math.inf) for part in self._parts]
+        self.threads = len(self._parts)
 
-    def run(self, centres: Any, tolerance: float, max_iter: int) -> Partition:
+    def iterate(self, centres: Any, tolerance: float, max_iter: int) -> LloydState:
         """An empty cluster is left for the search to move."""
         state = LloydState(centres, max(tolerance, noise(self.space) * len(centres)), max_iter)
+        state.has_momentum = not isinstance(centres, SparseRows)
         lloyd([state], self._assign, self.space)
         self.iterations += len(state.shifts)
-        labels = np.concatenate([part.labels for part in self._parts])
-        squared, errors, _ = self.sample.distances(self.space, state.centres, labels)
+        return state
+
+    def run(self, centres: Any, tolerance: float, max_iter: int) -> Partition:
+        """Iterate, and measure the outcome."""
+        state = self.iterate(centres, tolerance, max_iter)
+        found = Centres(state.centres)
+
+        def measure(part: int) -> Floats:
+            return self._parts[part].distances(self.space, found, self._assignments[part].labels).squared
+
+        squared = np.concatenate(map_directly(measure, range(self.threads), self.threads))
+        labels, weights = np.concatenate([each.labels for each in self._assignments]), self.sample.weights
+        errors: Any = np.bincount(labels, squared if weights is None else squared * weights, len(centres))
         return Partition(state.centres, state.masses, errors, labels, squared)
 
     def tolerance(self, partition: Partition, gain: float) -> float:
@@ -88,61 +100,110 @@ class SampleLloyd:
 
     def _assign(self, states: list[LloydState]) -> list[tuple[LloydState, AnySums]]:
         centres = Centres(states[0].centres, self._buffer)
-        if len(self._parts) == 1:  # Then the sample is small, and every call counts.
+        if self.threads == 1:  # Then the sample is small, and every call counts.
             raise_if_cancelled()
-            return [(states[0], self._parts[0].update(centres))]
-        return [(states[0], add_sums(map_directly(lambda part: part.update(centres), self._parts, len(self._parts))))]
+            return [(states[0], self._assignments[0].update(centres))]
+        sums = map_directly(lambda each: each.update(centres), self._assignments, self.threads)
+        return [(states[0], add_sums(sums))]
 
 
-def search(
-    sample: Block, space: Space, start: Floats | int, effort: float, random: np.random.Generator, threads: int = 1
-) -> Partition:
-    """From given centres, or from k-means++ for a given K, swap until that stops helping or has cost `effort`."""
-    centres = sample.hold_centres(start if isinstance(start, np.ndarray) else plus_plus(sample, space, start, random))
-    k, width = len(centres), sample.width
-    depth = min(k, max(3, k // 8))  # How many centres a swap adds and removes. It falls as swaps fail.
-    runs = SampleLloyd(sample, space, k + depth, threads)
-    # In few dimensions a swap disturbs only the rows near it, but bounds between all pairs of centres are kept.
-    cost = _CALL_COST + sample.size * row_cost(width, min(k, 4 << min(width, 20))) + k * k * (width <= 8) / 4
-    cost *= SPARSE_OVERHEAD if isinstance(centres, SparseRows) else 1
-    most_iterations = max(40, effort / cost)
-    best = runs.run(centres, 0, 1)
-    best = runs.run(best.centres, runs.tolerance(best, _TRIAL_GAIN), 20)
-    # More rows and more centres hide more improvements, and earn more failures in a row before the search ends.
-    failures, patience = 0, min(k + 1 + sample.size // 2000, 7) + min(k, 32) // 10
-    while k > 1 and best.error > 0 and failures < patience and runs.iterations < most_iterations:
-        tolerance = runs.tolerance(best, _TRIAL_GAIN * min(0.3, 8 * depth / k))
+class _Swap(NamedTuple):
+    """One try at improving on the best centres. What it finds depends on those and on this alone."""
+
+    seed: int
+    depth: int
+    """How many centres it adds and removes. That falls as swaps fail, down to 3."""
+    failures: int = 0
+    """In a row, at the least depth."""
+
+    def after_success(self) -> "_Swap":
+        return _Swap(self.seed + 1, self.depth)
+
+    def after_failure(self) -> "_Swap":
+        if self.depth > 3:
+            return _Swap(self.seed + 1, self.depth * 3 // 4)
+        return _Swap(self.seed + 1, self.depth, self.failures + 1)
+
+    def make(self, runs: SampleLloyd, best: Partition) -> tuple[Partition | None, int]:
+        """The outcome if it is a success, and the iterations that it took."""
+        sample, space, before, (_, depth, failures) = runs.sample, runs.space, runs.iterations, self
+        k, random = len(best.centres), np.random.default_rng(self.seed)
+        gain = _TRIAL_GAIN * min(0.3, 8 * depth / k)
+        tolerance = runs.tolerance(best, gain)
         if failures % 2 and k <= _FEW:
-            centres = sample.hold_centres(plus_plus(sample, space, k, random))
+            centres = _merged_seeds(runs, seeds_to_search(sample, space, k, random), k)
         else:
             # After a failure the next try differs: in how many it adds, where, for how long, and which it joins.
             count = depth - (failures // 2 if k <= _FEW else failures) % depth
-            grown = runs.run(_split(sample, space, best, count, 1 + failures, random), tolerance, 4 + failures)
-            centres = _merge(grown.centres, grown.masses * (1 + failures * random.random(len(grown.masses))), k, space)
+            grown = runs.iterate(_split(sample, space, best, count, 1 + failures, random), tolerance, 4 + failures)
+            masses = grown.masses * (1 + failures * random.random(len(grown.masses)))
+            centres = merge_down(grown.centres, masses, k, space)
         trial = runs.run(centres, tolerance, 20)
-        if trial.error > best.error * (1 - _WORTHWHILE):
-            depth, failures = (depth * 3 // 4, 0) if depth > 3 else (depth, failures + 1)
+        return trial if trial.error < best.error * (1 - _WORTHWHILE * gain) else None, runs.iterations - before
+
+
+def search(
+    sample: Block,
+    space: Space,
+    k: int,
+    effort: float,
+    random: np.random.Generator,
+    threads: int = 1,
+    seeds: Floats | None = None,
+    patience: int | None = None,
+) -> Partition:
+    """From `k` or more `seeds`, swap until `patience` swaps in a row have failed, or they have cost `effort`."""
+    seeds = seeds_to_search(sample, space, k, random) if seeds is None else seeds
+    # More rows and more centres hide more improvements.
+    patience = patience or min(k + 1 + sample.size // 2000, 7) + min(k, 32) // 10
+    swap, cost = _Swap(int(random.integers(2**62)), min(k, max(3, k // 8))), _iteration_cost(sample, k)
+    most = max(seeds_wanted(k, isinstance(sample.values, SparseRows)), k + swap.depth)
+    runs = SampleLloyd(sample, space, most, threads)
+    # Where an iteration is too short to divide, the swaps that would follow a failure are tried at the same time.
+    at_once = min(threads // runs.threads, _MOST_AT_ONCE, math.ceil(cost / (3 * _CALL_COST)))
+    runners = [runs, *(SampleLloyd(sample, space, most, runs.threads) for _ in range(at_once - 1))]
+    best = runs.run(_merged_seeds(runs, seeds, k), 0, 1)
+    best = runs.run(best.centres, runs.tolerance(best, _TRIAL_GAIN), 20)
+    iterations_left = max(40, effort / cost) - runs.iterations
+    outcomes: list[tuple[Partition | None, int]] = []
+    while k > 1 and best.error > 0 and swap.failures < patience and iterations_left > 0:
+        outcomes = outcomes or _try_swaps(swap, patience, runners, best)
+        found, iterations = outcomes.pop(0)
+        iterations_left -= iterations
+        if found:
+            best, swap, outcomes = found, swap.after_success(), []
         else:
-            failures = 0
-        best = trial if trial.error < best.error else best
+            swap = swap.after_failure()
     return runs.run(best.centres, runs.tolerance(best, _FINAL_GAIN), 30)
 
 
-def merge_costs(centres: Any, masses: Floats, space: Space) -> tuple[Floats, NDArray[np.int64]]:
-    """For each cluster, the least rise in error from joining it to another, and that other."""
-    costs, partners = np.full(len(centres), math.inf), np.zeros(len(centres), np.int64)
-    if not isinstance(centres, SparseRows):
-        cheapest_merges(centres, space_table(space)[FACTOR], len(space.factors), masses, costs, partners)
-        return costs, partners
-    packed, step = Centres(centres), 1 + _PAIRS_AT_ONCE // len(centres)
-    for first in range(0, len(centres), step):
-        some = slice(first, first + step)
-        own, apart = masses[some, None], np.empty((len(masses[some]), len(centres)))
-        as_block(centres[some]).distance_table(replace(space, cosine=False), packed, apart)
-        rises = apart**2 * (own * masses / np.where(own + masses > 0, own + masses, 1))
-        np.fill_diagonal(rises[:, first:], math.inf)
-        costs[some], partners[some] = rises.min(axis=1), rises.argmin(axis=1)
-    return costs, partners
+def _try_swaps(
+    swap: _Swap, patience: int, runners: list[SampleLloyd], best: Partition
+) -> list[tuple[Partition | None, int]]:
+    """Make `swap`, and those that follow if it fails, one on each of the runners."""
+    calls = []
+    for runs in runners:
+        if swap.failures < patience:
+            calls.append(partial(swap.make, runs, best))
+        swap = swap.after_failure()
+    return map_directly(call, calls, len(calls))
+
+
+def _iteration_cost(sample: Block, k: int) -> float:
+    # In few dimensions a swap disturbs only the rows near it, but bounds between all pairs of centres are kept.
+    width = sample.width
+    cost = _CALL_COST + sample.size * row_cost(width, min(k, 4 << min(width, 20))) + k * k * (width <= 8) / 4
+    return cost * (SPARSE_OVERHEAD if isinstance(sample.values, SparseRows) else 1)
+
+
+def _merged_seeds(runs: SampleLloyd, seeds: Floats, k: int) -> Any:
+    """Take turns at a few iterations and at merging most of the surplus, until `k` centres are left."""
+    centres = runs.sample.hold_centres(seeds)
+    while len(centres) > k:
+        state, surplus = runs.iterate(centres, 0, 3), (len(centres) - k) * 2 // 5
+        is_last = surplus < max(3, k // 16)
+        centres = merge_down(state.centres, state.masses, k if is_last else k + surplus, runs.space)
+    return centres
 
 
 def _split(sample: Block, space: Space, now: Partition, count: int, jitter: float, random: np.random.Generator) -> Any:
@@ -159,31 +220,6 @@ def _split(sample: Block, space: Space, now: Partition, count: int, jitter: floa
     winners = members[(draws == highest[labels]) & (draws > 0)][:count]
     own, eighths = now.centres[now.labels[winners]], np.full(len(winners), 1 / 8)
     return stack_centres([now.centres, part_way(own, sample.held_points(space, winners), eighths, space.cosine)])
-
-
-def _merge(centres: Any, masses: Floats, k: int, space: Space) -> Any:
-    """Join the cheapest pairs until `k` centres are left. The others keep their places, and so their margins."""
-    while len(centres) > k:
-        costs, partners = merge_costs(centres, masses, space)
-        touched: set[int] = set()
-        joined: list[int] = []
-        dropped: list[int] = []
-        for a in np.argsort(costs, kind="stable")[: 2 * (len(centres) - k)].tolist():
-            kept, gone = sorted((a, int(partners[a])))
-            if len(dropped) < len(centres) - k and not touched & {kept, gone}:
-                touched |= {kept, gone}
-                joined.append(kept)
-                dropped.append(gone)
-        masses[joined] += masses[dropped]
-        shares = masses[dropped] / np.where(masses[joined], masses[joined], 1)
-        means = part_way(centres[np.array(joined)], centres[np.array(dropped)], shares)
-        origins = np.arange(len(centres))  # Of each centre, among the present ones and then the means.
-        origins[joined] = np.where(shares == 1, dropped, len(centres) + np.arange(len(joined)))
-        left = len(centres) - len(dropped)
-        holes, last = [j for j in dropped if j < left], sorted(set(range(left, len(centres))) - set(dropped))
-        origins[holes], masses[holes] = origins[last], masses[last]
-        centres, masses = stack_centres([centres, means])[origins[:left]], masses[:left]
-    return centres
 
 
 FAR_ERROR = 8

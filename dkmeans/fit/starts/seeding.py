@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import Block
 from dkmeans.blocks.sparse_centres import SparseCentres, ViewedRows
 from dkmeans.blocks.sparse_rows import SparseRows
-from dkmeans.fit.planning.sampling import SEEDING_VALUES
+from dkmeans.fit.planning.sampling import SEEDING_VALUES, seeds_wanted, thinned
 from dkmeans.kernels.dense.placing import LANES, greedy_plus_plus
 from dkmeans.kernels.jit import aligned, padded
 from dkmeans.model import Floats, Space
@@ -18,6 +18,8 @@ from dkmeans.threads import raise_if_cancelled
 
 _DIRECT_WORK = 3e8
 """Rows x features x K above which k-means++ would take tenths of a second, and goes by two levels."""
+_FEWEST_SEEDED = 1024
+"""Seeding on fewer rows saves nothing."""
 
 
 def random_rows(sample: Block, space: Space, k: int, random: np.random.Generator) -> Floats:
@@ -41,6 +43,13 @@ def plus_plus(sample: Block, space: Space, k: int, random: np.random.Generator) 
     shares = _apportion(k, np.bincount(labels, weights * squared, groups), sizes)
     picks = [_greedy(sample, weights, own, space, n, random) for own, n in zip(members, shares, strict=True) if n]
     return sample.points(space, np.resize(np.concatenate(picks), k))
+
+
+def seeds_to_search(sample: Block, space: Space, k: int, random: np.random.Generator) -> Floats:
+    """The `seeds_wanted`, by k-means++ on a few of dense rows. The search's swaps find the groups that those miss."""
+    is_sparse = isinstance(sample.values, SparseRows)
+    few = sample if is_sparse else thinned(sample, max(_FEWEST_SEEDED, 8 * k), int(random.integers(2**32)))
+    return plus_plus(few, space, seeds_wanted(k, is_sparse), random)
 
 
 def _most_rows(sample: Block, k: int) -> int:
