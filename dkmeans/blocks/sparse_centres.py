@@ -10,15 +10,31 @@ from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.jit import for_kernels
 from dkmeans.kernels.sparse.assignment import Screen, screen_for
 from dkmeans.kernels.sparse.centres import ByFeature, Lengths, measure_lengths, pack_centres
-from dkmeans.kernels.sparse.drift import Drift, drift_between
+from dkmeans.kernels.sparse.drift import Drift, drift_between, squared_moves
+from dkmeans.kernels.sparse.means import sparse_means
 from dkmeans.kernels.sparse.products import workspace_for
 from dkmeans.kernels.sparse.rows import Points, RowView
+from dkmeans.kernels.sparse.sums import SparseSums
 from dkmeans.kernels.sparse.tables import fill_table
+from dkmeans.kernels.sparse.threaded import map_spans
 from dkmeans.model import Floats, Space
 
 
 def as_points(rows: SparseRows) -> Points:
     return Points(for_kernels(rows.values, np.float64), for_kernels(rows.columns), for_kernels(rows.starts))
+
+
+def move_sparse_centres(centres: SparseRows, sums: SparseSums, space: Space) -> tuple[SparseRows, Floats, Floats]:
+    """The clusters' means, their masses, and each centre's squared movement. An empty cluster keeps its centre."""
+    points = as_points(centres)
+
+    def move(first: int, last: int) -> tuple[SparseRows, Floats, Floats]:
+        before = points._replace(starts=points.starts[first : last + 1])
+        means, masses = sparse_means(sums.part(first, last), centres.features, space.cosine, before)
+        return SparseRows(*means, centres.features), masses, squared_moves(means, before, space.factors)
+
+    means, masses, squares = zip(*map_spans(move, sums.starts[: len(centres) + 1]), strict=True)
+    return SparseRows.stack(means), np.concatenate(masses), np.concatenate(squares)
 
 
 class ViewedRows:

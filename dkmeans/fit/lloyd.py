@@ -12,12 +12,10 @@ import numpy as np
 from dkmeans.blocks.block import Block, join
 from dkmeans.blocks.centres import stack_centres
 from dkmeans.blocks.exact import AnySums
-from dkmeans.blocks.sparse_centres import as_points
+from dkmeans.blocks.sparse_centres import move_sparse_centres
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.jit import Repeated
 from dkmeans.kernels.space import space_table
-from dkmeans.kernels.sparse.drift import squared_moves
-from dkmeans.kernels.sparse.means import sparse_means
 from dkmeans.kernels.sparse.sums import SparseSums
 from dkmeans.kernels.sums.limbs import Sums
 from dkmeans.kernels.sums.means import move_centres
@@ -157,14 +155,12 @@ class UpdateStep:
 
     def _step_sparsely(self, state: LloydState, sums: Any) -> tuple[SparseRows, Floats, float]:
         """The same step for sparse centres, which never change in place."""
-        space, before, features = self._space, as_points(state.centres), state.centres.features
-        points, masses = sparse_means(sums, features, space.cosine, before)
-        far, empty = None, np.flatnonzero(masses <= 0)
-        if len(empty) and self._find_farthest:
+        space, far = self._space, None
+        means, masses, squares = move_sparse_centres(state.centres, sums, space)
+        if self._find_farthest and len(empty := np.flatnonzero(masses <= 0)):
             takers = (far := self._find_farthest(state, len(empty))).takers(empty, space)
             sums = far.rows.move_rows(sums, space, takers, far.labels)
-            points, masses = sparse_means(sums, features, space.cosine, before)
-        means, squares = SparseRows(*points, features), squared_moves(points, before, space.factors)
+            means, masses, squares = move_sparse_centres(state.centres, sums, space)
         shift = float(np.cumsum(squares * masses / masses.mean() if state.stops_on_gain else squares)[-1])
         if far:
             order = np.arange(len(means))

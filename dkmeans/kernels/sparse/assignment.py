@@ -21,12 +21,13 @@ from dkmeans.kernels.jit import aligned, helper, kernel, padded
 from dkmeans.kernels.simd.arithmetic import multiply_add, splat
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, least, lowest_bit, where
 from dkmeans.kernels.simd.memory import load, pointer, pointer_at, store
+from dkmeans.kernels.simd.opaque import opaque
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.sparse.centres import ByFeature, Lengths, pack_centres
 from dkmeans.kernels.sparse.drift import Drift
 from dkmeans.kernels.sparse.products import LENGTH, SQUARE, Workspace, multiply
 from dkmeans.kernels.sparse.reference import admit, measure, tie_slack
-from dkmeans.kernels.sparse.rows import Point, Points, RowView, factors_of, read_point, weigh_magnitudes
+from dkmeans.kernels.sparse.rows import Point, Points, RowView, factors_of, read_point, unit_of, weigh_magnitudes
 from dkmeans.limits import LARGEST_VALUE
 
 LEAD_BYTES = 4
@@ -35,6 +36,8 @@ _MOST_TERMS = 2**20
 """The error bound holds for rows of up to so many values."""
 _LARGEST_MARGIN = 2.0**120
 """Margins are float32, in the units of the scaled space. Rows that are farther apart only lose their skipping."""
+_TOTALS_SLACK = 2.0**-28
+"""Of the last running total: it covers the rounding of two of them, over the most values that a row can have."""
 _SUSPECT_SQUARE = LARGEST_VALUE**2
 
 
@@ -72,23 +75,30 @@ def _rounded_down(bound: float) -> float:
 
 
 @helper
-def _skip(rows: RowView, drift: Drift, margins: Margins, queue: Any) -> int:
-    """Take the drift from each row's bounds. The rows that have none left go in the `queue`. Returns how many."""
+def _skip(rows: RowView, first: int, drift: Drift, margins: Margins, queue: Any, totals: Any) -> tuple[int, int]:
+    """Take the drift from the bounds of some rows from `first` on, and put those that have none left in the `queue`.
+
+    Returns how many those are, and the next row. With leads it takes only the rows whose values fit in `totals`, so
+    that they are still in cache for the screen.
+    """
     labels, values, leads = pointer(margins.labels, 0), pointer(margins.values, 0), pointer(margins.leads, 0)
-    waiting = 0
-    for i in range(rows.size):
-        label, has_lead = max(labels[i], 0), False
-        if len(drift.margin_losses):
-            values[i] = (values[i] - pointer(drift.margin_losses, 0)[label]) * (1 - 2.0**-22)
-        if len(margins.leads) and leads[i] > 0:
-            lead = leads[i] - pointer(drift.lead_losses, 0)[label] * UP
-            if lead > 0:
-                lead -= weigh_magnitudes(rows, i, pointer(drift.ranges, 0)) * UP
-            leads[i] = lead * (1 - 2.0**-22)
-            has_lead = leads[i] > 0
+    starts, last, waiting = pointer_at(rows.starts, np.int64), rows.size, 0
+    if uses_leads := len(drift.margin_losses) > 0 and len(margins.leads) > 0:
+        last, start = first + 1, starts[first]
+        while last < rows.size and starts[last + 1] - start < len(totals):
+            last += 1
+        weigh_magnitudes(rows, start, starts[last], pointer(drift.ranges, 0), pointer(totals, 0))
+        before = pointer(totals, -start)
+        slack = before[starts[last]] * _TOTALS_SLACK
+        for i in range(first, last):
+            own = (before[starts[i + 1]] - before[starts[i]] + slack) * (unit_of(rows, i) if rows.cosine else 1.0)
+            leads[i] = (leads[i] - (pointer(drift.lead_losses, 0)[max(labels[i], 0)] + own) * UP) * (1 - 2.0**-22)
+    for i in range(first, last if len(drift.margin_losses) else 0):
+        values[i] = (values[i] - pointer(drift.margin_losses, 0)[max(labels[i], 0)]) * (1 - 2.0**-22)
+    for i in range(first, last):
         queue[waiting] = i
-        waiting += (values[i] <= 0) & (not has_lead)
-    return waiting
+        waiting += (values[i] <= 0) & (not (leads[i] > 0 if uses_leads else False))
+    return waiting, last
 
 
 @helper
@@ -98,7 +108,7 @@ def _screen(screen: Screen, scores: Any, norm: Any, error: Any) -> tuple[int, fl
     ranking, keep, slack = (far, far, numbers), np.float32(1) - error, norm * -error
     for j in range(0, len(screen.halves), SINGLES):
         lowest = multiply_add(load(screen.lengths, j, SINGLES), slack, load(screen.halves, j, SINGLES) * keep)
-        score = lowest - load(scores, j, SINGLES)
+        score = lowest - load(scores, opaque(j), SINGLES)
         store(scores, j, score)
         ranking = rank(ranking, score, numbers + j)
     bests, seconds, labels = ranking
@@ -135,9 +145,13 @@ def assign(
     labels, values = pointer(margins.labels, 0), pointer(margins.values, 0)
     starts, pitch = pointer_at(rows.starts, np.int64), len(screen.halves)
     queue, old_labels = pointer(moves, 0), pointer(moves, rows.size)
-    waiting = _skip(rows, drift, margins, queue)
-    moved, is_suspect, unit, turn = 0, False, 1 / screen.packed.scale, 0
-    while turn < waiting:
+    moved, is_suspect, unit = 0, False, 1 / screen.packed.scale
+    turn = waiting = unseen = rows.size - rows.size  # A plain 0 would have `_skip` compiled once more.
+    while turn < waiting or unseen < rows.size:
+        if turn == waiting:  # The queue goes on after the rows that have moved, which are listed in its place.
+            queued, unseen = _skip(rows, unseen, drift, margins, pointer(queue, moved), scratch.totals)
+            turn, waiting = moved, moved + queued
+            continue
         count = multiply(rows, pointer(queue, turn), waiting - turn, screen.packed, scratch)
         for r in range(count):
             i, squares, scores = queue[turn + r], pointer(scratch.squares, 2 * r), pointer(scratch.products, r * pitch)

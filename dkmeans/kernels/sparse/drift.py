@@ -17,10 +17,10 @@ from dkmeans.kernels.dense.margins import UNDERFLOW, UP
 from dkmeans.kernels.jit import for_kernels, helper, kernel
 from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.lanes import total
-from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.simd.memory import pointer
 from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sparse.centres import Lengths
-from dkmeans.kernels.sparse.rows import Point, Points, point_at
+from dkmeans.kernels.sparse.rows import Point, Points, add_in_lane, point_at
 
 _LEAST_NORMAL = 2.0**-126
 """Of float32. It is added to a move, so that none is rounded to zero."""
@@ -43,9 +43,9 @@ NO_DRIFT = Drift(np.empty(0), np.empty(0), np.empty(0, np.float32))
 
 
 def drift_between(before: Points, old: Lengths, centres: Points, new: Lengths, factors: NDArray[np.float64]) -> Drift:
-    """A row loses its bounds if its centre has gone. All do if one has come, and `ranges` are then not filled."""
+    """A row loses its bounds if its centre has gone. All do if one has come."""
     known, extremes = len(old.squares), np.zeros((len(factors), 2), np.float32)
-    drift = Drift(np.full(known, math.inf), np.full(known, math.inf), np.empty(len(factors), np.float32))
+    drift = Drift(np.full(known, math.inf), np.full(known, math.inf), np.zeros(len(factors), np.float32))
     if len(new.squares) <= known:
         _fill_losses(squared_moves(centres, before, factors, extremes=extremes), extremes, old, new, drift)
     return drift
@@ -78,41 +78,36 @@ def squared_moves(
     squares = np.empty(len(centres.starts) - 1)
     assert origins is not None or len(centres.starts) <= len(before.starts), "Kernels do not check their indices."
     origins = for_kernels(np.arange(len(squares)) if origins is None else origins, np.int64)
-    _measure_moves(centres, before, origins, for_kernels(factors, np.float64), squares, extremes, np.empty(DOUBLES))
+    _measure_moves(centres, before, origins, for_kernels(factors, np.float64), squares, extremes)
     return squares
 
 
 @kernel
-def _measure_moves(
-    centres: Points, before: Points, origins: Any, factors: Any, squares: Any, extremes: Any, lanes: Any
-) -> None:
+def _measure_moves(centres: Points, before: Points, origins: Any, factors: Any, squares: Any, extremes: Any) -> None:
     for j in range(len(origins)):
-        now, then = point_at(centres, j), point_at(before, origins[j])
-        squares[j] = _squared_move(now, then, pointer(factors, 0), extremes, pointer(lanes, 0))
+        squares[j] = _squared_move(point_at(centres, j), point_at(before, origins[j]), pointer(factors, 0), extremes)
 
 
 @helper
-def _squared_move(a: Point, b: Point, factors: Any, extremes: Any, lanes: Any) -> Any:
-    """From `b` to `a`, with the bits of `space.squared_distance`. `lanes` is room for a vector."""
-    store(lanes, 0, splat(0.0, DOUBLES))
-    q = 0
+def _squared_move(a: Point, b: Point, factors: Any, extremes: Any) -> Any:
+    """From `b` to `a`, with the bits of `space.squared_distance`."""
+    squares, q = splat(0.0, DOUBLES), 0
     for p in range(a.size):
         column, difference = a.columns[p], a.values[p]
         while q < b.size and b.columns[q] < column:
-            _note_move(b.columns[q], -b.values[q], factors, extremes, lanes)
-            q += 1
+            squares, q = _with_move(squares, b.columns[q], -b.values[q], factors, extremes), q + 1
         if q < b.size and b.columns[q] == column:
             difference, q = difference - b.values[q], q + 1
-        _note_move(column, difference, factors, extremes, lanes)
+        squares = _with_move(squares, column, difference, factors, extremes)
     for rest in range(q, b.size):
-        _note_move(b.columns[rest], -b.values[rest], factors, extremes, lanes)
-    return total(load(lanes, 0, DOUBLES))
+        squares = _with_move(squares, b.columns[rest], -b.values[rest], factors, extremes)
+    return total(squares)
 
 
 @helper
-def _note_move(column: int, difference: float, factors: Any, extremes: Any, lanes: Any) -> None:
+def _with_move(squares: Any, column: int, difference: float, factors: Any, extremes: Any) -> Any:
     scaled = difference * factors[column]
-    lanes[column & DOUBLES - 1] += scaled * scaled
     if len(extremes):
         extreme = pointer(extremes, 2 * column + (difference < 0))
         extreme[0] = max(extreme[0], np.float32(abs(scaled * factors[column]) + _LEAST_NORMAL))
+    return add_in_lane(squares, column, scaled * scaled)

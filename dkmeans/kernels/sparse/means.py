@@ -6,15 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.memory import pointer, store
+from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.simd.segments import column
 from dkmeans.kernels.space import DOUBLES
-from dkmeans.kernels.sparse.rows import Point, Points, lane_total, point_at
-from dkmeans.kernels.sparse.sums import SparseSums
+from dkmeans.kernels.sparse.rows import Point, Points, point_at, squared_length
+from dkmeans.kernels.sparse.sums import SparseSums, copy_values
 from dkmeans.kernels.sums.limbs import Sums, zero_sums
 from dkmeans.kernels.sums.means import mass_at, mean_at
 
 _BATCH = 16 * DOUBLES
 """Entries that are put in the dense layout at a time."""
+_TWO_LIMBS = 2 * DOUBLES
 
 
 def sparse_means(sums: SparseSums, width: int, cosine: bool, centres: Points) -> tuple[Points, NDArray[np.float64]]:
@@ -29,10 +31,15 @@ def sparse_means(sums: SparseSums, width: int, cosine: bool, centres: Points) ->
 @helper
 def _lay_out(sums: SparseSums, first: int, count: int, batch: Sums) -> None:
     depth = len(sums.units)
+    limbs, out = pointer(sums.limbs, first * depth), pointer(batch.limbs, 0)
+    whole = count & -DOUBLES if depth == 2 else 0  # The usual depth, for which one shuffle takes each limb apart.
+    for p in range(0, 2 * whole, _TWO_LIMBS):
+        pairs = load(limbs, p, _TWO_LIMBS)
+        store(out, p, column(pairs, 0, 2))
+        store(out, p + DOUBLES, column(pairs, 1, 2))
     for limb in range(depth):
-        limbs, out = pointer(sums.limbs, first * depth + limb), pointer(batch.limbs, limb * DOUBLES)
-        for p in range(count):
-            out[(p & -DOUBLES) * depth + (p & DOUBLES - 1)] = limbs[p * depth]
+        for p in range(whole, count):
+            out[(p & -DOUBLES) * depth + limb * DOUBLES + (p & DOUBLES - 1)] = limbs[p * depth + limb]
 
 
 @kernel
@@ -53,10 +60,13 @@ def _means(
             _lay_out(sums, first + p, count, batch)
             for q in range(0, count, DOUBLES):
                 store(mean.values, p + q, mean_at(batch, q * len(sums.units), mass, mass_rest))
-        length = np.sqrt(lane_total(mean, pointer(mean.values, mean.size))) if cosine else 1.0
+        length = np.sqrt(squared_length(mean)) if cosine else 1.0
+        values, columns = pointer(means.values, at), pointer(means.columns, at)
         if not (mass > 0 and length > 0):
-            mean, length = point_at(centres, j), 1.0
-        for p in range(mean.size):
-            pointer(means.values, at)[p] = mean.values[p] / length if cosine else mean.values[p]
-            pointer(means.columns, at)[p] = mean.columns[p]
+            mean = point_at(centres, j)
+            copy_values(mean.values, mean.size, values)
+        elif cosine:
+            for p in range(mean.size):
+                values[p] /= length
+        copy_values(mean.columns, mean.size, columns)
         masses[j], means.starts[j + 1] = mass, at + mean.size

@@ -1,21 +1,21 @@
 """Putting each row's values in the order of their columns. scikit-learn's text vectorisers leave them in any order."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import for_kernels, helper, kernel
+from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.lanes import bits, count_bits
-from dkmeans.kernels.simd.memory import load_first, pointer, pointer_at
+from dkmeans.kernels.simd.memory import load_first, pointer, pointer_at, store_first
+from dkmeans.kernels.simd.opaque import opaque
 from dkmeans.kernels.space import SINGLES
-from dkmeans.threads import default_threads, map_directly
+from dkmeans.kernels.sparse.threaded import map_spans
 
 _LANES = 2 * SINGLES
 _MOST_COUNTED = 16 * _LANES
 """In a row of up to so many values, a value's place is found by counting the lesser columns. Others are sorted."""
-_VALUES_FOR_A_THREAD = 2**18
 
 
 def in_order(values: NDArray[Any], columns: NDArray[np.int32], starts: NDArray[np.int64]) -> tuple[Any, Any] | None:
@@ -28,10 +28,8 @@ def in_order(values: NDArray[Any], columns: NDArray[np.int32], starts: NDArray[n
         return values, columns
     ordered = np.empty_like(values), np.empty_like(columns)
     addresses = tuple(array.ctypes.data for array in (values, columns, *ordered))
-    threads = 1 if len(values) < _VALUES_FOR_A_THREAD else default_threads()
-    edges = [0, *np.searchsorted(starts, np.arange(1, threads) * len(values) // threads), len(starts) - 1]
-    parts = [starts[first : last + 1] for first, last in pairwise(edges)]
-    map_directly(lambda part: _order_short_rows(*addresses, values.itemsize == 4, part), parts, threads)
+    is_single = values.itemsize == 4
+    map_spans(lambda first, last: _order_short_rows(*addresses, is_single, starts[first : last + 1]), starts)
     for row in np.flatnonzero(np.diff(starts) > _MOST_COUNTED):
         stored = slice(starts[row], starts[row + 1])
         order = np.argsort(columns[stored])
@@ -56,7 +54,7 @@ def _count_lesser(columns: Any, size: int, column: Any) -> int:
     count = 0
     for p in range(0, size, _LANES):
         left = min(size - p, _LANES)
-        count += count_bits(bits(load_first(columns, p, left, _LANES) < column) & ~(-1 << left))
+        count += count_bits(bits(load_first(columns, opaque(p), left, _LANES) < column) & ~(-1 << left))
     return count
 
 
@@ -68,10 +66,10 @@ def _order_short_rows(
     for i in range(len(starts) - 1):
         start, size = starts[i], starts[i + 1] - starts[i]
         row, out = pointer(pointer_at(columns, np.int32), start), pointer(pointer_at(new_columns, np.int32), start)
+        for q in range(0, size, _LANES):
+            store_first(out, opaque(q), min(size - q, _LANES), splat(np.int32(-1), _LANES))
         for q in range(size if size <= _MOST_COUNTED else 0):
-            out[q] = -1
-        for q in range(size if size <= _MOST_COUNTED else 0):
-            place = _count_lesser(row, size, row[q])
+            place = _count_lesser(row, size, row[opaque(q)])
             out[place] = row[q]
             if is_single:
                 pointer_at(new_values, np.float32)[start + place] = pointer_at(values, np.float32)[start + q]

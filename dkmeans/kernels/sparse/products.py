@@ -1,7 +1,8 @@
 """The dot products of a tile of rows with every centre. None is fused, so every processor gives the same bits.
 
 A row is short, so a loop over its values ends in a mispredicted branch, behind which each miss of the cache would wait
-its turn. So the tile's values are first looked up in one long loop, which also fetches what they will need.
+its turn. So with many centres the tile's values are first looked up in one long loop, which also fetches what they will
+need. With few, the misses are too few to repay that.
 """
 
 from typing import Any, NamedTuple
@@ -12,14 +13,17 @@ from numpy.typing import NDArray
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.memory import load, load_first, pointer, prefetch, store
+from dkmeans.kernels.simd.opaque import opaque
 from dkmeans.kernels.space import SINGLES
-from dkmeans.kernels.sparse.centres import ByFeature
-from dkmeans.kernels.sparse.rows import STEP, RowView, factors_of, point_buffer, prefetch_rows, read_point
+from dkmeans.kernels.sparse.centres import RUN_SHARE, ByFeature
+from dkmeans.kernels.sparse.rows import STEP, Point, RowView, factors_of, point_buffer, prefetch_rows, read_point
 
 TILE = 32
 """The most rows in a tile."""
 _TILE_VALUES, _TILE_PRODUCTS = 512, 2048
 """A tile takes no more rows once it has so many values or products, so that it stays in the nearest caches."""
+_WEIGHED = 4096
+"""The skip step weighs so many values at a time, in the nearest cache."""
 _FETCHED_LINES = 16
 """Of each run. The processor follows a longer one by itself."""
 LENGTH, SQUARE = range(2)
@@ -27,13 +31,14 @@ LENGTH, SQUARE = range(2)
 
 class Workspace(NamedTuple):
     point: NDArray[np.float64]
+    totals: NDArray[np.float64]  # For the skip step.
     products: NDArray[Any]  # Row by centre, in the type of the packed ones.
     squares: NDArray[np.float64]  # For each row: its LENGTH from `read_point`, and its SQUARE in the packed units.
     ends: NDArray[np.int64]  # Where each row's values end.
     values: NDArray[np.float64]
     columns: NDArray[np.int32]  # Two rows: each value's column and its row.
     rescaled: NDArray[Any]  # Two rows: the values that meet a run, and those that meet a list.
-    places: NDArray[np.int64]  # Five rows: see `multiply`.
+    places: NDArray[np.int64]  # Five rows: see `_multiply_tile`.
 
 
 def workspace_for(rows: RowView, packed: ByFeature) -> Workspace:
@@ -46,7 +51,7 @@ def workspace_for(rows: RowView, packed: ByFeature) -> Workspace:
         np.empty((2, room), dtype),
         np.empty((5, room), np.int64),
     )
-    return Workspace(point_buffer(rows), products, *for_rows, *for_values)
+    return Workspace(point_buffer(rows), np.empty(max(_WEIGHED, rows.longest) + 1), products, *for_rows, *for_values)
 
 
 def _run_adder(lanes: int) -> Any:
@@ -55,7 +60,7 @@ def _run_adder(lanes: int) -> Any:
         """The products of `lanes` centres are added up in registers."""
         sums = splat(products.dtype.type(0), lanes)
         for q in range(count):
-            sums += load(runs, places[q], lanes) * values[q]
+            sums += load(runs, places[opaque(q)], lanes) * values[q]
         store(products, at, sums)
 
     return add_runs
@@ -65,31 +70,58 @@ _add_one, _add_two, _add_four = (_run_adder(vectors * SINGLES) for vectors in (1
 
 
 @helper
-def _read_tile(rows: RowView, which: Any, waiting: int, scale: float, scratch: Workspace) -> int:
-    """Put the scaled values and the columns of the first rows of `which` end to end. Returns how many rows."""
-    columns, owners, count, end = pointer(scratch.columns, 0), pointer(scratch.columns, len(scratch.values)), 0, 0
-    while count < min(waiting, len(scratch.products)) and end < _TILE_VALUES:
-        prefetch_rows(rows, which, count, waiting)
-        point, length = read_point(rows, which[count], pointer(scratch.values, end))
-        for q in range(0, point.size, STEP):
-            store(columns, end + q, load_first(point.columns, q, min(point.size - q, STEP), STEP))
-            store(owners, end + q, splat(np.int32(count), STEP))
-        square = length
-        if rows.is_scaled and length == length:
-            square = 0.0
-            for q in range(point.size):
-                point.values[q] *= factors_of(rows)[point.columns[q]]
-                square += point.values[q] * point.values[q]
-        squares, end = pointer(scratch.squares, 2 * count), end + point.size
-        squares[LENGTH], squares[SQUARE], pointer(scratch.ends, 0)[count] = length, square * scale * scale, end
-        count += 1
-    return count
+def _read_row(rows: RowView, which: Any, r: int, waiting: int, scale: float, values: Any, scratch: Workspace) -> Any:
+    """The tile's row `r` as a scaled point in `values`. Its squares are noted."""
+    prefetch_rows(rows, which, r, waiting)
+    point, length = read_point(rows, which[r], values)
+    square = length
+    if rows.is_scaled and length == length:
+        square = 0.0
+        for q in range(point.size):
+            point.values[q] *= factors_of(rows)[point.columns[opaque(q)]]
+            square += point.values[q] * point.values[q]
+    squares = pointer(scratch.squares, 2 * r)
+    squares[LENGTH], squares[SQUARE] = length, square * scale * scale
+    return point
 
 
 @helper
 def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch: Workspace) -> int:
     """Fill `scratch.products` and `scratch.squares` for a tile from the `waiting` rows `which`. Returns its rows."""
-    count = _read_tile(rows, which, waiting, packed.scale, scratch)
+    columns, owners, count, end = pointer(scratch.columns, 0), pointer(scratch.columns, len(scratch.values)), 0, 0
+    are_few = packed.runs.shape[1] <= RUN_SHARE
+    while count < min(waiting, len(scratch.products)) and end < _TILE_VALUES:
+        point = _read_row(rows, which, count, waiting, packed.scale, pointer(scratch.values, end), scratch)
+        if are_few:
+            _multiply_row(point, packed, pointer(scratch.products, count * packed.runs.shape[1]))
+        else:
+            for q in range(0, point.size, STEP):
+                store(columns, end + opaque(q), load_first(point.columns, q, min(point.size - q, STEP), STEP))
+                store(owners, end + q, splat(np.int32(count), STEP))
+            end = pointer(scratch.ends, 0)[count] = end + point.size
+        count += 1
+    if not are_few:
+        _multiply_tile(count, packed, scratch)
+    return count
+
+
+@helper
+def _multiply_row(point: Point, packed: ByFeature, products: Any) -> None:
+    """For up to `RUN_SHARE` centres, which are one vector or two, and have no lists."""
+    pitch, places, kind = packed.runs.shape[1], pointer(packed.places, 0), packed.runs.dtype.type
+    first = last = splat(kind(0), SINGLES)
+    for q in range(point.size):
+        run = pointer(packed.runs, -places[2 * point.columns[opaque(q)]] * pitch)
+        value = kind(point.values[q] * packed.scale)
+        first += load(run, 0, SINGLES) * value
+        last += load(run, pitch - SINGLES, SINGLES) * value
+    store(products, 0, first)
+    store(products, pitch - SINGLES, last)
+
+
+@helper
+def _multiply_tile(count: int, packed: ByFeature, scratch: Workspace) -> None:
+    """For `count` rows whose values, columns and ends are in `scratch`."""
     room, pitch, ends = len(scratch.values), packed.runs.shape[1], pointer(scratch.ends, 0)
     columns, owners, values = pointer(scratch.columns, 0), pointer(scratch.columns, room), pointer(scratch.values, 0)
     for_runs, for_lists = pointer(scratch.rescaled, 0), pointer(scratch.rescaled, room)
@@ -100,22 +132,15 @@ def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch
         pointer(runs_before, 3 * room),
     )
     runs = lists = runs_before[0] = 0
-    has_lists, line_values = len(packed.owners) > 1, 64 // packed.runs.itemsize
-    for q in range(0 if has_lists else ends[count - 1]):  # Up to `RUN_SHARE` centres, every feature has a run or none.
-        begin = int(pointer(packed.places, 2 * columns[q])[0])
-        run_starts[runs], for_runs[runs] = ~begin * pitch, values[q] * packed.scale
-        prefetch(pointer(packed.runs, ~begin * pitch))
-        prefetch(pointer(packed.runs, ~begin * pitch + pitch - 1))
-        runs += begin < 0
-        runs_before[q + 1] = runs
-    for q in range(ends[count - 1] if has_lists else 0):  # Sorted into the two kinds with no branch.
+    line_values = 64 // packed.runs.itemsize
+    for q in range(ends[count - 1]):  # Sorted into the two kinds with no branch.
         place, value = pointer(packed.places, 2 * columns[q]), values[q] * packed.scale
         begin, end = int(place[0]), int(place[1])
-        run_starts[runs], for_runs[runs] = ~begin * pitch, value
+        run_starts[runs], for_runs[runs] = -begin * pitch, value
         list_starts[lists], list_ends[lists], list_rows[lists], for_lists[lists] = begin, end, owners[q] * pitch, value
         runs, lists = runs + (begin < 0), lists + (begin > 0)
         runs_before[q + 1] = runs
-    for line in range(0, min(pitch, _FETCHED_LINES * line_values) * has_lists, line_values):
+    for line in range(0, min(pitch, _FETCHED_LINES * line_values), line_values):
         for q in range(runs):
             prefetch(pointer(packed.runs, run_starts[q] + line))
     for q in range(lists):
@@ -140,5 +165,4 @@ def multiply(rows: RowView, which: Any, waiting: int, packed: ByFeature, scratch
     for q in range(lists):
         products = pointer(scratch.products, list_rows[q])
         for p in range(list_starts[q], list_ends[q]):
-            products[pointer(packed.owners, 0)[p]] += pointer(packed.listed, 0)[p] * for_lists[q]
-    return int(count)
+            products[pointer(packed.owners, 0)[opaque(p)]] += pointer(packed.listed, 0)[p] * for_lists[q]

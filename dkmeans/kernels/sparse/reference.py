@@ -9,6 +9,7 @@ from typing import Any
 
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.memory import pointer
+from dkmeans.kernels.simd.opaque import opaque
 from dkmeans.kernels.sparse.centres import Lengths
 from dkmeans.kernels.sparse.rows import Point, Points, point_at
 from dkmeans.kernels.sums.limbs import add_with_error
@@ -53,7 +54,7 @@ def squared_distance(point: Point, centre: Point, length: Any, factors: Any, spr
     """
     square, high, low = 0.0, length[0], length[1]
     for q in range(point.size):
-        column = point.columns[q]
+        column = point.columns[opaque(q)]
         value = spread[column] if is_spread else _value_at(centre, column)
         difference, scaled = (point.values[q] - value) * factors[column], value * factors[column]
         high, lost = add_with_error(high, -(scaled * scaled))

@@ -10,15 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels.jit import helper
-from dkmeans.kernels.simd.arithmetic import convert, magnitude, splat
-from dkmeans.kernels.simd.lanes import total
-from dkmeans.kernels.simd.memory import load, load_first, lookup, pointer, pointer_at, prefetch, store
-from dkmeans.kernels.space import DOUBLES, SINGLES, normaliser
+from dkmeans.kernels.simd.arithmetic import convert, splat
+from dkmeans.kernels.simd.lanes import lane_numbers, total, where
+from dkmeans.kernels.simd.memory import load, load_first, pointer, pointer_at, prefetch, store
+from dkmeans.kernels.simd.opaque import opaque
+from dkmeans.kernels.space import DOUBLES, normaliser
 
 STEP = 4 * DOUBLES
 """Values that are read at once. A buffer for a point has so many places to spare."""
-_UNPERMUTED = 33
-"""Told that a table is so long, `lookup` reads only the entries that it is asked for."""
 
 
 class RowView(NamedTuple):
@@ -71,12 +70,17 @@ def factors_of(rows: RowView) -> Any:
 
 
 @helper
-def lane_total(point: Point, lanes: Any) -> Any:
-    """The sum of the squares, added in the order of the dense kernels. `lanes` is room for a vector."""
-    store(lanes, 0, splat(0.0, DOUBLES))
+def add_in_lane(sums: Any, column: int, term: float) -> Any:
+    """Add a column's term where the dense kernels add it, so that the total has their bits."""
+    return where(lane_numbers(DOUBLES) == np.int32(column & DOUBLES - 1), sums + term, sums)
+
+
+@helper
+def squared_length(point: Point) -> Any:
+    squares = splat(0.0, DOUBLES)
     for q in range(point.size):
-        lanes[point.columns[q] & DOUBLES - 1] += point.values[q] * point.values[q]
-    return total(load(lanes, 0, DOUBLES))
+        squares = add_in_lane(squares, point.columns[opaque(q)], point.values[q] * point.values[q])
+    return total(squares)
 
 
 @helper
@@ -91,17 +95,22 @@ def prefetch_rows(rows: RowView, which: Any, at: int, count: int) -> None:
 
 
 @helper
+def _load_values(rows: RowView, start: int, stop: int) -> Any:
+    """Up to `STEP` of the stored values, in float64."""
+    left = min(stop - start, STEP)
+    if rows.is_single:
+        return convert(load_first(pointer_at(rows.values, np.float32), start, left, STEP), np.float64)
+    return load_first(pointer_at(rows.values, np.float64), start, left, STEP)
+
+
+@helper
 def read_point(rows: RowView, i: int, buffer: Any) -> tuple[Point, float]:
     """Row `i`, in a `point_buffer`, and its squared length before scaling, which is NaN unless it is usable."""
     starts, values = pointer_at(rows.starts, np.int64), pointer(buffer, 0)
     start, size = starts[i], starts[i + 1] - starts[i]
     point, squares = Point(values, pointer(pointer_at(rows.columns, np.int32), start), size), splat(0.0, STEP)
     for q in range(0, size, STEP):
-        left = min(size - q, STEP)
-        if rows.is_single:
-            x = convert(load_first(pointer_at(rows.values, np.float32), start + q, left, STEP), np.float64)
-        else:
-            x = load_first(pointer_at(rows.values, np.float64), start + q, left, STEP)
+        x = _load_values(rows, start + opaque(q), start + size)
         store(values, q, x)
         squares += x * x
     square = total(squares)
@@ -112,24 +121,36 @@ def read_point(rows: RowView, i: int, buffer: Any) -> tuple[Point, float]:
                 values[q] = pointer_at(rows.fill, np.float64)[point.columns[q]]
             square += values[q] * values[q] if abs(values[q]) < math.inf else math.nan
     if rows.cosine:
-        unit = normaliser(lane_total(point, pointer(values, size)))
-        for q in range(size):
-            values[q] *= unit
+        unit = normaliser(squared_length(point))
+        for q in range(0, size, STEP):
+            store(values, q, load(values, opaque(q), STEP) * unit)
         square = 1.0 if unit == unit else math.nan
     return point, square
 
 
 @helper
-def weigh_magnitudes(rows: RowView, i: int, weights: Any) -> Any:
-    """Add up the magnitudes of row `i`'s point, each times its column's float32 weight. NaN if a value is missing."""
-    starts, weighed, squares = pointer_at(rows.starts, np.int64), splat(0.0, SINGLES), splat(0.0, SINGLES)
-    for p in range(starts[i], starts[i + 1], SINGLES):
-        left = min(starts[i + 1] - p, SINGLES)
-        if rows.is_single:
-            x = convert(load_first(pointer_at(rows.values, np.float32), p, left, SINGLES), np.float64)
-        else:
-            x = load_first(pointer_at(rows.values, np.float64), p, left, SINGLES)
-        columns = load_first(pointer_at(rows.columns, np.int32), p, left, SINGLES)
-        weighed += magnitude(x) * convert(lookup(weights, max(rows.width, _UNPERMUTED), columns), np.float64)
+def weigh_magnitudes(rows: RowView, start: int, stop: int, weights: Any, totals: Any) -> None:
+    """Running `totals`, from 0, of the magnitudes of some stored values, each times its column's weight.
+
+    One loop takes the values of many rows, since the end of a loop over each short row would be mispredicted.
+    """
+    singles, doubles = pointer_at(rows.values, np.float32), pointer_at(rows.values, np.float64)
+    columns, running = pointer_at(rows.columns, np.int32), 0.0
+    totals[0] = running
+    for p in range(start, stop):
+        x = np.float64(singles[p]) if rows.is_single else doubles[p]
+        if x != x:
+            x = pointer_at(rows.fill, np.float64)[columns[p]]
+            x = x if x == x else 0.0  # The row is skipped.
+        running += abs(x) * weights[columns[p]]
+        totals[p - start + 1] = running
+
+
+@helper
+def unit_of(rows: RowView, i: int) -> Any:
+    """About what row `i`'s values are multiplied by under cosine. NaN if one is missing."""
+    starts, squares = pointer_at(rows.starts, np.int64), splat(0.0, STEP)
+    for p in range(starts[i], starts[i + 1], STEP):
+        x = _load_values(rows, opaque(p), starts[i + 1])
         squares += x * x
-    return total(weighed) * normaliser(total(squares)) if rows.cosine else total(weighed)
+    return normaliser(total(squares))

@@ -9,6 +9,7 @@ from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import splat, view
 from dkmeans.kernels.simd.lanes import lane
 from dkmeans.kernels.simd.memory import pointer, pointer_at
+from dkmeans.kernels.simd.opaque import opaque
 from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sparse.centres import Lengths
 from dkmeans.kernels.sparse.reference import squared_distance
@@ -38,7 +39,7 @@ def survey(rows: RowView, table: Any, summary: Any, buffer: Any) -> tuple[int, f
         point, length = read_point(rows, i, buffer)
         usable += length == length
         for q in range(point.size if length == length else 0):
-            column, x = pointer(table, point.columns[q] * FIELDS), point.values[q]
+            column, x = pointer(table, point.columns[opaque(q)] * FIELDS), point.values[q]
             if column[COUNT] == 0:
                 column[PIVOT] = column[MINIMUM] = column[MAXIMUM] = x
             offset, finest = x - column[PIVOT], min(finest, _lowest_bit_value(x))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from dkmeans.kernels.jit import for_kernels, helper, kernel
 from dkmeans.kernels.simd.lanes import count_bits, lowest_bit
 from dkmeans.kernels.simd.memory import load_first, pointer, pointer_at, store_first
+from dkmeans.kernels.simd.opaque import opaque
 from dkmeans.kernels.sparse.rows import STEP, RowView, point_buffer, prefetch_rows, read_point
 from dkmeans.kernels.sums.limbs import add_product
 
@@ -33,6 +34,10 @@ class SparseSums(NamedTuple):
         limbs, columns, starts, counts, units = map(for_kernels, self[:5])
         return SparseSums(limbs, columns, starts, counts, units, self.weighted)
 
+    def part(self, first: int, last: int) -> "SparseSums":
+        """Those clusters, for kernels alone: their entries stay where they are."""
+        return self._replace(starts=self.starts[first : last + 1], counts=self.counts[first:last])
+
     def trimmed(self) -> "SparseSums":
         used = int(self.starts[-1])
         return SparseSums(self.limbs[:used], self.columns[:used], self.starts, self.counts, self.units, self.weighted)
@@ -49,30 +54,31 @@ def add_sparse_sums(a: SparseSums, b: SparseSums) -> SparseSums:
     if not (len(a.columns) and len(b.columns)):
         return (a if len(a.columns) else b)._replace(counts=a.counts + b.counts)
     out = empty_sums(len(a.counts), a.units, a.weighted, len(a.columns) + len(b.columns))
-    _add(a, b, 63, out)
+    _add(a, b, out)
     return out.trimmed()
 
 
 @helper
-def _copy(values: Any, count: int, out: Any) -> None:
+def copy_values(values: Any, count: int, out: Any) -> None:
     for p in range(0, count, STEP):
         left = min(count - p, STEP)
-        store_first(out, p, left, load_first(values, p, left, STEP))
+        store_first(out, opaque(p), left, load_first(values, p, left, STEP))
 
 
 @helper
 def _append(sums: SparseSums, first: int, last: int, out: SparseSums, at: int) -> int:
     """Copy the entries from `first` to `last` to `at`, and return where they end."""
     depth = len(out.units)
-    _copy(pointer(sums.columns, first), last - first, pointer(out.columns, at))
-    _copy(pointer(sums.limbs, first * depth), (last - first) * depth, pointer(out.limbs, at * depth))
+    copy_values(pointer(sums.columns, first), last - first, pointer(out.columns, at))
+    copy_values(pointer(sums.limbs, first * depth), (last - first) * depth, pointer(out.limbs, at * depth))
     return at + last - first
 
 
 @helper
-def _merge(a: SparseSums, b: SparseSums, j: int, depth: int, sign_bit: int, out: SparseSums) -> int:
+def _merge(a: SparseSums, b: SparseSums, j: int, depth: int, out: SparseSums) -> int:
     """Add up one cluster's entries, and leave out those that come to zero. Returns where they end."""
     p, q, a_end, b_end, at = a.starts[j], b.starts[j], a.starts[j + 1], b.starts[j + 1], out.starts[j]
+    sign_bit = opaque(np.intp(63))  # Or the masks would be turned into branches, which are mispredicted.
     skips = a_end - p > 16 * (b_end - q)  # Late in a fit few rows move, and long stretches are only copied.
     while p < a_end and q < b_end:
         if skips:
@@ -92,15 +98,11 @@ def _merge(a: SparseSums, b: SparseSums, j: int, depth: int, sign_bit: int, out:
 
 
 @kernel
-def _add(a: SparseSums, b: SparseSums, sign_bit: int, out: SparseSums) -> None:
-    """`sign_bit` is 63. If the compiler knew that, it would turn the masks into branches, which are mispredicted."""
+def _add(a: SparseSums, b: SparseSums, out: SparseSums) -> None:
     depth = len(out.units)
     for j in range(len(out.counts)):
         # The usual depth gets a loop of its own, in which the limbs are unrolled.
-        if depth == 2:
-            out.starts[j + 1] = _merge(a, b, j, np.intp(2), sign_bit, out)
-        else:
-            out.starts[j + 1] = _merge(a, b, j, depth, sign_bit, out)
+        out.starts[j + 1] = _merge(a, b, j, np.intp(2), out) if depth == 2 else _merge(a, b, j, depth, out)
         out.counts[j] = a.counts[j] + b.counts[j]
 
 
@@ -152,7 +154,7 @@ def _sum(rows: RowView, weights: Any, starts: Any, entries: Any, out: SparseSums
             prefetch_rows(rows, members, r, count)
             i = max(members[r], ~members[r])
             for p in range(row_starts[i], row_starts[i + 1]):
-                words[2 * (columns[p] >> 6)] |= 1 << (columns[p] & 63)
+                words[2 * (columns[opaque(p)] >> 6)] |= 1 << (columns[p] & 63)
         if count and out.weighted:
             words[2 * (rows.width >> 6)] |= 1 << (rows.width & 63)
         for w in range(len(marks) if count else 0):
@@ -167,13 +169,13 @@ def _sum(rows: RowView, weights: Any, starts: Any, entries: Any, out: SparseSums
             point, weight = read_point(rows, i, buffer)[0], pointer(weights, 0)[i] if out.weighted else 1.0
             prefetch_rows(rows, members, r, count)
             for q in range(point.size if is_usual else 0):
-                limbs = pointer(out.limbs, _rank(marks, point.columns[q]) * 2)
+                limbs = pointer(out.limbs, _rank(marks, point.columns[opaque(q)]) * 2)
                 add_product(point.values[q], 1.0, False, sign, limbs, 1, units, 2)
             for q in range(0 if is_usual else point.size + out.weighted):
                 column, value = (np.intp(point.columns[q]), point.values[q]) if q < point.size else (rows.width, 1.0)
                 limbs = pointer(out.limbs, _rank(marks, column) * depth)
                 add_product(value, weight, out.weighted, sign, limbs, 1, units, depth)
             out.counts[j] += sign
-        for p in range(out.starts[j], at):
-            words[2 * (pointer(out.columns, 0)[p] >> 6)] = 0
+        for w in range(len(marks) if count else 0):
+            words[2 * w] = 0
         out.starts[j + 1] = at
