@@ -1,7 +1,6 @@
 """What `KMeans` holds once it is fitted, and what it can then do."""
 
-from collections.abc import Callable
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -16,7 +15,7 @@ from dkmeans.api.label_records import LabelRecord
 from dkmeans.api.opening import open_input
 from dkmeans.api.per_row import PerRow
 from dkmeans.api.progress import Reporter
-from dkmeans.blocks.block import Block
+from dkmeans.blocks.block import Block, join
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
 from dkmeans.engine.context import Context
@@ -26,8 +25,8 @@ from dkmeans.fit.labelling import Labeller
 from dkmeans.fit.measure import measure
 from dkmeans.fit.planning.needs import needs_of
 from dkmeans.fit.runner import Runner
-from dkmeans.fit.streaming.batches import is_small
-from dkmeans.fit.streaming.ward import linkage_matrix
+from dkmeans.fit.starts.ward import linkage_matrix
+from dkmeans.fit.streaming.stream import Stream
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Labels, Model
 from dkmeans.options.fitting import check_count
@@ -49,6 +48,8 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
     memory: str | int | None
     verbose: bool
     notes_: tuple[str, ...]
+    _stream: Stream | None = None
+    """After `partial_fit`. `_model` is then made from it on first use."""
     _labels: Any = None
     _make_labels: Callable[[], Any] | None = None
     _has_batch = False
@@ -112,6 +113,12 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         save_model(self._current_model(), path)
 
     @cached_property
+    def _model(self) -> Model:
+        if self._stream is None:
+            raise AttributeError("This KMeans is not fitted yet.")
+        return self._stream.to_model()
+
+    @cached_property
     def cluster_centers_(self) -> Floats:
         """The user's own copy. Between batches it is made only if it is asked for, as it may outweigh a batch."""
         return self._model.centers.copy()
@@ -131,9 +138,10 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if "_model" in state:
+        if hasattr(self, "_model"):
             labels = self.labels_ if self._has_batch else self._labels
-            state.update(_make_labels=None, _packed={}, _labels=labels if isinstance(labels, np.ndarray) else None)
+            state.update(_model=self._model, _stream=None, _make_labels=None, _packed={})
+            state["_labels"] = labels if isinstance(labels, np.ndarray) else None
         return state
 
     @property
@@ -146,12 +154,10 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         memory = None if self.memory is None else parse_size(self.memory)
         return Context(memory=memory, observe=Reporter()) if self.verbose else Context(memory=memory)
 
-    def _adopt(self, model: Model, is_streaming: bool = False) -> Self:
-        self._model, self._labels, self._make_labels, self._has_batch = model, None, None, False
+    def _adopt(self, model: Model) -> Self:
+        self._model, self._stream, self.cluster_centers_ = model, None, model.centers.copy()
+        self._labels, self._make_labels, self._has_batch = None, None, False
         self._packed: dict[str, tuple[Model, Centres]] = {}
-        self.__dict__.pop("cluster_centers_", None)
-        if not is_streaming:
-            self.cluster_centers_ = model.centers.copy()
         self.cluster_sizes_, self.cluster_ids_ = model.sizes, model.cluster_ids
         self.prices_ = model.prices
         self.inertia_, self.n_iter_, self.converged_ = model.inertia, model.n_iter, model.converged
@@ -163,6 +169,24 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         if model.feature_names:
             self.feature_names_in_ = np.array(model.feature_names, object)
         return self
+
+    def _adopt_stream(self, stream: Stream) -> None:
+        if self._stream is None or self._stream.origin is not stream.origin:
+            self._adopt(stream.origin)
+        for made_on_demand in "_model", "cluster_centers_":
+            self.__dict__.pop(made_on_demand, None)
+        self._stream, self._packed, self._labels, self._make_labels, self._has_batch = stream, {}, None, None, False
+        self.cluster_sizes_, self.inertia_, self.n_iter_ = stream.clusters.sizes, stream.clusters.inertia, stream.n_iter
+        self.converged_, self.history_ = False, [{"shift": stream.shift}]
+
+    def _current_stream(self) -> Stream | None:
+        """What `partial_fit` goes on from; None before any fit."""
+        if "_model" not in vars(self) and "cluster_centers_" not in vars(self):
+            return self._stream
+        if not hasattr(self, "_model"):
+            return None
+        model = self._current_model()
+        return self._stream if self._stream and model is self._model else Stream.of(model)
 
     def _label_later(
         self, source: Source, check_unchanged: Callable[[], None], is_in_memory: bool, record: LabelRecord
@@ -177,24 +201,21 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
                 labels = labels._replace(fill=partial(_with_weights, source.weights, labels.fill))
             self._make_labels = partial(labels.over, source, self._context(), is_in_memory, check_unchanged)
 
+    def _label_held_batch(self, source: Source, parts: Sequence[Block], context: Context, is_in_memory: bool) -> None:
+        """Few streams use `labels_`, so they are made on first use: from the batch's copy, as buffers get reused."""
+        stream = self._stream
+        assert stream
+
+        def label() -> Any:
+            return _labels_of(replace(source, data=join(parts).values), stream.to_model(), context, is_in_memory, None)
+
+        self._make_labels, self._has_batch = label, is_in_memory
+
     def _label_batch(
-        self,
-        source: Source,
-        context: Context,
-        check_unchanged: Callable[[], None],
-        is_in_memory: bool,
+        self, source: Source, context: Context, check_unchanged: Callable[[], None], is_in_memory: bool
     ) -> None:
-        """Few streams use `labels_`, so a small batch's are made on first use: from a copy, as buffers get reused."""
-        model = self._model
-        if is_small(source, context):
-            rows = read_rows(source.data, 0, source.rows)
-            copy = rows.copy() if isinstance(rows, np.ndarray) else deepcopy(rows)
-            self._make_labels = lambda: _labels_of(replace(source, data=copy), model, context, is_in_memory, None)
-            self._has_batch = is_in_memory
-        elif is_in_memory:
-            self._labels = _labels_of(source, model, context, is_in_memory, check_unchanged)
-        else:
-            self._make_labels = partial(_labels_of, source, model, context, is_in_memory, check_unchanged)
+        label = partial(_labels_of, source, self._model, context, is_in_memory, check_unchanged)
+        self._labels, self._make_labels = (label(), None) if is_in_memory else (None, label)
 
     def _current_model(self) -> Model:
         """The model, with any change that the user has made to `cluster_centers_`."""
@@ -215,10 +236,11 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
             last = self._packed["last"] = model, Centres(as_padded(model.centers))
         return Labeller.for_new_rows(last[0], source, last[1])
 
-    def _open_like(self, X: Any, sample_weight: Any = None) -> Source:
-        if not hasattr(self, "_model"):
+    def _open_like(self, X: Any, sample_weight: Any = None, like: Model | None = None) -> Source:
+        if like is None and not hasattr(self, "_model"):
             check_is_fitted(self, "_model")
-        source = open_input(X, weights=weights_of(sample_weight), like=self._model, memory=self._context().memory)
+        weights, memory = weights_of(sample_weight), self._context().memory
+        source = open_input(X, weights=weights, like=like or self._model, memory=memory)
         check_shape(source)
         warn(source.warnings, source)
         return source

@@ -17,10 +17,11 @@ from dkmeans.fit.idle_features import without_idle_features
 from dkmeans.fit.labelling import LabelCollector
 from dkmeans.fit.missing import MissingCollector, MissingCounts
 from dkmeans.fit.problem import Problem
-from dkmeans.fit.streaming.batches import batch_of
-from dkmeans.fit.streaming.running_means import first_model, with_batch
+from dkmeans.fit.streaming.batches import HeldBatch, is_small, read_batch
+from dkmeans.fit.streaming.first_batch import first_model
+from dkmeans.fit.streaming.stream import Stream
 from dkmeans.model import Model
-from dkmeans.options.fitting import Settings, check_choice, check_count
+from dkmeans.options.fitting import Settings, asks_for_bounds, check_choice, check_count
 from dkmeans.readers.source import Source
 
 
@@ -138,21 +139,26 @@ class KMeans(FittedKMeans):
         It goes on from a fit or a loaded model. Otherwise the first batch decides the scaling and the first centres.
         `labels_` are then those of this batch, while `inertia_` and `cluster_sizes_` count all batches.
         """
-        if self.size_min or self.size_max or self.equal_sizes or getattr(self, "prices_", None) is not None:
+        if asks_for_bounds(self) or getattr(self, "prices_", None) is not None:
             raise OptionError("partial_fit cannot keep bounds on the sizes, which need all rows at once; use fit.")
-        if hasattr(self, "_model"):
-            source, context, model = self._open_like(X, sample_weight), self._context(), self._current_model()
+        if stream := self._current_stream():
+            source, context = self._open_like(X, sample_weight, stream.origin), self._context()
         else:
             source, settings, context = self._prepare(X, sample_weight)
-            model = first_model(source, settings, context, check_count("n_clusters", self.n_clusters))
+            stream = Stream.of(first_model(source, settings, context, check_count("n_clusters", self.n_clusters)))
             warn(source.warnings, source)
-        check = source.watch()
-        with batch_of(source, model, context) as batch:
-            model = with_batch(model, batch)
-        check()
-        self._adopt(model, is_streaming=True)
+        if is_small(source, context):
+            held = HeldBatch(source, stream.origin)
+            self._adopt_stream(stream.with_batch(held))
+            self._label_held_batch(source, held.parts, context, is_eager(X, source))
+        else:
+            check = source.watch()
+            with read_batch(source, stream.origin, context) as batch:
+                stream = stream.with_batch(batch)
+            check()
+            self._adopt_stream(stream)
+            self._label_batch(source, context, check, is_eager(X, source))
         self.notes_ = notes_of(source)
-        self._label_batch(source, context, check, is_eager(X, source))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.sparse_centres import SparseCentres
+from dkmeans.blocks.sparse_centres import SparseCentres, lengths_of, sparse_part_way
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.dense.centres import PackedCentres, empty_packed, pack_centres
 from dkmeans.kernels.dense.distance_table import scaled_columns
@@ -102,9 +102,8 @@ def stack_centres(parts: list[Any]) -> Any:
 
 def part_way(centres: Any, targets: Any, shares: Floats, is_normalised: bool = False) -> CentreValues:
     """Each centre, moved its share of the way to its target."""
-    is_sparse = isinstance(centres, SparseRows)
-    start, end = (centres.to_scipy(), targets.to_scipy()) if is_sparse else (centres, targets)
-    moved = start + (end - start) * shares[:, None]
-    if is_normalised:
-        moved = moved / np.sqrt((moved * moved).sum(axis=1))[:, None]
-    return SparseRows.of_scipy(moved) if is_sparse else moved
+    if isinstance(centres, SparseRows):
+        sparse = sparse_part_way(centres, targets, shares)
+        return sparse.times(1 / lengths_of(sparse)) if is_normalised else sparse
+    moved: Floats = centres + (targets - centres) * shares[:, None]
+    return moved / np.sqrt((moved * moved).sum(axis=1))[:, None] if is_normalised else moved

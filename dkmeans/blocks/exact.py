@@ -65,10 +65,16 @@ def add_sums(parts: Sequence[Any]) -> AnySums:
 
 def means_of(sums: AnySums, space: Space) -> tuple[Floats, Floats]:
     """Each cluster's mean, not normalised and zero if it is empty, and its weight."""
+    means, masses = held_means_of(sums, space)
+    return means.to_dense() if isinstance(means, SparseRows) else means, masses
+
+
+def held_means_of(sums: AnySums, space: Space) -> tuple[Any, Floats]:
+    """The same, but the means of sparse sums are `SparseRows`."""
     if isinstance(sums, SparseSums):
         zeros = Points(np.empty(0), np.empty(0, np.int32), np.zeros(len(sums.counts) + 1, np.int64))
         points, weights = sparse_means(sums, len(space.factors), False, zeros)
-        return SparseRows(*points, len(space.factors)).to_dense(), weights
+        return SparseRows(*points, len(space.factors)), weights
     table, k = space_table(space), len(sums.counts)
     means, masses = np.zeros((k, table.shape[1])), np.empty(k + table.shape[1])
     if not (sums.limbs.flags.writeable and sums.counts.flags.writeable and sums.units.flags.writeable):

@@ -22,8 +22,9 @@ from dkmeans.kernels.dense.assign import assign, workspace_for
 from dkmeans.kernels.dense.centres import empty_packed, pack_centres
 from dkmeans.kernels.dense.margins import fresh_margins
 from dkmeans.kernels.dense.rows import RowView, view_rows
-from dkmeans.kernels.jit import aligned
-from dkmeans.kernels.sums.pooling import list_nonzero, scan_extent
+from dkmeans.kernels.jit import Repeated, aligned
+from dkmeans.kernels.space import pad_rows
+from dkmeans.kernels.sums.pooling import scan_extent
 from dkmeans.model import Floats, Space
 
 Step = Callable[[Block], tuple[AnySums, tuple[float, float]]]
@@ -42,12 +43,11 @@ def stored_extent(block: Block) -> Extent:
     return Extent(*scan_extent(values))
 
 
-def step_for(like: Block, space: Space, centres: Floats, units: Floats) -> Step:
-    """For blocks of this kind, on any thread."""
-    is_sparse = isinstance(like.values, SparseRows)
-    if not is_sparse and len(centres) <= MOST_UNSHARDED:
+def step_for(space: Space, centres: Floats | SparseRows, units: Floats) -> Step:
+    """For any thread. Dense `centres`, which are not padded, are for dense blocks, and sparse ones for sparse."""
+    if isinstance(centres, np.ndarray) and len(centres) <= MOST_UNSHARDED:
         return lambda block: _buffers_for(block.values, space, len(centres)).step(block, centres, units)
-    held = Centres(_as_sparse(centres) if is_sparse else like.hold_centres(centres))
+    held = Centres(centres if isinstance(centres, SparseRows) else pad_rows(centres))
 
     def step(block: Block) -> tuple[AnySums, tuple[float, float]]:
         labels = block.labels(space, held)[0]
@@ -55,13 +55,6 @@ def step_for(like: Block, space: Space, centres: Floats, units: Floats) -> Step:
         return sums, block.distances(space, held, labels).total
 
     return step
-
-
-def _as_sparse(centres: Floats) -> SparseRows:
-    """`SparseRows.of_dense`, compiled. Only the pages that get values take memory."""
-    values, columns = np.empty(centres.size), np.empty(centres.size, np.int32)
-    list_nonzero(centres, values, columns, starts := np.zeros(len(centres) + 1, np.int64))
-    return SparseRows(values[: starts[-1]], columns[: starts[-1]], starts, centres.shape[1])
 
 
 class _Buffers:
@@ -73,14 +66,15 @@ class _Buffers:
         self._centres, self._packed = aligned((k, rows.stride), np.float64), empty_packed(k, rows.width)
         self._margins, self._workspace = fresh_margins(rows, 0), workspace_for(rows, self._packed)
         self._distances = np.empty(rows.size), np.zeros(k), self._workspace.points
+        self._pack, self._assign, self._measure = map(Repeated, (pack_centres, assign, scans.measure))
 
     def step(self, block: Block, centres: Floats, units: Floats) -> tuple[AnySums, tuple[float, float]]:
         rows, weights = RowView(block.values.ctypes.data, *self._view), kernel_weights(block.weights)
         sums, margins = block.zero_sums(len(centres), units), self._margins
         self._centres[:, : rows.width], margins.values[: rows.size] = centres, 0  # With no margin, a row is screened.
-        pack_centres(self._centres, rows.space, rows.width, self._packed)
-        assign(rows, weights, self._centres, self._packed, margins, sums, self._workspace)
-        return sums, scans.measure(rows, weights, margins.labels, self._centres, *self._distances)
+        self._pack(self._centres, rows.space, rows.width, self._packed)
+        self._assign(rows, weights, self._centres, self._packed, margins, sums, self._workspace)
+        return sums, self._measure(rows, weights, margins.labels, self._centres, *self._distances)
 
 
 def _buffers_for(values: NDArray[Any], space: Space, k: int) -> _Buffers:

@@ -9,6 +9,7 @@ import numpy as np
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.jit import for_kernels
 from dkmeans.kernels.sparse.assignment import Screen, screen_for
+from dkmeans.kernels.sparse.blending import blend
 from dkmeans.kernels.sparse.centres import ByFeature, Lengths, measure_lengths, pack_centres
 from dkmeans.kernels.sparse.drift import Drift, drift_between, squared_moves
 from dkmeans.kernels.sparse.means import sparse_means
@@ -22,6 +23,14 @@ from dkmeans.model import Floats, Space
 
 def as_points(rows: SparseRows) -> Points:
     return Points(for_kernels(rows.values, np.float64), for_kernels(rows.columns), for_kernels(rows.starts))
+
+
+def sparse_part_way(centres: SparseRows, targets: SparseRows, shares: Floats) -> SparseRows:
+    return SparseRows(*blend(as_points(centres), as_points(targets), shares), centres.features)
+
+
+def lengths_of(points: SparseRows) -> Floats:
+    return np.sqrt(measure_lengths(as_points(points), np.ones(points.features)).squares[:, 0])
 
 
 def move_sparse_centres(centres: SparseRows, sums: SparseSums, space: Space) -> tuple[SparseRows, Floats, Floats]:

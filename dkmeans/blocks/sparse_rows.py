@@ -65,7 +65,7 @@ class SparseRows:
     @property
     def lengths(self) -> NDArray[np.int64]:
         """How many values each row stores."""
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @property
     def owners(self) -> NDArray[np.intp]:
@@ -91,8 +91,15 @@ class SparseRows:
         places += np.arange(len(places))
         return SparseRows(self.values.take(places), self.columns.take(places), starts, self.features)
 
+    def copy(self) -> SparseRows:
+        return SparseRows(self.values.copy(), self.columns.copy(), self.starts.copy(), self.features)
+
     def with_values(self, values: NDArray[Any]) -> SparseRows:
         return SparseRows(values, self.columns, self.starts, self.features)
+
+    def times(self, factors: NDArray[np.float64]) -> SparseRows:
+        """Each row multiplied by its own factor."""
+        return self.with_values(self.values * np.repeat(factors, self.lengths))
 
     def to_dense(self) -> NDArray[np.float64]:
         dense = np.zeros(self.shape)

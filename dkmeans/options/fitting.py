@@ -57,6 +57,11 @@ def _check_flag(name: str, value: Any) -> bool:
 _model = partial(option, "model", commands=FITTING)
 
 
+def asks_for_bounds(options: Any) -> bool:
+    """Of `Settings`, or of an estimator whose options have not been checked."""
+    return bool(options.equal_sizes) or options.size_min is not None or options.size_max is not None
+
+
 def _choice(choices: tuple[str | None, ...], help: str, **more: Any) -> Any:
     """An option whose default is the first of its choices."""
     return _model(choices[0], "NAME", help, check=partial(check_choice, choices), **more)
@@ -109,7 +114,7 @@ class Settings(FitOptions):
 
     @property
     def is_bounded(self) -> bool:
-        return self.equal_sizes or self.size_min is not None or self.size_max is not None
+        return asks_for_bounds(self)
 
     @property
     def has_auto_init(self) -> bool:

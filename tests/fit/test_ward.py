@@ -5,7 +5,7 @@ import pytest
 from scipy.cluster import hierarchy
 
 import dkmeans
-from dkmeans.fit.streaming.ward import linkage_matrix, ward_merges
+from dkmeans.fit.starts.ward import linkage_matrix, ward_merges
 from tests.reference import overlapping
 
 

@@ -1,1 +1,1 @@
-"""Rows that come in batches (begin at `running_means`), and Ward's merges, which regroup them and give `linkage`."""
+"""Rows that come in batches, for `partial_fit`. Begin at `stream`."""

@@ -1,11 +1,12 @@
 """A batch of rows for `partial_fit`: checked, and then summed by cluster under any centres."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from dkmeans.blocks.block import Block, join
+from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
 from dkmeans.blocks.exact import UNIT_VECTORS, AnySums, Extent, add_sums, add_totals, units_for
 from dkmeans.blocks.single_step import step_for, stored_extent
@@ -23,8 +24,6 @@ from dkmeans.readers.rows import is_in_memory, read_rows
 from dkmeans.readers.source import Source
 from dkmeans.threads import default_threads, map_directly
 
-R = TypeVar("R")
-
 _MOST_HELD = 2**22
 """The values of the largest batch that is taken as one block. Beside a larger one's work, planning passes is cheap."""
 _SCANS = 2
@@ -34,11 +33,13 @@ _SAMPLE_ROWS = 4096
 
 
 class Batch(Protocol):
+    is_sparse: bool
+
     def sample(self) -> Block:
         """Some of the usable rows that have weight."""
 
-    def sums(self, centres: Floats) -> tuple[AnySums, float]:
-        """The exact sums of each centre's nearest rows, and their inertia."""
+    def sums(self, centres: Any) -> tuple[AnySums, float]:
+        """The exact sums of each centre's nearest rows, and their inertia. Sparse rows take sparse centres."""
 
 
 def is_small(source: Source, context: Context) -> bool:
@@ -46,57 +47,50 @@ def is_small(source: Source, context: Context) -> bool:
     return is_in_memory(source.data) and source.stored <= _MOST_HELD and context.memory is None
 
 
-def batch_of(source: Source, model: Model, context: Context) -> AbstractContextManager[Batch]:
-    return nullcontext(_HeldBatch(source, model)) if is_small(source, context) else _read_batch(source, model, context)
-
-
 def _survey_pass(source: Source, model: Model) -> SurveyPass:
     checks = Checks.of(source, model.options["missing"], model.space.cosine)
     return SurveyPass(model.space, checks, 0, max(1, source.rows // _SAMPLE_ROWS), False)
 
 
-class _HeldBatch:
-    """Rows in memory. A call on a few thousand lasts a fraction of a millisecond, too short to plan passes for."""
+class HeldBatch:
+    """A copy of rows that `is_small`. A call on a few thousand takes a fraction of a millisecond, too short to plan."""
 
     def __init__(self, source: Source, model: Model) -> None:
         self._source, self._model, rows = source, model, source.rows
+        self.is_sparse = source.sparsity is not None
         count = int(rows * _SCANS * row_cost(source.width, len(model.centers)) // WORK_FOR_A_THREAD)
         count = min(count, rows, default_threads()) if count > 1 else 1
-        self._parts = [_read(source, rows * i // count, rows * (i + 1) // count) for i in range(count)]
-        points, weights = reduce(Extent.including, self._map(self._check)), None
+        spans = [(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+        self.parts, extents = zip(*map_directly(self._read, spans, count), strict=True)
+        points, weights = reduce(Extent.including, extents), None
         if source.weights is not None:
-            weights = reduce(Extent.including, (Extent.of(part.weights_or_ones) for part in self._parts))
+            weights = reduce(Extent.including, (Extent.of(part.weights_or_ones) for part in self.parts))
         self._units = units_for(UNIT_VECTORS if model.space.cosine else points, weights, rows)
 
     def sample(self) -> Block:
-        return join([self._survey(part).sample for part in self._parts])
+        return join([self._survey(part).sample for part in self.parts])
 
-    def sums(self, centres: Floats) -> tuple[AnySums, float]:
-        step = step_for(self._parts[0], self._model.space, centres, self._units)
-        sums, totals = zip(*self._map(step), strict=True)
+    def sums(self, centres: Any) -> tuple[AnySums, float]:
+        step = step_for(self._model.space, centres, self._units)
+        sums, totals = zip(*map_directly(step, self.parts, len(self.parts)), strict=True)
         return add_sums(sums), add_totals(totals)[0]
 
-    def _map(self, function: Callable[[Block], R]) -> list[R]:
-        return map_directly(function, self._parts, len(self._parts))
-
-    def _check(self, part: Block) -> Extent:
-        """Refuse bad values, and give the extent of the rest. Only a part with something amiss needs a survey."""
+    def _read(self, span: tuple[int, int]) -> tuple[Block, Extent]:
+        """Copy some rows, refuse bad values, and give the extent of the rest. Only something amiss takes a survey."""
+        source = self._source
+        weights = None if source.weights is None else read_rows(source.weights, *span)
+        part = as_block(read_rows(source.data, *span).copy(), weights, start=span[0])
         extent = stored_extent(part)
         if extent.largest > LARGEST_VALUE or (self._model.space.cosine and extent.finest < SMALLEST_SPREAD):
-            return self._survey(part).columns.extent
+            return part, self._survey(part).columns.extent
         check_weights(part)
-        return extent
+        return part, extent
 
     def _survey(self, part: Block) -> Survey:
         try:
             return _survey_pass(self._source, self._model).visit(part, None)  # type: ignore[arg-type]
         except BadValue as bad:
             raise bad.explain(self._source) from None
-
-
-def _read(source: Source, start: int, stop: int) -> Block:
-    weights = None if source.weights is None else read_rows(source.weights, start, stop)
-    return as_block(read_rows(source.data, start, stop), weights, start=start)
 
 
 class _SumsCollector(NamedTuple):
@@ -115,20 +109,22 @@ class _ReadBatch:
 
     def __init__(self, runner: Runner, step: SurveyPass) -> None:
         self._runner, self._space = runner, step.space
+        self.is_sparse = runner.source.sparsity is not None
         self._survey = runner.read("survey", None, step.visit, step.merge)
 
     def sample(self) -> Block:
         return self._survey.sample
 
-    def sums(self, centres: Floats) -> tuple[AnySums, float]:
+    def sums(self, centres: Any) -> tuple[AnySums, float]:
         points = UNIT_VECTORS if self._space.cosine else self._survey.columns.extent
         collector = _SumsCollector(units_for(points, self._survey.weights_extent, self._runner.source.rows))
-        [measured] = measure(self._runner, [Labeller.of(centres, self._space)], [collector])
+        labeller = Labeller(Centres(centres), self._space) if self.is_sparse else Labeller.of(centres, self._space)
+        [measured] = measure(self._runner, [labeller], [collector])
         return measured.collected[0], measured.inertia
 
 
 @contextmanager
-def _read_batch(source: Source, model: Model, context: Context) -> Iterator[Batch]:
+def read_batch(source: Source, model: Model, context: Context) -> Iterator[Batch]:
     step = _survey_pass(source, model)
     limbs = expected_limbs(source, model.space.cosine, model.options["missing"] == "mean")
     needs = needs_of(source, [2 * len(model.centers)], limbs, SampleSizes(source.rows // step.period))

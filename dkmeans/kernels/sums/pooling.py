@@ -36,12 +36,12 @@ def pool_means(
 ) -> tuple[float, float]:
     """Turn a batch's `means`, which have the weights `added`, into the new centres. No array is padded.
 
-    A cluster's mean is its centre times its length, which is 1 except under cosine. `masses` and `lengths` are brought
-    up to date. Returns the summed squared movement of the centres, and what that takes off their rows' inertia.
+    A cluster's mean is its centre times its length, which is 1 except under cosine. `masses` include the batch, and
+    `lengths` are brought up to date. Returns the summed squared movement of the centres, and what that takes off their
+    rows' inertia.
     """
     width, shift, gain = old.shape[1], 0.0, 0.0
     for j in range(len(old)):
-        masses[j] += added[j]
         centre, mean, length = pointer(old, j * width), pointer(means, j * width), lengths[j]
         share, squares = added[j] / masses[j] if masses[j] > 0 else 0.0, splat(0.0, DOUBLES)
         for f in range(0, width, DOUBLES):
@@ -62,16 +62,3 @@ def pool_means(
                 squares += step * step
         shift, gain = shift + total(squares), gain + total(squares) * masses[j] * length
     return shift, gain
-
-
-@kernel
-def list_nonzero(dense: Any, values: Any, columns: Any, starts: Any) -> None:
-    """Write the rows of `dense` as compressed sparse rows. `values` and `columns` are as large as it is."""
-    out, places, at = pointer(values, 0), pointer(columns, 0), 0
-    for j in range(len(dense)):
-        row = pointer(dense, j * dense.shape[1])
-        for f in range(dense.shape[1]):
-            value = out[at] = row[f]
-            places[at] = f
-            at += value != 0
-        starts[j + 1] = at

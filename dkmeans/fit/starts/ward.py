@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.centres import Centres
+from dkmeans.blocks.centres import Centres, part_way, stack_centres
 from dkmeans.blocks.dense import as_block
 from dkmeans.blocks.sparse_rows import SparseRows, dense_width
+from dkmeans.kernels.space import pad_rows
 from dkmeans.model import Floats, Space
 from dkmeans.threads import default_threads, map_directly
 
@@ -31,17 +32,16 @@ class Merges(NamedTuple):
     costs: Floats
 
 
-def ward_merges(centres: Floats, masses: Floats, factors: Floats, count: int) -> Merges:
-    """The `count` cheapest merges."""
-    points, names = centres * factors, np.arange(len(centres))
+def ward_merges(centres: Any, masses: Floats, factors: Floats, count: int) -> Merges:
+    """The `count` cheapest merges of `centres`, which are an array with no padding or `SparseRows`."""
+    names = np.arange(len(centres))
     masses = np.where(masses > 0, masses, _NO_WEIGHT * masses[masses > 0].min(initial=1))
     partners, costs, last_costs = np.zeros_like(names), np.zeros(len(names)), np.zeros(len(names))
-    is_sparse = dense_width(int(np.count_nonzero(points)), len(points)) < points.shape[1]
     is_stale, found = np.ones(len(names), bool), Merges(names[:0], names[:0], costs[:0])
     while len(names) > 1:
         places = np.arange(len(names))
         if len(due := _due(costs, is_stale)):
-            partners[due], costs[due] = _cheapest_partners(points, masses, due, is_sparse)
+            partners[due], costs[due] = cheapest_partners(centres, masses, factors, due)
             is_stale[due] = False
         if len(found.costs) >= count and costs.min() >= np.sort(found.costs)[:count].max(initial=0):
             break
@@ -56,12 +56,13 @@ def ward_merges(centres: Floats, masses: Floats, factors: Floats, count: int) ->
         kept, joined = np.append(found.kept, names[a]), np.append(found.joined, names[b])
         found = Merges(kept, joined, np.append(found.costs, last_costs[a]))
         masses[a] += masses[b]
-        points[a] += (points[b] - points[a]) * (masses[b] / masses[a])[:, None]
+        unions, origins = part_way(centres[a], centres[b], masses[b] / masses[a]), places.copy()
+        origins[a] = len(places) + np.arange(len(a))
         is_left, is_changed = np.ones(len(names), bool), np.zeros(len(names), bool)
         is_left[b], is_changed[a], is_changed[b] = False, True, True
         is_stale |= is_changed[partners]
         is_stale, partners = is_stale[is_left], (np.cumsum(is_left) - 1).clip(0)[partners[is_left]]
-        points, names, masses = points[is_left], names[is_left], masses[is_left]
+        centres, names, masses = stack_centres([centres, unions])[origins[is_left]], names[is_left], masses[is_left]
         costs, last_costs = costs[is_left], last_costs[is_left]
     order = np.argsort(found.costs, kind="stable")[:count]
     return Merges(found.kept[order], found.joined[order], found.costs[order])
@@ -77,25 +78,27 @@ def _due(costs: Floats, is_stale: NDArray[np.bool_]) -> NDArray[np.intp]:
     return np.flatnonzero(is_stale & (costs <= np.partition(costs, rank)[rank]))
 
 
-def _cheapest_partners(
-    points: Floats, masses: Floats, wanted: NDArray[np.intp], is_sparse: bool
+def cheapest_partners(
+    centres: Any, masses: Floats, factors: Floats, wanted: NDArray[np.intp]
 ) -> tuple[NDArray[Any], Floats]:
-    features, inverses = points.shape[1], 1 / masses
-    rows = SparseRows.of_dense(points, features) if is_sparse else points
-    space, centres = Space.plain(features), Centres(as_block(rows).hold_centres(points))
+    """For each of the `wanted` clusters, the other that it joins at the least rise in inertia, and that rise."""
+    space = Space(factors, factors)  # Centres have no missing values to fill.
+    held = Centres(centres if isinstance(centres, SparseRows) else pad_rows(centres))
+    with np.errstate(divide="ignore"):
+        inverses = 1 / masses
 
     def search(own: NDArray[np.intp]) -> tuple[NDArray[Any], Floats]:
-        costs, lines = np.empty((len(own), len(points))), np.arange(len(own))
-        as_block(rows[own]).distance_table(space, centres, costs)
+        costs, lines = np.empty((len(own), len(centres))), np.arange(len(own))
+        as_block(centres[own]).distance_table(space, held, costs)
         np.square(costs, out=costs)
         costs /= inverses[own, None] + inverses
         costs[lines, own] = np.inf
         least = costs.min(axis=1)
         # Equal centres would all choose the first, and join it one a round. This order of ties pairs them up.
-        tied_lines, tied = np.divmod(np.flatnonzero(costs == least[:, None]), len(points))
+        tied_lines, tied = np.divmod(np.flatnonzero(costs == least[:, None]), len(centres))
         return own ^ np.minimum.reduceat(own[tied_lines] ^ tied, np.searchsorted(tied_lines, lines)), least
 
-    length = _LEAST_SLAB * max(1, _SLAB_PAIRS // _LEAST_SLAB // len(points))
+    length = _LEAST_SLAB * max(1, _SLAB_PAIRS // _LEAST_SLAB // len(centres))
     slabs = [wanted[first : first + length] for first in range(0, len(wanted), length)]
     partners, costs = zip(*map_directly(search, slabs, default_threads()), strict=True)
     return np.concatenate(partners), np.concatenate(costs)
@@ -103,9 +106,11 @@ def _cheapest_partners(
 
 def linkage_matrix(centres: Floats, masses: Floats, factors: Floats) -> Floats:
     """The whole tree in SciPy's form, where a merge's height is the root of twice its cost."""
-    k = len(centres)
+    k, features = centres.shape
+    is_sparse = dense_width(int(np.count_nonzero(centres)), k) < features
+    held = SparseRows.of_dense(centres, features) if is_sparse else centres
     nodes, leaves, lines = list(range(k)), [1] * k, []
-    kept, joined, costs = ward_merges(centres, masses, factors, k - 1)
+    kept, joined, costs = ward_merges(held, masses, factors, k - 1)
     for a, b, height in zip(kept.tolist(), joined.tolist(), np.sqrt(2 * costs).tolist(), strict=True):
         leaves[a] += leaves[b]
         lines.append((*sorted((nodes[a], nodes[b])), height, leaves[a]))
