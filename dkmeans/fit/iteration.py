@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dkmeans.blocks.block import Block
 from dkmeans.blocks.centres import Centres, unpadded
 from dkmeans.blocks.exact import AnySums, add_sums, means_of
 from dkmeans.blocks.sparse_rows import SparseRows
-from dkmeans.engine.budget import Plan
 from dkmeans.engine.context import Progress
 from dkmeans.engine.tasks import BlockHandle
 from dkmeans.fit.labelling import Labelled, Labeller
@@ -183,7 +183,9 @@ def sum_clusters(problem: Problem, models: Mapping[ModelKey, Centres], progress:
     problem.follow_cluster()
     plan, passes = problem.plan, problem.passes
     if plan.shares_sums:
-        return _share_sums(problem, models, progress)
+        labellers = {key: Labeller(centres, problem.space) for key, centres in models.items()}
+        digests = {key: centres.digest for key, centres in models.items()} if plan.assignment_bytes else None
+        return _share_sums(problem, labellers, progress, digests)
     step = _AssignPass(models, problem.space, CachePolicy.of(plan, problem.units, len(models)), bool(passes.client))
     readable = set() if plan.keeps_rows or plan.assignment_bytes else set(range(plan.blocks))
     while not (result := passes.run(step.visit, step.merge, readable, problem.counter(progress))).value:
@@ -230,12 +232,18 @@ class _GivenLabels(NamedTuple):
     labels: Labels
     """Of all rows."""
 
+    def assign(self, block: Block) -> Labels:
+        return self.labels[block.start : block.start + block.size].copy()
+
 
 def _share_sums(
-    problem: Problem, models: Mapping[ModelKey, Centres | Labeller | _GivenLabels], progress: Progress
+    problem: Problem,
+    models: Mapping[ModelKey, Labeller | _GivenLabels],
+    progress: Progress,
+    digests: Mapping[ModelKey, bytes] | None = None,
 ) -> dict[ModelKey, AnySums]:
     plan, passes = problem.plan, problem.passes
-    step = _SharedSumsPass(models, problem.space, problem.units, plan, None if passes.client else {})
+    step = _SharedSumsPass(models, problem.space, problem.units, digests, None if passes.client else {})
     return passes.run(step.visit, step.merge, range(plan.blocks), problem.counter(progress)).value  # type: ignore[no-any-return]
 
 
@@ -245,26 +253,23 @@ class _SharedSumsPass(NamedTuple):
     Blocks add their rows to one set of sums: that of `totals` or, on a cluster, where tasks may run twice, the task's.
     """
 
-    models: Mapping[ModelKey, Centres | Labeller | _GivenLabels]
+    models: Mapping[ModelKey, Labeller | _GivenLabels]
     space: Space
     units: Floats
-    plan: Plan
+    digests: Mapping[ModelKey, bytes] | None
+    """Of the models' centres, where there is room to cache the labels under them."""
     totals: dict[ModelKey, AnySums] | None
 
     def visit(self, handle: BlockHandle) -> dict[ModelKey, AnySums]:
         block, totals = handle.load(), handle.of_task if self.totals is None else self.totals
         assert block
         for key, model in self.models.items():
-            if isinstance(model, _GivenLabels):
-                k, labels = model.k, model.labels[handle.start : handle.start + handle.size].copy()
-            elif isinstance(model, Labeller):
-                k, labels = model.k, model.assign(block)
-            else:
-                k, labels = len(model.values), block.labels(self.space, model)[0]
-                if self.plan.assignment_bytes:
-                    handle.cached.labels[key] = model.digest, labels
+            labels = model.assign(block)
+            if self.digests:
+                handle.cached.labels[key] = self.digests[key], labels
             with _adding:
-                totals[key] = block.move_rows(totals.get(key) or block.zero_sums(k, self.units), self.space, labels)
+                sums = totals.get(key) or block.zero_sums(model.k, self.units)
+                totals[key] = block.move_rows(sums, self.space, labels)
         return totals
 
     def merge(self, parts: Sequence[dict[ModelKey, AnySums]]) -> dict[ModelKey, AnySums]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.arithmetic import splat, view
+from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.lanes import lane
 from dkmeans.kernels.simd.memory import pointer, pointer_at
 from dkmeans.kernels.simd.opaque import opaque
@@ -14,17 +14,10 @@ from dkmeans.kernels.space import DOUBLES
 from dkmeans.kernels.sparse.centres import Lengths
 from dkmeans.kernels.sparse.reference import squared_distance
 from dkmeans.kernels.sparse.rows import Points, RowView, factors_of, point_at, prefetch_rows, read_point
-from dkmeans.kernels.sums.limbs import Sums, add_product, add_with_error, scalar_product_error
+from dkmeans.kernels.sums.limbs import Sums, add_product, add_with_error, finer, scalar_product_error
 
 # What `survey` keeps for each column, of its stored values. SUM and SQUARES are about PIVOT.
 COUNT, PIVOT, SUM, SQUARES, MINIMUM, MAXIMUM, FIELDS = range(7)
-
-
-@helper
-def _lowest_bit_value(x: float) -> float:
-    """At most the lowest bit that is set in `x`, as in `dense.scans.survey`."""
-    pattern = view(splat(abs(x), 2), np.int64)
-    return abs(x) - lane(view(pattern & (pattern - 1), np.float64), 0) if x != 0 else math.inf
 
 
 @kernel
@@ -34,7 +27,7 @@ def survey(rows: RowView, table: Any, summary: Any, buffer: Any) -> tuple[int, f
     `table` is column by FIELDS, and starts as zeros. So does `summary`, which gets each column's mean, summed squared
     deviations, minimum and maximum.
     """
-    usable, finest = 0, math.inf
+    usable, finest = 0, splat(math.inf, 2)
     for i in range(rows.size):
         point, length = read_point(rows, i, buffer)
         usable += length == length
@@ -42,7 +35,7 @@ def survey(rows: RowView, table: Any, summary: Any, buffer: Any) -> tuple[int, f
             column, x = pointer(table, point.columns[opaque(q)] * FIELDS), point.values[q]
             if column[COUNT] == 0:
                 column[PIVOT] = column[MINIMUM] = column[MAXIMUM] = x
-            offset, finest = x - column[PIVOT], min(finest, _lowest_bit_value(x))
+            offset, finest = x - column[PIVOT], finer(finest, splat(x, 2))
             column[COUNT] += 1
             column[SUM] += offset
             column[SQUARES] += offset * offset
@@ -58,7 +51,7 @@ def survey(rows: RowView, table: Any, summary: Any, buffer: Any) -> tuple[int, f
             if zeros > 0:
                 least, most = min(least, 0.0), max(most, 0.0)
             summary[2, f], summary[3, f] = least, most
-    return usable, finest
+    return usable, lane(finest, 0)
 
 
 @helper

@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 
 from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.arithmetic import convert, greater, lesser, magnitude, splat, view
-from dkmeans.kernels.simd.lanes import least, total, where
+from dkmeans.kernels.simd.arithmetic import convert, greater, lesser, magnitude, splat
+from dkmeans.kernels.simd.lanes import least, total
 from dkmeans.kernels.simd.memory import load, load_first, pointer, store_first
 from dkmeans.kernels.space import DOUBLES, SINGLES
+from dkmeans.kernels.sums.limbs import finer
 
 
 @helper
 def _widen(largest: Any, finest: Any, stored: Any) -> tuple[Any, Any]:
-    size = magnitude(convert(stored, np.float64))
-    pattern = view(size, np.int64)
-    lowest = size - view(pattern & (pattern - 1), np.float64)  # As in `dense.scans.survey`.
-    return greater(lesser(size, math.inf), largest), where(size != 0, lesser(lowest, finest), finest)
+    x = convert(stored, np.float64)
+    return greater(lesser(magnitude(x), math.inf), largest), finer(finest, x)
 
 
 @kernel
