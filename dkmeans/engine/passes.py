@@ -57,6 +57,8 @@ class Passes:
     def close(self) -> None:
         """Let go of all that is cached."""
         self._caches: list[Any] = []
+        self._work: _Work = []
+        self._request: tuple[Any, ...] | None = None
         self._cached_blocks: set[int] = set()
         self._has_used_caches = False
 
@@ -121,8 +123,12 @@ class Passes:
         if readable and plan.idle_readers and self._has_used_caches:
             # Threads take turns, since one that sat out would hold on to the memory that it last freed.
             task = task._replace(turns=threading.Semaphore(plan.threads - plan.idle_readers))
-        runs = self._runs_within(blocks or range(plan.blocks), uses_caches)
-        work = [([self._span(number, number in readable) for number in run], cache) for run, cache in runs]
+        # An iteration on rows in memory can take less time than dividing it up, so the last division is kept.
+        if (request := (blocks, uses_caches, frozenset(() if self._reads_freely else readable))) != self._request:
+            runs = self._runs_within(blocks or range(plan.blocks), uses_caches)
+            self._work = [([self._span(number, number in readable) for number in run], cache) for run, cache in runs]
+            self._request = request
+        work = self._work
         result = (self._run_directly if self._is_direct else self._run_as_graph)(task, work, on_progress)
         self.rows_read += result.rows_read
         if plan.keeps_rows and self._caches:

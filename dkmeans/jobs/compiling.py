@@ -57,6 +57,7 @@ def _use_stored_types(rows: Floats) -> None:
         model = KMeans(3, random_state=0, metric=metric, init="random").partial_fit(stored).partial_fit(stored)
         stored.flags.writeable = False  # To Numba that is another type.
         model.partial_fit(stored)
+        KMeans(3, random_state=0, metric=metric, init="random", missing="mean").fit(stored)
 
 
 def _use_many_clusters(rows: Floats) -> None:
