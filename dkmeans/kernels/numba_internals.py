@@ -12,6 +12,7 @@ from numba.core import codegen, compiler, config, event, serialize, sigutils
 from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
 
 NO_RUNTIME = {"_nrt": False}
 """Compile with no allocation, and so no reference counts on arrays, which slow fits of narrow rows by over a tenth."""
@@ -42,7 +43,17 @@ class _InlinedLibrary(_Library):
         self._finalized = True
 
 
-class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
+class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
+    """Numba's own, less its search for array expressions, which code that cannot allocate does not have."""
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [each for each in pipeline.passes if each[0] is not NopythonRewrites]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class KernelCompiler(_Compiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
@@ -53,7 +64,7 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
     compile_extra.__code__ = compile_extra.__code__.replace(co_stacksize=2**16)
 
 
-class HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+class HelperCompiler(_Compiler):
     """For a function that is always inlined, of which Numba would also make machine code that nobody runs."""
 
     def compile_extra(self, function: Any) -> Any:
