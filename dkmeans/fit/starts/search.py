@@ -156,11 +156,13 @@ def search(
     seeds = seeds_to_search(sample, space, k, random) if seeds is None else seeds
     # More rows and more centres hide more improvements.
     patience = patience or min(k + 1 + sample.size // 2000, 7) + min(k, 32) // 10
-    swap, cost = _Swap(int(random.integers(2**62)), min(k, max(3, k // 8))), _iteration_cost(sample, k)
+    overhead = SPARSE_OVERHEAD if isinstance(sample.values, SparseRows) else 1
+    swap, cost = _Swap(int(random.integers(2**62)), min(k, max(3, k // 8))), _iteration_cost(sample, k) * overhead
     most = max(seeds_wanted(k, isinstance(sample.values, SparseRows)), k + swap.depth)
     runs = SampleLloyd(sample, space, most, threads)
     # Where an iteration is too short to divide, the swaps that would follow a failure are tried at the same time.
-    at_once = min(threads // runs.threads, _MOST_AT_ONCE, math.ceil(cost / (3 * _CALL_COST)))
+    # Calls hold the GIL, so the kernels must outweigh them.
+    at_once = min(threads // runs.threads, _MOST_AT_ONCE, math.ceil(cost / (3 * _CALL_COST * overhead)))
     runners = [runs, *(SampleLloyd(sample, space, most, runs.threads) for _ in range(at_once - 1))]
     best = runs.run(_merged_seeds(runs, seeds, k), 0, 1)
     best = runs.run(best.centres, runs.tolerance(best, _TRIAL_GAIN), 20)
@@ -192,8 +194,7 @@ def _try_swaps(
 def _iteration_cost(sample: Block, k: int) -> float:
     # In few dimensions a swap disturbs only the rows near it, but bounds between all pairs of centres are kept.
     width = sample.width
-    cost = _CALL_COST + sample.size * row_cost(width, min(k, 4 << min(width, 20))) + k * k * (width <= 8) / 4
-    return cost * (SPARSE_OVERHEAD if isinstance(sample.values, SparseRows) else 1)
+    return _CALL_COST + sample.size * row_cost(width, min(k, 4 << min(width, 20))) + k * k * (width <= 8) / 4
 
 
 def _merged_seeds(runs: SampleLloyd, seeds: Floats, k: int) -> Any:

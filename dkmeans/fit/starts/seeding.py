@@ -93,12 +93,12 @@ def _greedy(
 
 def _greedy_sparsely(points: Any, weights: Floats, space: Space, fractions: Floats) -> NDArray[np.intp]:
     """As `greedy_plus_plus`. The points are packed like centres, so that a draw costs by the columns that it has."""
-    rows, packed = ViewedRows(points, replace(space, cosine=False)), SparseCentres(points, space.factors)
+    plain, packed = replace(space, cosine=False), SparseCentres(points, space.factors)
     nearest, chosen = np.full(len(points), math.inf), np.empty(len(fractions), np.intp)
     for j, tries in enumerate(fractions):
         running = np.cumsum(weights * nearest if j else weights)
         drawn = np.searchsorted(running, tries[: None if j else 1] * running[-1], "right") % len(points)
-        tried = [np.minimum(nearest, packed.squared_table(rows.part(i, i + 1))[0]) for i in drawn.tolist()]
-        best = int(np.argmin([(squared * weights).sum() for squared in tried]))
+        tried = np.minimum(nearest, packed.squared_table(ViewedRows(points[drawn], plain)))
+        best = int((tried * weights).sum(axis=1).argmin())
         nearest, chosen[j] = tried[best], drawn[best]
     return chosen
