@@ -155,7 +155,13 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         return Context(memory=memory, observe=Reporter()) if self.verbose else Context(memory=memory)
 
     def _adopt(self, model: Model) -> Self:
-        self._model, self._stream, self.cluster_centers_ = model, None, model.centers.copy()
+        self._show(model)
+        self.cluster_centers_ = model.centers.copy()
+        return self
+
+    def _show(self, model: Model) -> None:
+        """Set every attribute but the centres."""
+        self._model, self._stream = model, None
         self._labels, self._make_labels, self._has_batch = None, None, False
         self._packed: dict[str, tuple[Model, Centres]] = {}
         self.cluster_sizes_, self.cluster_ids_ = model.sizes, model.cluster_ids
@@ -168,11 +174,10 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         self.__dict__.pop("feature_names_in_", None)
         if model.feature_names:
             self.feature_names_in_ = np.array(model.feature_names, object)
-        return self
 
     def _adopt_stream(self, stream: Stream) -> None:
         if self._stream is None or self._stream.origin is not stream.origin:
-            self._adopt(stream.origin)
+            self._show(stream.origin)
         for made_on_demand in "_model", "cluster_centers_":
             self.__dict__.pop(made_on_demand, None)
         self._stream, self._packed, self._labels, self._make_labels, self._has_batch = stream, {}, None, None, False

@@ -1,5 +1,7 @@
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from pathlib import Path
 
 import dask.array as da
@@ -142,13 +144,71 @@ def test_sparse_batches_give_what_their_dense_form_gives(options):
     np.testing.assert_allclose(models[0].linkage(), models[1].linkage())
 
 
-def test_sorted_sparse_batches_find_every_group():
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_sorted_sparse_batches_find_every_group(metric):
     groups = np.repeat(np.arange(5), 40)
     rows = sparse.csr_array((100 + np.random.default_rng(0).normal(size=200), (np.arange(200), groups)), (200, 3000))
-    model = dkmeans.KMeans(5, random_state=0)
+    model = dkmeans.KMeans(5, random_state=0, metric=metric)
     for first in range(0, 200, 4):
         model.partial_fit(rows[first : first + 4])
     assert model.cluster_sizes_.tolist() == [40] * 5
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_sparse_stream_has_the_same_bits_whatever_is_done_between_batches(tmp_path, metric):
+    rows, classes = topics(1200, 300)
+    rows = rows[np.argsort(classes, kind="stable")]
+
+    def reloaded(model):
+        model.save(tmp_path / str(model.n_iter_))
+        return dkmeans.load(tmp_path / str(model.n_iter_))
+
+    def used(model):
+        model.predict(rows)
+        return model
+
+    outcomes = set()
+    for between in lambda model: model, used, reloaded, deepcopy, lambda model: model.set_params(memory="300MB"):
+        model = dkmeans.KMeans(6, random_state=0, metric=metric)
+        for first in range(0, 1200, 300):
+            model = between(model.partial_fit(rows[first : first + 300]))
+        outcomes.add((model.cluster_centers_.tobytes(), model.inertia_, model.n_iter_))
+    assert len(outcomes) == 1
+
+
+def test_a_sparse_batch_takes_no_memory_for_dense_centres():
+    rows = topics(600, 2**16)[0]
+    model = dkmeans.KMeans(64, init=rows[:64]).partial_fit(rows[:300])
+    tracemalloc.start()
+    model.partial_fit(rows[300:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < model.cluster_centers_.nbytes / 8
+
+
+def test_batches_may_change_form_and_centres_may_be_edited_between_them():
+    model = dkmeans.KMeans(2, init=[[0, 0], [9, 0]]).partial_fit(sparse.csr_array([[0, 2], [8, 0]]))
+    model.partial_fit(np.array([[0, 4]])).partial_fit(sparse.csr_array([[10, 0]]))
+    assert model.cluster_centers_.tolist() == [[0, 3], [9, 0]]
+    model.cluster_centers_ = model.cluster_centers_[::-1]
+    assert model.partial_fit(sparse.csr_array([[0, 6]])).cluster_centers_.tolist() == [[9, 0], [0, 4]]
+    assert model.fit([[1, 0], [7, 0]]).partial_fit([[3, 0]]).cluster_centers_.tolist() == [[2, 0], [7, 0]]
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_opposite_rows_leave_a_centre_its_direction(form):
+    model = dkmeans.KMeans(1, init=[[0, 1]], metric="cosine").partial_fit(form([[1, 0]])).partial_fit(form([[-1, 0]]))
+    assert model.cluster_centers_.tolist() == [[1, 0]]
+    assert model.partial_fit(form([[0, 5]])).cluster_centers_.tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_first_batch_gives_each_of_its_groups_a_centre(seed):
+    random = np.random.default_rng(seed)
+    groups = random.choice(12, 4096, p=np.arange(1, 13) / 78)
+    rows = 30 * np.eye(12)[groups] + random.normal(size=(4096, 12))
+    labels = dkmeans.KMeans(12, random_state=seed).partial_fit(rows).labels_
+    assert len(set(zip(groups, labels, strict=True))) == len(set(labels)) == 12
 
 
 def test_a_pickle_keeps_labels_that_were_not_read_yet():

@@ -114,3 +114,25 @@ def test_rows_that_are_skipped_through_a_long_fit_keep_the_right_labels(seed):
     dense, ours = (KMeans(12, **options).fit(rows) for rows in (X, sparse.csr_array(X)))
     assert [step["shift"] for step in ours.history_] == [step["shift"] for step in dense.history_]
     np.testing.assert_array_equal(ours.labels_, dense.labels_)
+
+
+@pytest.mark.parametrize("options", [{"missing": "mean"}, {"missing": "skip", "metric": "cosine"}])
+def test_leads_hold_beside_missing_values_a_huge_row_and_a_long_one(options):
+    random = np.random.default_rng(0)
+    X = random.normal(1, size=(1200, 5000)) * (random.random((1200, 5000)) < 3 / np.arange(3, 5003))
+    X[100], X[700], X[20::7, 0] = random.normal(size=5000) / 20, X[700] * 1e15, np.nan
+    init = np.vstack([X[:9], X[700]])
+    dense, ours = (KMeans(10, init=init, tol=0, **options).fit(rows) for rows in (X, sparse.csr_array(X)))
+    assert ours.n_iter_ > 5
+    assert [step["shift"] for step in ours.history_] == [step["shift"] for step in dense.history_]
+    np.testing.assert_array_equal(ours.labels_, dense.labels_)
+
+
+def test_large_centres_that_threads_share_are_those_of_one_thread():
+    X = topics(30_000, 50_000, 7, words=20)[0]
+    found = set()
+    for threads in 1, 2, 3:
+        with dask.config.set(num_workers=threads):
+            model = KMeans(7, init=X[:7], max_iter=3, tol=0).fit(X)
+        found.add((model.cluster_centers_.tobytes(), *(step["shift"] for step in model.history_)))
+    assert len(found) == 1 and np.count_nonzero(model.cluster_centers_) > 2**17

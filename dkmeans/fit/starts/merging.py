@@ -1,7 +1,6 @@
 """Merging clusters by Ward's cost, which is what their union adds to the error. It needs no pass over the rows."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from dkmeans.blocks.centres import Centres, part_way, stack_centres
 from dkmeans.blocks.dense import as_block
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.dense.placing import cheapest_merges
-from dkmeans.kernels.space import FACTOR, space_table
+from dkmeans.kernels.space import FACTOR, pad_rows, space_table
 from dkmeans.model import Floats, Space
 from dkmeans.threads import map_directly
 
@@ -22,21 +21,22 @@ _SLAB_PAIRS, _LEAST_SLAB = 2**17, 16
 def merge_costs(centres: Any, masses: Floats, space: Space) -> tuple[NDArray[Any], Floats]:
     """Each cluster's cheapest partner, and the cost of joining it. They have the same bits on every processor."""
     if isinstance(centres, SparseRows):
-        return cheapest_partners(centres, Centres(centres), masses, space, np.arange(len(centres)))
+        return cheapest_partners(centres, masses, space.factors, np.arange(len(centres)))
     costs, partners = np.full(len(centres), math.inf), np.zeros(len(centres), np.int64)
     cheapest_merges(centres, space_table(space)[FACTOR], len(space.factors), masses, costs, partners)
     return partners, costs
 
 
 def cheapest_partners(
-    rows: Any, centres: Centres, masses: Floats, space: Space, wanted: NDArray[np.intp], threads: int = 1
+    centres: Any, masses: Floats, factors: Floats, wanted: NDArray[np.intp], threads: int = 1
 ) -> tuple[NDArray[Any], Floats]:
-    """The same for the `wanted` clusters, from a table of distances. `rows` are the `centres` as a block's values."""
-    inverses, space = 1 / np.maximum(masses, 1e-300), replace(space, cosine=False)
+    """The same for the `wanted` clusters, from a table of distances. Dense `centres` are not padded."""
+    inverses, space = 1 / np.maximum(masses, 1e-300), Space(factors, fill=factors)  # Centres have nothing to fill.
+    held = Centres(centres if isinstance(centres, SparseRows) else pad_rows(centres))
 
     def search(own: NDArray[np.intp]) -> tuple[NDArray[Any], Floats]:
         costs, lines = np.empty((len(own), len(masses))), np.arange(len(own))
-        as_block(rows[own]).distance_table(space, centres, costs)
+        as_block(centres[own]).distance_table(space, held, costs)
         np.square(costs, out=costs)
         costs /= inverses[own, None] + inverses
         costs[lines, own] = np.inf

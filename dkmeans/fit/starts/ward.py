@@ -10,15 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.blocks.centres import Centres, part_way, stack_centres
-from dkmeans.blocks.dense import as_block
+from dkmeans.blocks.centres import part_way, stack_centres
 from dkmeans.blocks.sparse_rows import SparseRows, dense_width
-from dkmeans.kernels.space import pad_rows
-from dkmeans.model import Floats, Space
-from dkmeans.threads import default_threads, map_directly
+from dkmeans.fit.starts.merging import cheapest_partners
+from dkmeans.model import Floats
+from dkmeans.threads import default_threads
 
-_SLAB_PAIRS, _LEAST_SLAB = 2**17, 16
-"""A thread holds the costs of so many pairs, a megabyte; or of so many clusters, which the kernel takes at once."""
 _LEAST_DUE = 64
 _NO_WEIGHT = 2.0**-60
 """An empty cluster counts as this share of the lightest, so that it joins the centre nearest to it."""
@@ -34,14 +31,14 @@ class Merges(NamedTuple):
 
 def ward_merges(centres: Any, masses: Floats, factors: Floats, count: int) -> Merges:
     """The `count` cheapest merges of `centres`, which are an array with no padding or `SparseRows`."""
-    names = np.arange(len(centres))
+    names, threads = np.arange(len(centres)), default_threads()
     masses = np.where(masses > 0, masses, _NO_WEIGHT * masses[masses > 0].min(initial=1))
     partners, costs, last_costs = np.zeros_like(names), np.zeros(len(names)), np.zeros(len(names))
     is_stale, found = np.ones(len(names), bool), Merges(names[:0], names[:0], costs[:0])
     while len(names) > 1:
         places = np.arange(len(names))
         if len(due := _due(costs, is_stale)):
-            partners[due], costs[due] = cheapest_partners(centres, masses, factors, due)
+            partners[due], costs[due] = cheapest_partners(centres, masses, factors, due, threads)
             is_stale[due] = False
         if len(found.costs) >= count and costs.min() >= np.sort(found.costs)[:count].max(initial=0):
             break
@@ -76,32 +73,6 @@ def _due(costs: Floats, is_stale: NDArray[np.bool_]) -> NDArray[np.intp]:
     """
     rank = min(len(costs) - 1, _LEAST_DUE + len(costs) // 16)
     return np.flatnonzero(is_stale & (costs <= np.partition(costs, rank)[rank]))
-
-
-def cheapest_partners(
-    centres: Any, masses: Floats, factors: Floats, wanted: NDArray[np.intp]
-) -> tuple[NDArray[Any], Floats]:
-    """For each of the `wanted` clusters, the other that it joins at the least rise in inertia, and that rise."""
-    space = Space(factors, factors)  # Centres have no missing values to fill.
-    held = Centres(centres if isinstance(centres, SparseRows) else pad_rows(centres))
-    with np.errstate(divide="ignore"):
-        inverses = 1 / masses
-
-    def search(own: NDArray[np.intp]) -> tuple[NDArray[Any], Floats]:
-        costs, lines = np.empty((len(own), len(centres))), np.arange(len(own))
-        as_block(centres[own]).distance_table(space, held, costs)
-        np.square(costs, out=costs)
-        costs /= inverses[own, None] + inverses
-        costs[lines, own] = np.inf
-        least = costs.min(axis=1)
-        # Equal centres would all choose the first, and join it one a round. This order of ties pairs them up.
-        tied_lines, tied = np.divmod(np.flatnonzero(costs == least[:, None]), len(centres))
-        return own ^ np.minimum.reduceat(own[tied_lines] ^ tied, np.searchsorted(tied_lines, lines)), least
-
-    length = _LEAST_SLAB * max(1, _SLAB_PAIRS // _LEAST_SLAB // len(centres))
-    slabs = [wanted[first : first + length] for first in range(0, len(wanted), length)]
-    partners, costs = zip(*map_directly(search, slabs, default_threads()), strict=True)
-    return np.concatenate(partners), np.concatenate(costs)
 
 
 def linkage_matrix(centres: Floats, masses: Floats, factors: Floats) -> Floats:

@@ -63,7 +63,7 @@ def _brief_search(problem: Problem, k: int) -> Floats:
     sample = problem.sample(max(_LEAST_ROWS, _ROWS_A_CENTRE * k))
     most = max(k, min(2 * k, sample.size))
     seeds = plus_plus(thinned(sample, _ROWS_A_SEED * most, seed), space, most, np.random.default_rng(seed))
-    found = SampleLloyd(sample, space, most, problem.plan.threads).run(sample.hold_centres(seeds), 0, _ITERATIONS)
+    found = SampleLloyd(sample, space, most, problem.plan.threads).iterate(sample.hold_centres(seeds), 0, _ITERATIONS)
     is_sparse = isinstance(found.centres, SparseRows)
     centres = found.centres if is_sparse else found.centres[:, : sample.features]
     grown = Clusters.empty(in_form(centres, is_sparse))._replace(masses=found.masses)

@@ -11,7 +11,9 @@ from dkmeans.blocks.exact import AnySums, Extent, held_means_of, units_for
 from dkmeans.blocks.single_step import stored_extent
 from dkmeans.blocks.sparse_centres import as_points, lengths_of, sparse_part_way
 from dkmeans.blocks.sparse_rows import SparseRows
+from dkmeans.fit.starts.merging import merge_costs
 from dkmeans.fit.starts.ward import ward_merges
+from dkmeans.kernels.space import pad_rows
 from dkmeans.kernels.sparse.drift import squared_moves
 from dkmeans.kernels.sums.pooling import pool_means
 from dkmeans.model import Floats, Model, Space
@@ -40,6 +42,16 @@ class Clusters(NamedTuple):
         if lengths is None:  # After a fit, only their mean is known.
             lengths = np.full(len(masses), 1 - model.inertia / masses.sum() / 2 if model.space.cosine else 1.0)
         return cls(centres, lengths, masses, model.sizes, model.inertia)
+
+    @property
+    def means(self) -> Any:
+        is_sparse = isinstance(self.centres, SparseRows)
+        return self.centres.times(self.lengths) if is_sparse else self.centres * self.lengths[:, None]
+
+    def cheapest_merge(self, space: Space) -> float:
+        """The least that doing without one of them adds to the inertia."""
+        held = means if isinstance(means := self.means, SparseRows) else pad_rows(means)
+        return float(merge_costs(held, self.masses, space)[1].min())
 
     def with_empty(self, centres: Any) -> "Clusters":
         """These, and after them an empty cluster at each of the `centres`."""
@@ -98,8 +110,7 @@ def _pool_sparsely(old: SparseRows, means: SparseRows, shares: Floats, cosine: b
 
 def joined(grown: Clusters, k: int, space: Space) -> Clusters:
     """Join the cheapest pairs until `k` clusters are left."""
-    centres, lengths, masses, sizes, inertia = grown
-    means = centres.times(lengths) if isinstance(centres, SparseRows) else centres * lengths[:, None]
+    (centres, _, masses, sizes, inertia), means = grown, grown.means
     merges, unions = ward_merges(means, masses, space.factors, len(centres) - k), np.arange(len(centres))
     for a, b in zip(merges.kept[::-1].tolist(), merges.joined[::-1].tolist(), strict=True):
         unions[b] = unions[a]

@@ -39,7 +39,7 @@ class Stream(NamedTuple):
         origin, space = self.origin, self.origin.space
         before = Clusters(in_form(self.clusters.centres, batch.is_sparse), *self.clusters[1:])
         after, shift = _step(before, batch, space)
-        if origin.may_regroup and _fits_badly(before, after):
+        if origin.may_regroup and _is_worth_regrouping(before, after, space):
             regrouped = _regroup(before, batch, space, np.random.default_rng([origin.options["seed"], self.n_iter]))
             if regrouped and regrouped.inertia < after.inertia:
                 after, shift = regrouped, float(moves(before.centres, regrouped.centres, space).sum())
@@ -73,13 +73,14 @@ def _step(before: Clusters, batch: Batch, space: Space) -> tuple[Clusters, float
     return Clusters(centres, lengths, masses, sizes, inertia + rise), shift
 
 
-def _fits_badly(before: Clusters, after: Clusters) -> bool:
+def _is_worth_regrouping(before: Clusters, after: Clusters, space: Space) -> bool:
+    """Whether the batch fits badly, and by enough to pay for the merge that would free a centre."""
     rise, notable = after.inertia - before.inertia, _WORTHWHILE * before.inertia / len(before.masses)
     if rise <= notable or not (weight := before.masses.sum()):
         return False
     optimism = 1 + 2 * len(before.sizes) / before.sizes.sum()  # Centres fit their own few rows better than new ones.
     usual = optimism * before.inertia * (after.masses.sum() - weight) / weight
-    return bool(rise > _WORSE * usual + notable)
+    return bool(rise > _WORSE * usual + notable and rise - usual > before.cheapest_merge(space))
 
 
 def _regroup(before: Clusters, batch: Batch, space: Space, random: np.random.Generator) -> Clusters | None:
