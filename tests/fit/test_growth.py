@@ -59,3 +59,13 @@ def test_a_search_goes_on_from_any_step(width, metric, monkeypatch):
         resumed = run(search, sample, journal=_EveryStep(saved))
         assert np.array_equal(resumed.centres, whole.centres)
         assert np.array_equal(resumed.labels, whole.labels)
+
+
+@pytest.mark.parametrize(("effort", "seed"), [("default", 0), ("quick", 5), ("quick", 8)])
+def test_swaps_go_on_until_no_groups_are_merged(effort, seed):
+    """With these seeds, the effort's own swaps leave a few merged, or the last of them merges some."""
+    random = np.random.default_rng(0)
+    groups = random.permutation(np.repeat(np.arange(3000), 10))
+    rows = 3 * random.normal(size=(3000, 128))[groups] + random.normal(size=(len(groups), 128))
+    labels = KMeans(3000, effort=effort, random_state=seed).fit(rows).labels_
+    assert len(np.unique(np.column_stack([labels, groups]), axis=0)) == len(set(labels)) == 3000

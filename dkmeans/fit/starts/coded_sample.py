@@ -112,9 +112,7 @@ class _CodingPass(NamedTuple):
         codes.scalars[:, WEIGHT] = np.maximum(weights[drawn] / self.heaviest, 1e-30)
         values, length = aligned(self.rescaling.shape[1], np.float32), max(1, _SLAB_VALUES // block.features)
         for first in range(0, len(drawn), length):
-            encode_points(
-                pad_rows(block.points(space, drawn[first : first + length])), self.rescaling, codes, first, values
-            )
+            encode_points(block.held_points(space, drawn[first : first + length]), self.rescaling, codes, first, values)
         return [(codes.words, codes.scalars, labels[drawn], block.index[drawn])]
 
     def merge(self, parts: Sequence[list[Any]]) -> list[Any]:

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkmeans.engine.context import Journal
-from dkmeans.fit.planning.sampling import EFFORTS, FIRST_CENTRES, OVERSHOOT, Effort
+from dkmeans.fit.planning.sampling import EFFORTS, OVERSHOOT
 from dkmeans.fit.starts.coded_sample import Chunks, CodedSample, shuffled
 from dkmeans.fit.starts.groups import CentreGroups
+from dkmeans.fit.starts.schedule import MOST_REPEATS, Step, schedule
 from dkmeans.fit.starts.search import Start
 from dkmeans.kernels.coded.codes import LISTED, Codes
 from dkmeans.kernels.coded.hartigan import Proposals, empty_clusters, empty_findings, move, note, propose
@@ -27,57 +28,21 @@ from dkmeans.kernels.jit import aligned
 from dkmeans.model import Floats, Labels
 from dkmeans.threads import map_directly
 
-_GROWTH = 1.8
-"""Each round of splits multiplies the centres by this: the tightest fifth of the clusters are left alone."""
-_WIDE_SCAN = 3
-"""The last swap's scan probes this many times as many groups, since no other follows it."""
 _WORTH_SPLITTING = 0.6
 """Of the mean error. In many dimensions a split takes one group off a cluster of many, so those must come first."""
 _ENOUGH = 0.6
 """A round that makes this share of its splits is not repeated for the rest."""
-_LAST_SWAP = 0.15
-"""Each swap moves fewer centres, down to this share of the overshoot, to disturb less of what the earlier found."""
 _STILL_GAINING = np.array([25, 1000])
 """Swaps go on past the effort's number while one takes this many times its `settled` off the error, or off the error
 by radius. That is a sign that distinct groups are still merged."""
-_MOST_REPEATS = 24
-"""Of those further swaps, and of the last relocations."""
+_STANDS_OUT = 50
+"""So is a cluster with this many times the mean error by radius. A swap of only those merges no others by mistake."""
 _HEIR = 0.8
 """Of the rows of a removed cluster and its neighbour, about the share that the neighbour ends with."""
 _FEWEST_ROWS = 2**14
 """Working on fewer saves nothing."""
 _CLEAR_OF_NOISE = 64
 """Codes serve while the error is this many times what they have lost."""
-
-
-class _Step(NamedTuple):
-    """Split until there are `k` centres, or remove down to it; if there are `probes`, scan and relocate."""
-
-    k: int
-    probes: float = 0
-    relocations: int = 0
-    by_radius: bool = False
-    """Wide clusters are split first. Small groups that are merged can hold less error than one large group."""
-    repeats: bool = False
-    """It is a further swap, which is made for as long as the one before has gained much."""
-    rows: float = math.inf
-    """From its scan on, only this many rows take part."""
-
-
-def _schedule(k: int, width: int, effort: Effort) -> list[_Step]:
-    first, most = FIRST_CENTRES, int(k * OVERSHOOT)
-    levels = math.ceil(math.log(most / first, _GROWTH))
-    sizes = [round(first * (most / first) ** (level / levels)) for level in range(1, levels + 1)]
-    scanned = sizes[::-3]  # Every third round, counting back from the last. What a scan misses, later ones find.
-    # Rows can join only at the start or at a scan, so enough join there for the centres at the next scan.
-    rows_each = max(16, effort.early_rows * width)
-    rows = {size: rows_each * later for size, later in pairwise([first, *reversed(scanned), math.inf])}
-    steps = [_Step(first, rows=rows[first])]
-    steps += (_Step(size, effort.probes, 1, rows=rows[size]) if size in scanned else _Step(size) for size in sizes)
-    for swap in range(1, effort.swaps + 1):
-        extra, is_last = (OVERSHOOT - 1) * _LAST_SWAP ** (swap / effort.swaps), swap == effort.swaps
-        steps += _Step(k), _Step(k + math.ceil(k * extra), effort.probes * (_WIDE_SCAN if is_last else 1), 2, is_last)
-    return [*steps, _Step(k), steps[-1]._replace(repeats=True), _Step(k, 0, _MOST_REPEATS)]
 
 
 class Unfinished(NamedTuple):
@@ -112,10 +77,8 @@ class Growth(NamedTuple):
     ) -> Start | None:
         """None if the clusters become too tight for the sample's codes. What exceeds the memory goes to `folder`."""
         effort = EFFORTS[self.effort]
-        search, steps = (
-            _Search(sample, self.k, self.largest, effort.settled, threads, folder),
-            _schedule(self.k, sample.width, effort),
-        )
+        search = _Search(sample, self.k, self.largest, effort.settled, threads, folder)
+        steps = schedule(self.k, sample.width, effort)
         journal = journal if search.rows.is_in_memory else None  # A checkpoint is read back whole.
         saved = journal and journal.take(self.name)
         done = search.resume(saved) if saved and saved.in_bytes == sample.in_bytes else search.begin(steps[0])
@@ -158,7 +121,7 @@ class _Search:
             *rows,
         ]
 
-    def begin(self, step: _Step) -> int:
+    def begin(self, step: Step) -> int:
         """Start from the sample's first labels. Returns the steps that are done, as `resume` does."""
         self._use_rows(step.rows)
         for (codes, first_labels), (labels, _) in zip(self._sample.codes(), self.rows.each(True), strict=True):
@@ -171,7 +134,7 @@ class _Search:
             array[:] = values
         return saved.steps
 
-    def take(self, step: _Step, random: np.random.Generator) -> None:
+    def take(self, step: Step, random: np.random.Generator) -> None:
         if step.repeats:
             self._swap_while_gaining(step._replace(repeats=False), random)
             return
@@ -196,13 +159,20 @@ class _Search:
             if count > 1 and self.findings.errors.sum() > before * (1 - self._settled):
                 break
 
-    def _swap_while_gaining(self, split: _Step, random: np.random.Generator) -> None:
-        for _ in range(_MOST_REPEATS):
-            before, after = self._errors_at_k
-            if not ((after < before * (1 - _STILL_GAINING * self._settled)).any() and after[0] < before[0]):
+    def _swap_while_gaining(self, split: Step, random: np.random.Generator) -> None:
+        was_small = False
+        for _ in range(MOST_REPEATS):
+            (before, after), by_radius = self._errors_at_k, self._by_radius()
+            has_gained = after < before * (1 - _STILL_GAINING * self._settled)
+            wide = np.count_nonzero(by_radius > _STANDS_OUT * by_radius.sum() / self._k)
+            if not was_small and has_gained.any() and after[0] < before[0]:
+                self.take(split, random)
+            elif wide and (not was_small or (after < before).all()):
+                self.take(split._replace(k=self._k + int(wide)), random)
+                was_small = True
+            else:
                 break
-            self.take(split, random)
-            self.take(_Step(self._k), random)
+            self.take(Step(self._k), random)
 
     def result(self) -> Start:
         """With fewer distinct rows than K, some centres repeat."""

@@ -1,4 +1,4 @@
-"""The starts for many centres: a brief search gives the first few, one read codes the rows, and the centres grow."""
+"""The starts for many centres: k-means++ gives the first few, one read codes the rows, and the centres grow."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from dkmeans.blocks.block import Block
 from dkmeans.engine.context import Journal, Progress
 from dkmeans.fit.planning.sampling import FIRST_CENTRES, thinned
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sizes.bounds import Bounds
 from dkmeans.fit.starts.coded_sample import CodedSample, draw_coded
 from dkmeans.fit.starts.growth import Growth, Unfinished
-from dkmeans.fit.starts.search import FAR_ERROR, Start, search
+from dkmeans.fit.starts.search import FAR_ERROR, Partition, SampleLloyd, Start
+from dkmeans.fit.starts.seeding import plus_plus
 from dkmeans.kernels.coded.codes import suits_bytes
 from dkmeans.kernels.jit import for_kernels
 from dkmeans.threads import default_threads
@@ -35,9 +37,7 @@ def grown_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
     }
     if len(starts) < len(searches):
         sample = thinned(replace(problem.survey.sample, truth=None), 64 * FIRST_CENTRES, settings.seed)
-        first = search(
-            sample, problem.space, FIRST_CENTRES, 0, np.random.default_rng(settings.seed), problem.plan.threads
-        )
+        first = _first_centres(problem, sample)
         spread, far = first.error / sample.total_weight, FAR_ERROR * first.error / sample.size
         draw = partial(draw_coded, problem, max(ks), first.centres[:, : sample.features], spread, far)
         # Any search that finds bytes too coarse is made again in float32.
@@ -47,6 +47,13 @@ def grown_starts(problem: Problem, ks: Sequence[int]) -> list[Start]:
                 starts |= _grow(problem, draw(in_bytes), waiting)
     failed = {one.k for one in searches if one not in starts}
     return [starts[one] for one in searches if one.k not in failed]
+
+
+def _first_centres(problem: Problem, sample: Block) -> Partition:
+    """Rough ones will do, since the growth goes past K and removes those that are least use."""
+    space, seed = problem.space, problem.settings.seed
+    seeds = plus_plus(thinned(sample, 16 * FIRST_CENTRES, seed), space, FIRST_CENTRES, np.random.default_rng(seed))
+    return SampleLloyd(sample, space, FIRST_CENTRES, problem.plan.threads).run(sample.hold_centres(seeds), 0, 4)
 
 
 def _left_bytes(journal: Journal | None, one: Growth) -> bool:

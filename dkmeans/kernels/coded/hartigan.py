@@ -25,12 +25,14 @@ from dkmeans.kernels.coded.codes import (
 from dkmeans.kernels.jit import aligned, helper, kernel
 from dkmeans.kernels.simd.arithmetic import convert, greater, root, splat
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, least, lowest_bit, total, where
-from dkmeans.kernels.simd.memory import load, pointer, store
+from dkmeans.kernels.simd.memory import load, pointer, prefetch, store
 from dkmeans.kernels.simd.segments import gather
 from dkmeans.kernels.space import SINGLES, stride_of
 
 _MOST_SHARE = 0.99
 """A row with more of its cluster's mass than this stays: what it left behind would be mostly rounding."""
+_AHEAD = 6
+"""Rows ahead, for which memory is prefetched."""
 
 
 class Clusters(NamedTuple):
@@ -90,12 +92,20 @@ def _cost(square: Any, weight: Any, mass: Any, cosine: bool) -> Any:
     return lane(_costs(splat(np.float64(square), 1), weight, splat(mass, 1), cosine), 0)
 
 
+@helper
+def _fetch(row: Any, words: int) -> None:
+    for f in range(0, words, SINGLES):
+        prefetch(pointer(row, f))
+
+
 @kernel
 def propose(
     rows: Codes, start: int, stop: int, labels: Any, shortlists: Any, clusters: Clusters, out: Proposals
 ) -> None:
     """Find each row's best move among its shortlist. A row whose cluster is gone, or that has none, must move."""
+    pitch = rows.words.shape[1]
     for i in range(start, stop):
+        _fetch(pointer(rows.words, min(i + _AHEAD, stop - 1) * pitch), pitch)
         own, weight = labels[i], np.float64(pointer(rows.scalars, i * SCALARS)[WEIGHT])
         listed, has_cluster = load(shortlists, i * LISTED, LISTED), own >= 0 and clusters.masses[own] > 0
         if has_cluster and not bits(listed == own):
@@ -165,7 +175,13 @@ def _add(point: Any, weight: float, clusters: Clusters, j: int) -> None:
 def move(rows: Codes, targets: Any, labels: Any, clusters: Clusters, values: Any) -> None:
     """Make the proposed moves that still lower the error, and encode the centres anew."""
     point, width, masses = pointer(values, 0), clusters.centres.shape[1], pointer(clusters.masses, 0)
+    pitch = rows.words.shape[1]
     for i in range(len(targets)):
+        ahead = min(i + _AHEAD, len(targets) - 1)
+        if targets[ahead] >= 0:
+            _fetch(pointer(rows.words, ahead * pitch), pitch)
+            _fetch(pointer(clusters.centres, targets[ahead] * width), width)
+            _fetch(pointer(clusters.centres, max(labels[ahead], 0) * width), width)
         own, new = labels[i], targets[i]
         has_cluster = own >= 0 and masses[own] > 0
         if new < 0:
