@@ -176,3 +176,11 @@ print(dkmeans.open({opened}, id="id", memory="600MB", scratch=".").rows)
 """
     run = run_python(tmp_path, program)
     assert run.out == "320000\n" and run.peak < 600 * MB, run
+
+
+def test_sparse_columns_beside_dense_ones_are_read_as_dense():
+    frame = pd.DataFrame({"x": [1.5, 2.5, 0.5], "city": ["a", "b", "a"], "gaps": [np.nan, 2, np.nan]})
+    mixed = pd.get_dummies(frame, sparse=True).astype({"gaps": pd.SparseDtype(float)})
+    np.testing.assert_array_equal(whole(dkmeans.open(mixed).data), pd.get_dummies(frame).to_numpy(float))
+    np.testing.assert_array_equal(dkmeans.open(mixed, columns="city_a,x").data, [[1, 1.5], [0, 2.5], [1, 0.5]])
+    np.testing.assert_array_equal(dkmeans.open(mixed, columns="city_b").data, [[0], [1], [0]])

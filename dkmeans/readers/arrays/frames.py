@@ -191,7 +191,7 @@ def _common_type(frame: Any, vectors: Mapping[Any, _Vector | None]) -> np.dtype[
         if dtype.kind == "c":
             raise DataError(f"Complex data not supported: the column {name!r} of X is complex.")
         if isinstance(dtype, pd.SparseDtype):
-            raise TypeError("X is sparse, and dkmeans takes only dense data; convert it with .sparse.to_dense().")
+            dtype = np.result_type(dtype.subtype, np.float32) if pd.isna(dtype.fill_value) else dtype.subtype
         if dtype.kind not in "biuf" and dtype != np.dtype(object):
             raise not_numeric(name, f"its type is {dtype}")
         # Nullable and object columns need a type that has NaN.
