@@ -27,7 +27,16 @@ from dkmeans.kernels.sparse.centres import ByFeature, Lengths, pack_centres
 from dkmeans.kernels.sparse.drift import Drift
 from dkmeans.kernels.sparse.products import LENGTH, SQUARE, Workspace, multiply
 from dkmeans.kernels.sparse.reference import admit, measure, tie_slack
-from dkmeans.kernels.sparse.rows import Point, Points, RowView, factors_of, read_point, unit_of, weigh_magnitudes
+from dkmeans.kernels.sparse.rows import (
+    Point,
+    Points,
+    RowView,
+    factors_of,
+    prefetch_values,
+    read_point,
+    unit_of,
+    weigh_magnitudes,
+)
 from dkmeans.limits import LARGEST_VALUE
 
 LEAD_BYTES = 4
@@ -91,6 +100,7 @@ def _skip(rows: RowView, first: int, drift: Drift, margins: Margins, queue: Any,
         before = pointer(totals, -start)
         slack = before[starts[last]] * _TOTALS_SLACK
         for i in range(first, last):
+            prefetch_values(rows, starts[i] + len(totals))  # Those of the next call.
             own = (before[starts[i + 1]] - before[starts[i]] + slack) * (unit_of(rows, i) if rows.cosine else 1.0)
             leads[i] = (leads[i] - (pointer(drift.lead_losses, 0)[max(labels[i], 0)] + own) * UP) * (1 - 2.0**-22)
     for i in range(first, last if len(drift.margin_losses) else 0):

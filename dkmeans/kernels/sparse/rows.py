@@ -88,7 +88,12 @@ def prefetch_rows(rows: RowView, which: Any, at: int, count: int) -> None:
     """For a visit to the `count` rows `which`, now `at` one of them. `~i` stands for row `i` too."""
     starts, near, far = pointer_at(rows.starts, np.int64), which[min(at + 8, count - 1)], which[min(at + 16, count - 1)]
     prefetch(pointer(starts, max(far, ~far)))
-    start = starts[max(near, ~near)]
+    prefetch_values(rows, starts[max(near, ~near)])
+
+
+@helper
+def prefetch_values(rows: RowView, start: int) -> None:
+    """A short row's worth from `start` on, with their columns."""
     values, columns = rows.values + start * (4 if rows.is_single else 8), rows.columns + start * 4
     for address in values, values + 64, values + 128, columns, columns + 64:
         prefetch(address)
