@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine.context import Context
 from dkmeans.errors import DataError
 from dkmeans.fit.driver import solve
@@ -21,7 +20,7 @@ from dkmeans.readers.source import Source
 _MOST_BRIEF = 2**14
 """The rows of the largest first batch that gets the brief search. A larger one is worth a fit."""
 _ROWS_A_SEED, _ROWS_A_CENTRE, _LEAST_ROWS, _ITERATIONS = 4, 16, 2048, 4
-"""Of the brief search. More of each gained under 1% of a whole stream's inertia on the benchmarks."""
+"""Of the brief search. On the benchmarks' streams a whole fit of the batch ends under 1% lower, in thrice the time."""
 
 
 def first_model(source: Source, settings: Settings, context: Context, k: int) -> Model:
@@ -61,10 +60,11 @@ def _brief_search(problem: Problem, k: int) -> Floats:
     """Seed twice as many centres, iterate a little, and join the cheapest pairs. It is one large swap."""
     space, seed = problem.space, problem.settings.seed
     sample = problem.sample(max(_LEAST_ROWS, _ROWS_A_CENTRE * k))
-    most = max(k, min(2 * k, sample.size))
-    seeds = plus_plus(thinned(sample, _ROWS_A_SEED * most, seed), space, most, np.random.default_rng(seed))
-    found = SampleLloyd(sample, space, most, problem.plan.threads).iterate(sample.hold_centres(seeds), 0, _ITERATIONS)
-    is_sparse = isinstance(found.centres, SparseRows)
+    most, is_sparse = max(k, min(2 * k, sample.size)), problem.source.sparsity is not None
+    # A good sparse seed shares its columns with many rows, which a few rows do not show.
+    seeded = sample if is_sparse else thinned(sample, _ROWS_A_SEED * most, seed)
+    seeds = sample.hold_centres(plus_plus(seeded, space, most, np.random.default_rng(seed)))
+    found = SampleLloyd(sample, space, most, problem.plan.threads).iterate(seeds, 0, _ITERATIONS)
     centres = found.centres if is_sparse else found.centres[:, : sample.features]
     grown = Clusters.empty(in_form(centres, is_sparse))._replace(masses=found.masses)
     return in_form(joined(grown, k, space).centres, is_sparse=False)  # type: ignore[no-any-return]
