@@ -54,6 +54,8 @@ class Needs(NamedTuple):
     shares_sums: bool = False
     kernels: tuple[str, ...] = ("assign",)
     """The modules of the large kernels, which take memory to compile."""
+    routines: tuple[str, ...] = ()
+    """Those of the large routines that they call, which are compiled apart, in the same room."""
     leaner: Any = None
     """Other needs to go by, unless these can be met in full."""
     sums_a_row: int | None = None
@@ -122,7 +124,8 @@ class Budget:
             + 16 * needs.sums
             + 4 * needs.coded
         )
-        self._resources = find_resources(context, client, job_bytes, (needs.leaner or needs).kernels)
+        least = needs.leaner or needs
+        self._resources = find_resources(context, client, job_bytes, least.kernels, least.routines)
 
     def plan(self, needs: Needs, earlier: Plan | None = None) -> Plan:
         """It keeps the blocks of an `earlier` plan if they still fit, so that what is cached can stay."""

@@ -44,10 +44,12 @@ def _runtime(process: psutil.Process) -> int:
     return max(_RUNTIME, int(process.memory_info().rss) + _STILL_TO_LOAD)
 
 
-def find_resources(context: Context, client: Any, job_bytes: int, kernels: Sequence[str]) -> Resources:
+def find_resources(
+    context: Context, client: Any, job_bytes: int, kernels: Sequence[str], routines: Sequence[str]
+) -> Resources:
     budget, covers_processes = context.memory, context.memory is not None and context.memory_covers == "processes"
     more = _COMPILING_MORE * (len(kernels) - 1)
-    unused_for_compiling = _COMPILING + more if covers_processes and is_compiled(kernels) else 0
+    unused_for_compiling = _COMPILING + more if covers_processes and is_compiled([*kernels, *routines]) else 0
     if client is None:
         # A small job is not worth the time that it takes to ask how much is free.
         if budget is None and job_bytes > 256 * MB:

@@ -7,6 +7,7 @@ import math
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -37,6 +38,8 @@ Compiled = Callable[..., Any]
 
 _OPTIONS = {"error_model": "numpy", **NO_RUNTIME}
 _announcements: list[Callable[[], None]] = []
+_routines: dict[tuple[Compiled, str], Any] = {}
+_making_routines = threading.Lock()
 _gc_thresholds: list[tuple[int, int, int]] = []
 
 
@@ -100,12 +103,18 @@ def helper(function: Compiled) -> Compiled:
     return compiled
 
 
-def routine(function: Compiled, signature: Any, variant: str) -> Any:
-    """A function that kernels call through its `address`, so that they need no variants of their own."""
-    function.__qualname__ = f"{function.__name__}_{variant}"
-    compiled = cached_in(cache_folder(), uncompiled_cfunc(function, signature, dict(_OPTIONS)))
-    compiled.compile()
-    return compiled
+def routine(function: Compiled, signature: Any, variant: str = "") -> Any:
+    """A function that kernels call through its `address`, so that it is compiled apart, and only where it is needed.
+
+    It is compiled at the first call of this, and kept for the life of the process.
+    """
+    with _making_routines:
+        if (function, variant) not in _routines:
+            function.__qualname__ = f"{function.__name__}_{variant}"
+            compiled = cached_in(cache_folder(), uncompiled_cfunc(function, signature, dict(_OPTIONS)))
+            compiled.compile()
+            _routines[function, variant] = compiled
+        return _routines[function, variant]
 
 
 def _before_compiling() -> None:

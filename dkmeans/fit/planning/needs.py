@@ -11,6 +11,7 @@ from dkmeans.blocks.centres import MOST_KEPT_PACKED
 from dkmeans.engine.budget import Needs
 from dkmeans.fit.planning import sampling
 from dkmeans.kernels.coded.codes import SCALARS, suits_bytes, words_for
+from dkmeans.kernels.dense.centres import uses_bytes
 from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
 from dkmeans.kernels.dense.tiles import TILE
 from dkmeans.kernels.space import stride_of
@@ -79,6 +80,7 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSiz
         tile_bounds=sum(tile_bound_bytes(k, features) for k in ks),
         passes_once=not limbs,
         kernels=("assign", *["shortlists"] * bool(sizes.coded), *["nearest"] * (largest > MOST_UNSHARDED)),
+        routines=("byte_screen",) * uses_bytes(largest, features),
         coded=sizes.coded * coded_row * 5 // 4,  # Far rows are drawn beyond that count.
     )
     if sums < _LARGE_SUMS and largest <= MOST_UNSHARDED:

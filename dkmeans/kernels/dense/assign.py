@@ -114,7 +114,9 @@ def screen_tile(
         prefetches, shortlist.size, (rows.width + 3) // 4 if tries_bytes else rows.width
     )
     pack(floats, tile, early, results)
-    by_bytes = tries_bytes and screen_bytes(floats, tile, k, shortlist, packed, scratch.for_bytes, late, results)
+    by_bytes = tries_bytes and screen_bytes(
+        scratch.for_bytes.routine, (floats, tile, k, shortlist, packed, scratch.for_bytes, late, results)
+    )
     if not by_bytes:
         screen.screen_floats(tile, rows.width, shortlist, packed, late, results)
     screen.certify(results, k, packed, rescoring_error(rows.width) if by_bytes else rounding(rows.width), cap)

@@ -9,6 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import typeof, types
 from numpy.typing import NDArray
 
 from dkmeans.kernels.dense import centres
@@ -22,11 +23,12 @@ from dkmeans.kernels.dense.screen import (
     ROW_STEP,
     SECOND,
     UPPER,
+    Shortlist,
     prefetch_slowness,
     upper_end,
 )
 from dkmeans.kernels.dense.tiles import NORM, PEAK, TILE, FloatRows, rescaler
-from dkmeans.kernels.jit import aligned, helper
+from dkmeans.kernels.jit import aligned, helper, routine
 from dkmeans.kernels.simd.arithmetic import (
     convert,
     fused_multiply_add,
@@ -52,6 +54,7 @@ from dkmeans.kernels.simd.memory import (
     pointer,
     prefetch,
     recast,
+    routine_caller,
     store,
 )
 from dkmeans.kernels.space import SINGLES
@@ -70,12 +73,29 @@ class ByteWorkspace(NamedTuple):
     words: NDArray[np.int32]
     """The tile, with four columns in each lane."""
     lists: NDArray[np.int64]
+    routine: int
+    """The address of `_screen_bytes`, which is compiled only for centres that have bytes."""
 
 
 def byte_workspace(packed: PackedCentres) -> ByteWorkspace:
     k, stride = packed.quantised.shape
     words = aligned(stride // 4 * TILE * bool(k), np.int32, np.empty)
-    return ByteWorkspace(words, np.empty((_CANDIDATES + 2 * k + 2) * bool(k), np.int64))
+    lists = np.empty((_CANDIDATES + 2 * k + 2) * bool(k), np.int64)
+    return ByteWorkspace(words, lists, routine(_screen_bytes, _SIGNATURE).address if k else 0)
+
+
+_FLOATS, _INTEGERS = types.CPointer(types.float32), types.CPointer(types.int64)
+_SIGNATURE = types.boolean(
+    types.NamedTuple([_FLOATS, _INTEGERS, _FLOATS, types.int64, types.int64], FloatRows),
+    _FLOATS,
+    types.int64,
+    types.NamedTuple([types.CPointer(types.int32), types.int64, types.boolean, _FLOATS], Shortlist),
+    typeof(_no_centres := centres.empty_packed(0, 1)),
+    typeof(byte_workspace(_no_centres)),
+    types.Tuple([_INTEGERS, types.int64]),
+    _FLOATS,
+)
+screen_bytes = routine_caller(_SIGNATURE)
 
 
 @helper
@@ -169,8 +189,7 @@ def _lower_end(dot: Any, half_square: Any, length: Any, norm: Any, error: Any) -
     return dot + (half_square - (half_square + length * norm) * error)
 
 
-@helper
-def screen_bytes(
+def _screen_bytes(
     rows: FloatRows, tile: Any, k: int, shortlist: Any, packed: Any, scratch: Any, prefetches: Any, results: Any
 ) -> bool:
     """Fill `results` as `screen_floats` does, from the `rows` and their packed `tile`. Says whether it did."""

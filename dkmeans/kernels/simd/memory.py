@@ -163,5 +163,22 @@ def transpose(builder: Any, result: Vector, quads: Operand) -> Any:
 def call_routine(builder: Any, result: Any, address: Operand, arguments: Operand) -> None:
     """Call a `jit.routine` that returns nothing. Its parameters must have the sizes of the tuple's values."""
     values = [builder.extract_value(arguments.value, i) for i in range(len(arguments.kind))]
-    kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-    builder.call(builder.inttoptr(address.integer, kind.as_pointer()), values)
+    _call_at(address, ir.VoidType(), values)
+
+
+def routine_caller(signature: Any) -> Any:
+    """As `call_routine` for routines of this `signature`, which the arguments are checked against."""
+
+    @operation(lambda address, arguments: signature.return_type)
+    def call(builder: Any, result: Any, address: Operand, arguments: Operand) -> Any:
+        context = arguments.context
+        cast = context.cast(builder, arguments.value, arguments.kind, types.Tuple(signature.args))
+        values = [builder.extract_value(cast, i) for i in range(len(signature.args))]
+        return _call_at(address, context.get_value_type(result), values)
+
+    return call
+
+
+def _call_at(address: Operand, result: Any, values: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return address.builder.call(address.builder.inttoptr(address.integer, kind.as_pointer()), values)
