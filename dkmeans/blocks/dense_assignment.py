@@ -11,7 +11,7 @@ from dkmeans.blocks.centres import Centres
 from dkmeans.kernels.dense.assign import Workspace, assign, workspace_for
 from dkmeans.kernels.dense.margins import LAST_K, LAST_SCALE, fresh_margins
 from dkmeans.kernels.dense.rows import view_rows
-from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes, with_tile_bounds
+from dkmeans.kernels.dense.tile_bounds import quantised_row_bytes, tile_bound_bytes, with_tile_bounds
 from dkmeans.kernels.jit import Repeated, for_kernels
 from dkmeans.kernels.sums.limbs import Sums, zero_sums
 from dkmeans.limits import LARGEST_VALUE
@@ -36,7 +36,9 @@ class DenseAssignment:
         self.sums = zero_sums(remembered, self._rows.width, _EMPTY if units is None else units, weights is not None)
         self._assign = Repeated(assign)
         self._workspace: Workspace | None = None
-        self._has_tile_bounds = 0 < tile_bound_bytes(remembered, self._rows.width) <= spare
+        for_bounds = tile_bound_bytes(remembered, self._rows.width)
+        self._has_tile_bounds = 0 < for_bounds <= spare
+        self._keeps_bytes = 0 < quantised_row_bytes(remembered, self._rows.width) <= spare - for_bounds
         self._centres_when_shrunk: Floats | None = None
         self._least_dropped_margin = math.inf
 
@@ -48,7 +50,7 @@ class DenseAssignment:
         assert len(centres.values) <= self._most_centres, "Kernels do not check their indices."
         # Tiles are made of rows in order of label, so they wait for the second update.
         if self._has_tile_bounds and self._margins.last[LAST_K] and not len(self._margins.order):
-            self._margins = with_tile_bounds(self._margins, self.labels)
+            self._margins = with_tile_bounds(self._margins, self.labels, self._keeps_bytes)
         packed = centres.packed(self._rows)
         workspace = self._workspace or workspace_for(self._rows, packed, self._has_tile_bounds)
         weights, values = kernel_weights(self._weights), for_kernels(centres.values, np.float64)

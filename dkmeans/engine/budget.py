@@ -48,6 +48,8 @@ class Needs(NamedTuple):
     """For each search that runs at once."""
     tile_bounds: float
     """For each row, if there is room."""
+    quantised: float = 0
+    """For each row, if there is still room: to keep its tile in bytes."""
     passes_once: bool = False
     coded: int = 0
     """The sample of a search for many centres. What has no room goes to scratch space."""
@@ -60,6 +62,11 @@ class Needs(NamedTuple):
     """Other needs to go by, unless these can be met in full."""
     sums_a_row: int | None = None
     """For sparse rows, whose sums grow with the values that are added to them."""
+
+    @property
+    def per_row(self) -> float:
+        """For the cached assignments of all models, with their tile bounds."""
+        return ASSIGNMENT_ROW_BYTES * self.models + self.tile_bounds
 
     def kept_by(self, blocks: int, rows: int) -> int:
         """The sums and the last centres that cached assignments hold. Sparse ones share their centres."""
@@ -120,9 +127,7 @@ class Budget:
         self._longest_piece = 1 if self._natural is None else self._longest(self._natural)
         self._least_rows = max(self._longest_piece, min(source.rows, _LEAST_ROWS, -(-_LEAST_BYTES // self._row_bytes)))
         job_bytes = (
-            source.rows * (self._row_bytes + ASSIGNMENT_ROW_BYTES * needs.models + int(needs.tile_bounds))
-            + 16 * needs.sums
-            + 4 * needs.coded
+            source.rows * int(self._row_bytes + needs.per_row + needs.quantised) + 16 * needs.sums + 4 * needs.coded
         )
         least = needs.leaner or needs
         self._resources = find_resources(context, client, job_bytes, least.kernels, least.routines)
@@ -132,7 +137,8 @@ class Budget:
         if needs.leaner:
             if self._shortfall(needs) <= 0:
                 plan = self.plan(needs._replace(leaner=None), earlier)
-                if plan.assignment_bytes == math.inf and plan.threads == self._resources.threads:
+                has_rows = plan.resident or plan.keeps_rows
+                if has_rows and plan.assignment_bytes >= needs.per_row and plan.threads == self._resources.threads:
                     return plan
             needs = needs.leaner
         resources = self._resources
@@ -220,7 +226,7 @@ class Budget:
                 plan, keeps_rows=bool(for_rows), assignment_bytes=labels / rows, cache_bytes=for_rows + labels
             )
         fixed = needs.kept_by(plan.blocks, rows) + plan.blocks * ASSIGNMENT_FIXED_BYTES * needs.models
-        whole = int(rows * (ASSIGNMENT_ROW_BYTES * needs.models + needs.tile_bounds))
+        whole = int(rows * (needs.per_row + needs.quantised))
         if spare >= for_rows + whole + fixed:
             return replace(
                 plan, keeps_rows=not self._resident, assignment_bytes=math.inf, cache_bytes=for_rows + whole + fixed

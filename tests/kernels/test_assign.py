@@ -204,6 +204,31 @@ def test_tile_bounds_spare_most_centres_and_change_no_label(width, k, noise, mon
     assert sum(scores[2:]) < 0.5 * 4 * scores[0]
 
 
+@pytest.mark.parametrize(("dtype", "cosine"), [("f4", False), ("f8", False), ("u1", False), ("f4", True)])
+def test_tiles_kept_in_bytes_follow_the_centres_wherever_they_go(dtype, cosine):
+    random, space = np.random.default_rng(0), Space.plain(72, cosine)
+    block = as_block((overlapping(3000, 72, 40) * 8 + 100).clip(0, 255).astype(dtype))
+    points = block.points(space)
+    assignment = block.assignment(space, 140, limb_units(256, 2.0**-60, 3000), spare_bytes=np.inf)
+    centres, spread = Centres(pad_rows(points[:140])), points.std()
+    # Small steps keep the rescaling and so the tiles; a jump of all centres, or a wider spread, changes it.
+    for step, jump, stretch in [
+        (0, 0, 1),
+        *[(0.02, 0, 1)] * 3,
+        (0, 2, 1),
+        (0.02, 0, 1),
+        (0, -2, 1),
+        (0, 0, 20),
+        (0, 0, 0.05),
+    ]:
+        values = centres.values[:, :72]
+        values = values.mean(axis=0) + (values - values.mean(axis=0)) * stretch
+        values += spread * (jump + step * random.normal(size=values.shape))
+        assignment.update(centres := centres.moved_to(pad_rows(values)))
+        assert np.array_equal(assignment.labels, nearest(points, values))
+    assert bool(assignment._margins.quantised_tiles.view("i4").any()) == target.BYTE_PRODUCTS
+
+
 def test_the_shapes_reach_the_byte_screen_where_there_is_one():
     assert uses_bytes(200, 64) == uses_bytes(101, 130) == target.BYTE_PRODUCTS
     assert not uses_bytes(33, 16)

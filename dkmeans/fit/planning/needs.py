@@ -12,7 +12,7 @@ from dkmeans.engine.budget import Needs
 from dkmeans.fit.planning import sampling
 from dkmeans.kernels.coded.codes import SCALARS, suits_bytes, words_for
 from dkmeans.kernels.dense.centres import uses_bytes
-from dkmeans.kernels.dense.tile_bounds import tile_bound_bytes
+from dkmeans.kernels.dense.tile_bounds import quantised_row_bytes, tile_bound_bytes
 from dkmeans.kernels.dense.tiles import TILE
 from dkmeans.kernels.space import stride_of
 from dkmeans.kernels.sparse.assignment import LEAD_BYTES
@@ -78,6 +78,7 @@ def needs_of(source: Source, ks: Sequence[int], limbs: int = 0, sizes: SampleSiz
         sample=sizes.sampled * row_bytes,
         search=max(_swap_search(sizes, row_bytes, features), _growth(sizes, features)),
         tile_bounds=sum(tile_bound_bytes(k, features) for k in ks),
+        quantised=sum(quantised_row_bytes(k, features) for k in ks),
         passes_once=not limbs,
         kernels=("assign", *["shortlists"] * bool(sizes.coded), *["nearest"] * (largest > MOST_UNSHARDED)),
         routines=("byte_screen",) * uses_bytes(largest, features),
@@ -146,7 +147,7 @@ def _workspace(stride: int, k: int) -> int:
 def _swap_search(sizes: SampleSizes, row_bytes: int, features: int) -> int:
     rows, k, stride = sizes.searched, sizes.searched_k, stride_of(features)
     seeding = 8 * min(rows * stride, max(sampling.SEEDING_VALUES, 16 * math.isqrt(k) * stride))
-    each = row_bytes + _PER_SEARCHED_ROW + tile_bound_bytes(k, features)
+    each = row_bytes + _PER_SEARCHED_ROW + tile_bound_bytes(k, features) + quantised_row_bytes(k, features)
     return int(seeding + rows * each + 3 * k * stride * _PER_CENTRE_VALUE) if rows else 0
 
 

@@ -16,24 +16,30 @@ from numpy.typing import NDArray
 from dkmeans.kernels import target
 from dkmeans.kernels.dense import margins as skip
 from dkmeans.kernels.dense import screen
-from dkmeans.kernels.dense.byte_screen import ByteWorkspace, byte_workspace, rescoring_error, screen_bytes
-from dkmeans.kernels.dense.centres import GROUP, PackedCentres, rounding
+from dkmeans.kernels.dense.byte_screen import (
+    ByteWorkspace,
+    byte_workspace,
+    is_quantised,
+    screen_bytes,
+    unquantised,
+)
+from dkmeans.kernels.dense.centres import GROUP, PackedCentres
 from dkmeans.kernels.dense.margins import DOWN, LAST_K, RADIUS, RUN, UNDERFLOW, Margins
 from dkmeans.kernels.dense.moves import move_rows
-from dkmeans.kernels.dense.reference import is_finite, settle, settle_among
+from dkmeans.kernels.dense.reference import are_equal, is_finite, settle, settle_among
 from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, points_buffer, read_points
 from dkmeans.kernels.dense.screen import DISTANCE, LABEL, MARGIN, RESULTS_SIZE, UPPER, Shortlist
-from dkmeans.kernels.dense.tile_bounds import renew_tile_bounds, shortlist_centres
-from dkmeans.kernels.dense.tiles import SQUARE, TILE, float_rows, list_prefetches, pack
+from dkmeans.kernels.dense.tile_bounds import forget_stale_tiles, renew_tile_bounds, shortlist_centres
+from dkmeans.kernels.dense.tiles import NORM, SQUARE, TILE, float_rows, list_prefetches, pack
 from dkmeans.kernels.jit import aligned, helper, kernel
 from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.lanes import bits, lane_numbers, lowest_bit, where
-from dkmeans.kernels.simd.memory import load, lookup, pointer, recast, store
+from dkmeans.kernels.simd.memory import load, lookup, on_stack, pointer, recast, store
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.sums.limbs import Sums
 
-PATIENCE = 32
-"""Tiles to screen in float32 after the byte screen has left too many candidates."""
+_PATIENCE = 32
+"""Times to screen in float32 after the byte screen has left too many candidates."""
 _FLOAT_OVERHEAD, _BYTE_OVERHEAD = 24, 96
 """What it costs to pack a row, as a number of centres screened."""
 _LARGEST_MARGIN = 2.0**38
@@ -45,7 +51,6 @@ class Workspace(NamedTuple):
     floats: NDArray[np.float32]  # A tile's results, its rescaled rows, their transpose, and its scores.
     lists: NDArray[np.int32]  # The rows that _MOVED, their _NEW and _OLD labels, and the _QUEUE of rows to screen.
     chosen: NDArray[np.int32]  # Three lists: every centre, a tile's shortlist, and the candidates that settle a row.
-    starts: NDArray[np.int64]  # Of a tile's `FloatRows`.
     lines: NDArray[np.int64]  # Addresses to prefetch.
     points: NDArray[np.float64]
     for_bytes: ByteWorkspace
@@ -57,9 +62,7 @@ def workspace_for(rows: RowView, packed: PackedCentres, keeps_scores: bool = Fal
     floats = aligned(RESULTS_SIZE + TILE * (2 * rows.stride + scores), np.float32, np.empty)
     lists, chosen = np.empty(_QUEUE + RUN + 5 * TILE + LOOKAHEAD, np.int32), np.empty((3, k + SINGLES), np.int32)
     lines = np.empty(TILE * (rows.row_bytes // 64 + 3) + rows.width + 16, np.int64)
-    return Workspace(
-        floats, lists, chosen, np.empty(TILE, np.int64), lines, points_buffer(rows), byte_workspace(packed)
-    )
+    return Workspace(floats, lists, chosen, lines, points_buffer(rows), byte_workspace(packed))
 
 
 @helper
@@ -69,13 +72,27 @@ def _settle_uncertain(
     """Replace the results of the tile's rows that have no positive margin by the reference's."""
     (chosen, listed, has_scores, scores), k, scale = shortlist, len(centres), packed.scale[0]
     everyone, candidates = pointer(scratch.chosen, 0), pointer(scratch.chosen, 2 * scratch.chosen.shape[1])
-    results, point = pointer(scratch.floats, 0), pointer(scratch.points, 0)
+    results, point, last_point = (
+        pointer(scratch.floats, 0),
+        pointer(scratch.points, 0),
+        pointer(scratch.points, rows.stride),
+    )
+    winners, last = pointer(recast(results, np.int32), LABEL), -1
     uncertain = ~bits(load(results, MARGIN, TILE) > 0) & bits(lane_numbers(TILE) < count)
     while uncertain:
         r, uncertain = lowest_bit(uncertain), uncertain & (uncertain - 1)
+        point, last_point = last_point, point
         read_points(rows, pointer(which, r), np.intp(1), point)
+        if last >= 0 and are_equal(point, last_point, rows.width):  # Ties are commonest where rows repeat.
+            winners[r], results[MARGIN + r], results[DISTANCE + r] = (
+                winners[last],
+                results[MARGIN + last],
+                results[DISTANCE + last],
+            )
+            continue
+        last = r
         if not is_finite(point, rows.width):
-            recast(results, np.int32)[LABEL + r], results[MARGIN + r], results[DISTANCE + r] = -1, math.nan, math.nan
+            winners[r], results[MARGIN + r], results[DISTANCE + r] = -1, math.nan, math.nan
             continue
         # Where the screen has kept sound scores, only the centres that might win are measured.
         is_partial, found = has_scores and results[SQUARE + r] < screen.LARGEST_SQUARE, np.intp(0)
@@ -87,7 +104,7 @@ def _settle_uncertain(
         else:
             label, near, other = settle(point, rows, k, packed)
         margin = 0.0 if found else (np.sqrt(other) * DOWN - np.sqrt(near)) * scale - UNDERFLOW
-        recast(results, np.int32)[LABEL + r], results[DISTANCE + r] = label, np.sqrt(near) * scale + UNDERFLOW
+        winners[r], results[DISTANCE + r] = label, np.sqrt(near) * scale + UNDERFLOW
         results[MARGIN + r] = min(margin, _LARGEST_MARGIN) if margin > 0 else 0.0
 
 
@@ -96,30 +113,42 @@ def screen_tile(
     rows: RowView,
     which: Any,
     count: int,
-    k: int,
+    quantised: Any,
     shortlist: Shortlist,
     cap: Any,
     packed: PackedCentres,
     scratch: Workspace,
     prefetches: Any,
-    tries_bytes: bool,
+    suits_bytes: bool,
 ) -> bool:
-    """Pack, screen and certify a tile. Says whether the byte screen did it."""
+    """Pack, screen and certify a tile. Says whether the byte screen did it, which finds or leaves it `quantised`."""
     results, buffer = pointer(scratch.floats, 0), pointer(scratch.floats, RESULTS_SIZE)
-    floats, tile = (
-        float_rows(rows, which, count, packed, pointer(scratch.starts, 0), buffer),
-        pointer(buffer, TILE * rows.stride),
+    tries_bytes = suits_bytes and not quantised[NORM] < 0
+    steps = (rows.width + 3) // 4 if tries_bytes else rows.width
+    early, late = screen.share_prefetches(prefetches, shortlist.size, steps)
+    for_bytes = (
+        rows,
+        which,
+        count,
+        buffer,
+        quantised,
+        shortlist,
+        packed,
+        pointer(scratch.for_bytes.rivals, 0),
+        late,
+        results,
     )
-    early, late = screen.share_prefetches(
-        prefetches, shortlist.size, (rows.width + 3) // 4 if tries_bytes else rows.width
-    )
-    pack(floats, tile, early, results)
-    by_bytes = tries_bytes and screen_bytes(
-        scratch.for_bytes.routine, (floats, tile, k, shortlist, packed, scratch.for_bytes, late, results)
-    )
+    was_quantised = tries_bytes and is_quantised(quantised)
+    by_bytes = was_quantised and screen_bytes(scratch.for_bytes.routine, for_bytes)
     if not by_bytes:
-        screen.screen_floats(tile, rows.width, shortlist, packed, late, results)
-    screen.certify(results, k, packed, rescoring_error(rows.width) if by_bytes else rounding(rows.width), cap)
+        tile = pointer(buffer, TILE * rows.stride)
+        pack(float_rows(rows, which, count, packed, on_stack(TILE, np.int64), buffer), tile, early, results)
+        by_bytes = tries_bytes and not was_quantised and screen_bytes(scratch.for_bytes.routine, for_bytes)
+        if not by_bytes:
+            screen.screen_floats(tile, rows.width, shortlist, packed, late, results)
+    if suits_bytes and not by_bytes:
+        quantised[NORM] = -_PATIENCE if tries_bytes else quantised[NORM] + 1
+    screen.certify(results, cap)
     return by_bytes
 
 
@@ -172,10 +201,11 @@ def assign(
     remembers = len(margins.centres) > 0
     ratio = skip.measure_drift(rows, centres, packed, margins) if remembers else np.float32(1)
     tracked = remembers and skip.tracks_neighbours(rows, k)
+    forget_stale_tiles(margins, packed)
     has_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0
     lead = 2 * TILE if rows.row_bytes <= 128 else TILE  # A tile of narrow rows is done before memory can answer.
     zero = k - k  # A plain 0 has a type of its own, for which every helper would be compiled once more.
-    tile = shrunk = seen = head = tail = moved = work = floats_left = zero
+    tile = shrunk = seen = head = tail = moved = work = zero
     while True:
         # Tile bounds need every margin shrunk first. Otherwise a run is shrunk as it is reached.
         wanted = rows.size if tiles else min(rows.size, seen + RUN)
@@ -203,12 +233,18 @@ def assign(
             which, waiting, head = pointer(queue, head), tail - head, min(tail, head + TILE)
         count = min(TILE, waiting)
         if count:
-            prefetches = lines, list_prefetches(rows, pointer(which, lead), min(TILE, waiting - lead), lines)
+            is_kept = has_bounds and margins.quantised_tiles.size > 0
+            kept = pointer(margins.quantised_tiles, (tile - 1) * margins.quantised_tiles.shape[1])
+            quantised = kept if is_kept else unquantised(scratch.for_bytes)
             # Bytes must save, on each centre's columns beyond 16, what quantising costs: about 16 centres' worth.
-            tries_bytes = has_bytes and floats_left <= 0 and listed * (rows.width - 16) >= 16 * rows.width
+            suits_bytes = has_bytes and (is_kept or listed * (rows.width - 16) >= 16 * rows.width)
+            ahead = 0 if suits_bytes and is_quantised(quantised) else min(TILE, waiting - lead)
+            prefetches = lines, list_prefetches(rows, pointer(which, lead), ahead, lines)
             shortlist = Shortlist(chosen, listed, has_bounds, scores)
-            by_bytes = screen_tile(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)
-            floats_left, work = PATIENCE if tries_bytes and not by_bytes else floats_left - 1, work + count * listed
+            by_bytes = screen_tile(
+                rows, which, count, quantised, shortlist, cap, packed, scratch, prefetches, suits_bytes
+            )
+            work += count * listed
             if has_bounds:
                 renew_tile_bounds(margins, tile - 1, chosen, listed, scores, results)
             shortlist = Shortlist(chosen, listed, has_bounds or by_bytes, scores)

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels.dense import centres
 from dkmeans.kernels.dense.centres import BYTE_ROUNDER, FAR, GROUP, HALF_SQUARE, LENGTH, PackedCentres, rounding
+from dkmeans.kernels.dense.rows import RowView
 from dkmeans.kernels.dense.screen import (
     BEST,
     LABEL,
-    MARGIN,
     PER_LENGTH,
     PER_RESIDUAL,
     ROW_STEP,
@@ -27,7 +27,7 @@ from dkmeans.kernels.dense.screen import (
     prefetch_slowness,
     upper_end,
 )
-from dkmeans.kernels.dense.tiles import NORM, PEAK, TILE, FloatRows, rescaler
+from dkmeans.kernels.dense.tiles import NORM, PEAK, TILE, FloatRows, float_rows, rescaler
 from dkmeans.kernels.jit import aligned, helper, routine
 from dkmeans.kernels.simd.arithmetic import (
     convert,
@@ -51,6 +51,7 @@ from dkmeans.kernels.simd.memory import (
     load,
     load_rows,
     lookup,
+    on_stack,
     pointer,
     prefetch,
     recast,
@@ -64,38 +65,62 @@ _PAIRS_AT_ONCE = 4
 """Rescored together, so that they share the loads of the rescaling and their sums overlap."""
 _PAIRS_LANES = _PAIRS_AT_ONCE * SINGLES
 _rescale = rescaler(SINGLES, _PAIRS_AT_ONCE)
-# The parts of `ByteWorkspace.lists`. Each of a tile's worth of pairs has a row's start, a centre's, and a place among
-# the scores. Each centre that might win has its place in the shortlist, and the bits of the rows that it might win.
-_PAIR_ROWS, _PAIR_CENTRES, _PAIR_PLACES, _CANDIDATES = range(0, 4 * TILE, TILE)
+_WORDS = BEST
+"""A tile in bytes is the `results` up to here, which describe its rows, and then four columns in each int32 lane.
+Until it is filled its first NORM is zero, or minus the number of times that it is still to be screened in float32."""
+_ROOM = 3 * TILE
+"""For a list of up to a tile's worth, with what reading and appending touch past its end."""
+
+
+def quantised_tile_size(stride: int) -> int:
+    """In float32."""
+    return _WORDS + stride // 4 * TILE
 
 
 class ByteWorkspace(NamedTuple):
-    words: NDArray[np.int32]
-    """The tile, with four columns in each lane."""
-    lists: NDArray[np.int64]
+    quantised: NDArray[np.float32]
+    """A tile that is not kept."""
+    rivals: NDArray[np.int64]
+    """For each centre that might beat a row's winner: its place in the shortlist, and the bits of those rows."""
     routine: int
     """The address of `_screen_bytes`, which is compiled only for centres that have bytes."""
 
 
 def byte_workspace(packed: PackedCentres) -> ByteWorkspace:
     k, stride = packed.quantised.shape
-    words = aligned(stride // 4 * TILE * bool(k), np.int32, np.empty)
-    lists = np.empty((_CANDIDATES + 2 * k + 2) * bool(k), np.int64)
-    return ByteWorkspace(words, lists, routine(_screen_bytes, _SIGNATURE).address if k else 0)
+    quantised = aligned(quantised_tile_size(stride) if k else NORM + 1, np.float32, np.empty)
+    quantised[NORM] = 0
+    return ByteWorkspace(
+        quantised, np.empty(2 * k + 2, np.int64), routine(_screen_bytes, _SIGNATURE).address if k else 0
+    )
 
 
-_FLOATS, _INTEGERS = types.CPointer(types.float32), types.CPointer(types.int64)
+_FLOATS, _INDICES = types.CPointer(types.float32), types.CPointer(types.int32)
 _SIGNATURE = types.boolean(
-    types.NamedTuple([_FLOATS, _INTEGERS, _FLOATS, types.int64, types.int64], FloatRows),
-    _FLOATS,
+    typeof(RowView(*[0] * (len(RowView._fields) - 1), np.empty((0, 0)))),  # type: ignore[call-arg, arg-type]
+    _INDICES,
     types.int64,
-    types.NamedTuple([types.CPointer(types.int32), types.int64, types.boolean, _FLOATS], Shortlist),
-    typeof(_no_centres := centres.empty_packed(0, 1)),
-    typeof(byte_workspace(_no_centres)),
-    types.Tuple([_INTEGERS, types.int64]),
+    _FLOATS,
+    _FLOATS,
+    types.NamedTuple([_INDICES, types.int64, types.boolean, _FLOATS], Shortlist),
+    typeof(centres.empty_packed(0, 1)),
+    types.CPointer(types.int64),
+    types.Tuple([types.CPointer(types.int64), types.int64]),
     _FLOATS,
 )
 screen_bytes = routine_caller(_SIGNATURE)
+
+
+@helper
+def unquantised(scratch: ByteWorkspace) -> Any:
+    """Room for a tile in bytes that is not kept."""
+    scratch.quantised[NORM] = scratch.quantised[NORM] if scratch.quantised[NORM] < 0 else 0
+    return pointer(scratch.quantised, 0)
+
+
+@helper
+def is_quantised(tile: Any) -> bool:
+    return bool(tile[NORM] > 0)
 
 
 @helper
@@ -173,69 +198,126 @@ def _score(words: Any, width: int, shortlist: Any, packed: PackedCentres, prefet
 
 
 @helper
-def _dot_products(rows: FloatRows, packed: PackedCentres, lists: Any, count: int, out: Any) -> None:
-    """In float32, of the first `count` pairs of a row and a negated centre, and of a few more."""
-    for i in range(0, count, _PAIRS_AT_ONCE):
-        dots = splat(np.float32(0), _PAIRS_LANES)
-        for f in range(0, rows.width, SINGLES):
-            x = load_rows(pointer(rows.values, f), pointer(lists, _PAIR_ROWS + i), _PAIRS_AT_ONCE, SINGLES)
-            centre = load_rows(pointer(packed.negated, f), pointer(lists, _PAIR_CENTRES + i), _PAIRS_AT_ONCE, SINGLES)
-            dots = multiply_add(_rescale(x, rows, f), centre, dots)
-        store(out, i, total_of_each(dots, _PAIRS_AT_ONCE))
+def _bound_winners(shortlist: Any, packed: PackedCentres, width: int, places: Any, results: Any) -> None:
+    """Turn LABEL into centres' numbers, and move their scores from their `places` to BEST, with UPPER beside them."""
+    (chosen, listed, _, scores), slots = shortlist, packed.scalars.shape[1]
+    winners, scalars = pointer(recast(results, np.int32), LABEL), pointer(packed.scalars, 0)
+    for r in range(TILE):
+        places[r], winners[r] = winners[r] * TILE + r, chosen[winners[r]]
+        results[BEST + r], scores[places[r]] = scores[places[r]], FAR
+    for r in range(0, TILE, REGISTER):
+        winner, k = load(winners, r, REGISTER), chosen[listed - 1] + 1
+        length = lookup(pointer(scalars, LENGTH * slots), k, winner)
+        lost = lookup(pointer(scalars, centres.RESIDUAL * slots), k, winner) * load(results, PER_RESIDUAL + r, REGISTER)
+        below = multiply_add(length, load(results, PER_LENGTH + r, REGISTER), lost)  # What `_record` took off.
+        best, norm = load(results, BEST + r, REGISTER), load(results, NORM + r, REGISTER)
+        store(results, UPPER + r, upper_end(multiply_add(below, -2, best), length, norm, rescoring_error(width)))
 
 
 @helper
-def _lower_end(dot: Any, half_square: Any, length: Any, norm: Any, error: Any) -> Any:
-    return dot + (half_square - (half_square + length * norm) * error)
+def _list_rivals(shortlist: Any, rivals: Any, results: Any) -> tuple[int, int]:
+    """Those whose lower end is under a winner's upper end. Returns how many pairs that makes, and their rows' bits.
+
+    SECOND becomes the least of the other lower ends.
+    """
+    to_beat, rest, found, pairs, contested = load(results, UPPER, TILE), splat(np.float32(FAR), TILE), 0, 0, 0
+    for p in range(shortlist.size):
+        score = load(shortlist.scores, p * TILE, TILE)
+        might_win = score <= to_beat
+        rest, mask = where(might_win, rest, lesser(score, rest)), bits(might_win)
+        rivals[found], rivals[found + 1] = p, mask
+        found, pairs, contested = found + 2 * (mask != 0), pairs + count_bits(mask), contested | mask
+    store(results, SECOND, rest)
+    return pairs, contested
+
+
+@helper
+def _rescore(floats: FloatRows, places: Any, count: int, shortlist: Any, packed: PackedCentres, results: Any) -> None:
+    """Score in float32 the pairs at these `places` among the scores, and rank them. `floats.starts` goes by lane."""
+    starts, centre_starts, dots = on_stack(_ROOM, np.int64), on_stack(_ROOM, np.int64), on_stack(_ROOM, np.float32)
+    for i in range(count + -count % _PAIRS_AT_ONCE):
+        place = places[min(i, count - 1)]
+        starts[i], centre_starts[i] = floats.starts[place % TILE], shortlist.centres[place // TILE] * floats.stride
+    for i in range(0, count, _PAIRS_AT_ONCE):
+        sums = splat(np.float32(0), _PAIRS_LANES)
+        for f in range(0, floats.width, SINGLES):
+            x = load_rows(pointer(floats.values, f), pointer(starts, i), _PAIRS_AT_ONCE, SINGLES)
+            centre = load_rows(pointer(packed.negated, f), pointer(centre_starts, i), _PAIRS_AT_ONCE, SINGLES)
+            sums = multiply_add(_rescale(x, floats, f), centre, sums)
+        store(dots, i, total_of_each(sums, _PAIRS_AT_ONCE))
+    winners, scalars, slots = (
+        pointer(recast(results, np.int32), LABEL),
+        pointer(packed.scalars, 0),
+        packed.scalars.shape[1],
+    )
+    error = rescoring_error(floats.width)
+    for i in range(count):
+        j, r = shortlist.centres[places[i] // TILE], places[i] % TILE
+        half, length, norm = scalars[HALF_SQUARE * slots + j], scalars[LENGTH * slots + j], results[NORM + r]
+        score, best = dots[i] + (half - (half + length * norm) * error), results[BEST + r]
+        shortlist.scores[places[i]] = score
+        results[BEST + r], results[SECOND + r] = min(score, best), min(max(score, best), results[SECOND + r])
+        upper = upper_end(score, length, norm, error)
+        winners[r], results[UPPER + r] = (j, upper) if score < best else (winners[r], results[UPPER + r])
 
 
 def _screen_bytes(
-    rows: FloatRows, tile: Any, k: int, shortlist: Any, packed: Any, scratch: Any, prefetches: Any, results: Any
+    rows: RowView,
+    which: Any,
+    count: int,
+    buffer: Any,
+    quantised: Any,
+    shortlist: Any,
+    packed: PackedCentres,
+    rivals: Any,
+    prefetches: Any,
+    results: Any,
 ) -> bool:
-    """Fill `results` as `screen_floats` does, from the `rows` and their packed `tile`. Says whether it did."""
-    (chosen, listed, _, scores), lists, error = shortlist, pointer(scratch.lists, 0), rescoring_error(rows.width)
-    halves = pointer(packed.scalars, HALF_SQUARE * packed.scalars.shape[1])
-    lengths = pointer(packed.scalars, LENGTH * packed.scalars.shape[1])
-    dots = pointer(results, MARGIN)
-    _quantise_tile(tile, rows.width, pointer(scratch.words, 0), results)
-    _score(pointer(scratch.words, 0), rows.width, shortlist, packed, prefetches, results)
-    # Rescore each row's winner. Any other centre whose lower end is under the winner's upper end is a candidate.
-    winners, places = pointer(recast(results, np.int32), LABEL), pointer(recast(results, np.int32), ROW_STEP)
-    for r in range(TILE):
-        places[r], winners[r] = winners[r] * TILE + r, chosen[winners[r]]
-        scores[places[r]] = FAR
-    store(lists, _PAIR_ROWS, load(rows.starts, 0, TILE))
-    store(lists, _PAIR_CENTRES, convert(load(winners, 0, TILE), np.int64) * np.int32(rows.stride))
-    _dot_products(rows, packed, lists, np.intp(TILE), dots)
-    for r in range(0, TILE, REGISTER):
-        winner, dot, norm = load(winners, r, REGISTER), load(dots, r, REGISTER), load(results, NORM + r, REGISTER)
-        store(results, BEST + r, _lower_end(dot, lookup(halves, k, winner), lookup(lengths, k, winner), norm, error))
-        store(results, UPPER + r, upper_end(results, r, k, packed, error))
-    to_beat, rest, found, pairs = load(results, UPPER, TILE), splat(np.float32(FAR), TILE), _CANDIDATES, 0
-    for p in range(listed):
-        score = load(scores, p * TILE, TILE)
-        might_win = score <= to_beat
-        rest, mask = where(might_win, rest, lesser(score, rest)), bits(might_win)
-        lists[found], lists[found + 1] = p, mask
-        found, pairs = found + 2 * (mask != 0), pairs + count_bits(mask)
-    if pairs > TILE * listed // 8:  # Rescoring so many would be slower than `screen_floats`.
+    """Fill `results` as `screen_floats` does, and say whether it did.
+
+    `buffer` is room for a tile's rows. Unless the tile is `quantised` already, its packed form must follow them there.
+    """
+    words, scores = recast(pointer(quantised, _WORDS), np.int32), shortlist.scores
+    source, copy = (quantised, results) if is_quantised(quantised) else (results, quantised)
+    if not is_quantised(quantised):
+        _quantise_tile(pointer(buffer, TILE * rows.stride), rows.width, words, results)
+    for r in range(0, _WORDS, TILE):
+        store(copy, r, load(source, r, TILE))
+    _score(words, rows.width, shortlist, packed, prefetches, results)
+    winning, places = on_stack(TILE, np.int32), on_stack(_ROOM, np.int32)
+    _bound_winners(shortlist, packed, rows.width, winning, results)
+    pairs, contested = _list_rivals(shortlist, rivals, results)
+    # A pair costs as much as 160 more columns, and `screen_floats` as much as 16 pairs a centre, or 12 centres to pack.
+    if pairs * (rows.width + 160) > 16 * (shortlist.size + 12) * rows.width:
         return False
-    store(results, SECOND, rest)
     for r in range(TILE):
-        scores[places[r]] = results[BEST + r]
-    at = _CANDIDATES
-    for done in range(0, pairs, TILE):
-        count = min(TILE, pairs - done)
-        for i in range(count):
-            p, mask = lists[at], lists[at + 1]
+        scores[winning[r]] = results[BEST + r]
+    # Only the contested rows are read again. Their winners come first, which rules out about half of the rivals.
+    picked, by_pick, by_lane, listed = (
+        on_stack(_ROOM, np.int32),
+        on_stack(TILE, np.int64),
+        on_stack(TILE, np.int64),
+        np.intp(0),
+    )
+    while contested:
+        r, contested = lowest_bit(contested), contested & (contested - 1)
+        picked[listed], places[listed], results[BEST + r] = which[r if r < count else 0], winning[r], math.inf
+        listed += 1
+    if not listed:
+        return True
+    floats = float_rows(rows, picked, listed, packed, by_pick, buffer)
+    for i in range(listed):
+        by_lane[places[i] % TILE] = by_pick[i]
+    floats, at = FloatRows(floats.values, by_lane, floats.rescaling, floats.width, floats.stride), 0
+    while listed:
+        _rescore(floats, places, listed, shortlist, packed, results)
+        listed = np.intp(0)
+        while pairs and listed < TILE:
+            p, mask = rivals[at], rivals[at + 1]
             r, others = lowest_bit(mask), mask & (mask - 1)
-            lists[at + 1], at = others, at + 2 * (others == 0)
-            lists[_PAIR_ROWS + i], lists[_PAIR_CENTRES + i] = rows.starts[r], chosen[p] * rows.stride
-            lists[_PAIR_PLACES + i] = p * TILE + r
-        _dot_products(rows, packed, lists, count, dots)  # Pairs past `count` are earlier ones.
-        for i in range(count):
-            j, r = chosen[lists[_PAIR_PLACES + i] // TILE], lists[_PAIR_PLACES + i] % TILE
-            score, best = _lower_end(dots[i], halves[j], lengths[j], results[NORM + r], error), results[BEST + r]
-            results[BEST + r], results[SECOND + r] = min(score, best), min(max(score, best), results[SECOND + r])
-            winners[r] += (j - winners[r]) * (score < best)
+            rivals[at + 1], at, pairs = others, at + 2 * (others == 0), pairs - 1
+            score, places[listed] = scores[p * TILE + r], p * TILE + r
+            might_win = score <= results[UPPER + r]
+            results[SECOND + r] = min(results[SECOND + r], np.float32(FAR) if might_win else score)
+            listed += might_win
     return True

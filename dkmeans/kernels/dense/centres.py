@@ -40,7 +40,7 @@ class PackedCentres(NamedTuple):
     negated: NDArray[np.float32]  # Minus each rescaled centre.
     quantised: NDArray[np.int8]  # The same in whole numbers of each centre's STEP; empty unless `uses_bytes`.
     scalars: NDArray[np.float32]  # A column for each rescaled centre.
-    rescaling: NDArray[np.float64]  # Rows FILL, ORIGIN and STRETCH, and one to work in.
+    rescaling: NDArray[np.float64]  # Rows FILL, ORIGIN and STRETCH, and two to work in.
     rescaling32: NDArray[np.float32]
     scale: NDArray[np.float64]  # One value: the power of two that STRETCH is of FACTOR.
 
@@ -61,9 +61,9 @@ def empty_packed(k: int, width: int, with_columns: bool = True) -> PackedCentres
         aligned((padded(k + 1, GROUP), stride), np.float32),
         aligned((padded(k + 1, GROUP) * uses_bytes(k, width), stride), np.int8),
         aligned((5, slots), np.float32),
-        aligned((4, stride), np.float64),
+        aligned((5, stride), np.float64),
         aligned((2 * UNCHANGED, stride), np.float32),
-        np.ones(1),
+        np.zeros(1),
     )
 
 
@@ -83,11 +83,11 @@ def _choose_rescaling(centres: Any, space: Any, width: int, packed: PackedCentre
     k, stride = centres.shape
     rescaling, rescaling32, values = pointer(packed.rescaling, 0), pointer(packed.rescaling32, 0), pointer(centres, 0)
     origin, factors = pointer(rescaling, ORIGIN * stride), pointer(space, FACTOR * stride)
-    pivot = pointer(rescaling, (STRETCH + 1) * stride)
+    pivot, mean = pointer(rescaling, (STRETCH + 1) * stride), pointer(rescaling, (STRETCH + 2) * stride)
     # The origin is the mean of the centres within 32 typical distances of a median of three, so no far one drags it.
     for f in range(width):
         a, b, c = values[f], values[k // 2 * stride + f], values[(k - 1) * stride + f]
-        pivot[f], origin[f] = max(min(a, b), min(max(a, b), c)), 0.0
+        pivot[f], mean[f] = max(min(a, b), min(max(a, b), c)), 0.0
     exponents, apart = 0, 0
     for j in range(k):
         square = squared_distance(pointer(values, j * stride), pivot, factors, width)
@@ -99,12 +99,16 @@ def _choose_rescaling(centres: Any, space: Any, width: int, packed: PackedCentre
         if squared_distance(pointer(values, j * stride), pivot, factors, width) <= 1024 * typical:
             near += 1
             for f in range(0, width, DOUBLES):
-                store(origin, f, load(origin, f, DOUBLES) + load(values, j * stride + f, DOUBLES))
+                store(mean, f, load(mean, f, DOUBLES) + load(values, j * stride + f, DOUBLES))
+    for f in range(width):
+        mean[f] /= max(near, 1)
     # One over the typical distance, held to 2^400 so that its square stays finite.
     scale = _power_of_two(1023 + min(400, (1023 - exponents // apart) // 2)) if apart else 1.0
-    packed.scale[0] = scale
+    # The buffer's last rescaling stays while it is nearly as good, so that tiles which were packed with it can be kept.
+    stays = scale / 4 <= packed.scale[0] <= 4 * scale and 16 * squared_distance(mean, origin, factors, width) <= typical
+    scale = packed.scale[0] = packed.scale[0] if stays else scale
     for f in range(width):
-        origin[f] /= max(near, 1)
+        origin[f] = origin[f] if stays else mean[f]
         fill, stretch, high = pointer(space, FILL * stride)[f], factors[f] * scale, np.float32(origin[f])
         rescaling[FILL * stride + f], rescaling[STRETCH * stride + f] = fill, stretch
         rescaling32[SHIFT * stride + f], rescaling32[REST * stride + f] = high, (high - origin[f]) * stretch

@@ -42,6 +42,8 @@ class Margins(NamedTuple):
     last: NDArray[np.float64]  # LAST_K, how many those centres are (0 at first), and LAST_SCALE, their packed `scale`.
     order: NDArray[np.int32] = np.empty(0, np.int32)  # The rows, tile by tile, once there are tile bounds.
     tile_bounds: NDArray[np.float32] = np.empty((0, 0), np.float32)  # Tile by centre.
+    quantised_tiles: NDArray[np.float32] = np.empty((0, 0), np.float32)  # Each tile in bytes, if there is room.
+    rescaling: NDArray[np.float64] = np.empty((0, 0))  # The one that they were packed with.
 
 
 def fresh_margins(rows: RowView, k: int) -> Margins:

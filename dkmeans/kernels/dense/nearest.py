@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels import target
 from dkmeans.kernels.dense import screen
-from dkmeans.kernels.dense.assign import PATIENCE, Workspace, screen_tile
+from dkmeans.kernels.dense.assign import Workspace, screen_tile
+from dkmeans.kernels.dense.byte_screen import unquantised
 from dkmeans.kernels.dense.centres import GROUP, PackedCentres, rounding
 from dkmeans.kernels.dense.reference import is_nearer
 from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, read_points
@@ -67,18 +68,18 @@ def prepare_tiles(rows: RowView, k: int, scratch: Workspace) -> Any:
 
 
 @helper
-def score_tile(
-    rows: RowView, start: int, k: int, packed: PackedCentres, scores: Any, scratch: Workspace, floats_left: int
-) -> int:
-    """Screen the tile of rows from `start` on against every centre. Returns for how many tiles not to try bytes."""
+def score_tile(rows: RowView, start: int, k: int, packed: PackedCentres, scores: Any, scratch: Workspace) -> int:
+    """Screen the tile of rows from `start` on against every centre. Returns its number of rows."""
     which, lines, count = pointer(scratch.lists, 0), pointer(scratch.lines, 0), min(TILE, rows.size - start)
     for r in range(2 * TILE + LOOKAHEAD):
         which[r] = min(start + r, rows.size - 1)
     prefetches = lines, list_prefetches(rows, pointer(which, TILE), count, lines)
-    tries_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0 and floats_left <= 0
+    has_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0
     shortlist, cap = Shortlist(pointer(scratch.chosen, 0), k, k > 0, scores), np.float32(math.inf)
-    by_bytes = screen_tile(rows, which, count, k, shortlist, cap, packed, scratch, prefetches, tries_bytes)
-    return PATIENCE if tries_bytes and not by_bytes else floats_left - 1
+    screen_tile(
+        rows, which, count, unquantised(scratch.for_bytes), shortlist, cap, packed, scratch, prefetches, has_bytes
+    )
+    return count
 
 
 @helper
@@ -105,12 +106,9 @@ def find_nearest(
     """Update `out` with the `k` padded `centres` from `first` on, from which `packed` is laid out."""
     results, which, scores = pointer(scratch.floats, 0), pointer(scratch.lists, 0), prepare_tiles(rows, k, scratch)
     point, winners = pointer(scratch.points, 0), pointer(recast(results, np.int32), LABEL)
-    wanted, floats_left = out.labels.shape[1], k - k  # A zero of k's type, as in `assign`.
+    wanted = out.labels.shape[1]
     for start in range(0, rows.size, TILE):
-        count, floats_left = (
-            min(TILE, rows.size - start),
-            score_tile(rows, start, k, packed, scores, scratch, floats_left),
-        )
+        count = score_tile(rows, start, k, packed, scores, scratch)
         # UPPER is each row's limit. It is NaN, which no score is under, for a row that needs no more.
         unsound = 0
         for r in range(TILE):

@@ -10,7 +10,7 @@ from dkmeans.kernels.dense.rows import RowView
 from dkmeans.kernels.dense.screen import rank
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.arithmetic import convert, splat
-from dkmeans.kernels.simd.lanes import lane, lane_numbers, total
+from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, total
 from dkmeans.kernels.simd.memory import load, pointer
 from dkmeans.kernels.space import DOUBLES, FACTOR, squared_distance
 
@@ -51,6 +51,14 @@ def is_finite(point: Any, width: int) -> bool:
     for f in range(0, width, DOUBLES):
         zeros += load(point, f, DOUBLES) * 0
     return bool(total(zeros) == 0)
+
+
+@helper
+def are_equal(point: Any, other: Any, width: int) -> bool:
+    differences = 0
+    for f in range(0, width, DOUBLES):
+        differences |= bits(load(point, f, DOUBLES) != load(other, f, DOUBLES))
+    return not differences
 
 
 @helper

@@ -195,5 +195,5 @@ def _readers(dtype: np.dtype[Any], cosine: bool, rescales: bool) -> tuple[Any, A
 def points_buffer(rows: RowView) -> NDArray[np.float64]:
     """Room for as many points as stay in the first-level cache (16 kB), or for 8 wide ones in the second (256 kB)."""
     return aligned(
-        (max(1, min(64, max(2048 // rows.stride, min(8, 2**15 // rows.stride)))), rows.stride), np.float64, np.empty
+        (max(2, min(64, max(2048 // rows.stride, min(8, 2**15 // rows.stride)))), rows.stride), np.float64, np.empty
     )

@@ -33,9 +33,10 @@ LARGEST_SQUARE = 2.0**60
 """Of a rescaled row whose scores can be trusted: see `centres.FAR`."""
 
 # A tile's `results` are float32, with TILE of each of these in turn, after those that `pack` gives.
-BEST, SECOND, LABEL = range(3 * TILE, 6 * TILE, TILE)  # From a screen: the two least lower ends; the winner, as int32.
-UPPER, MARGIN, DISTANCE = range(6 * TILE, 9 * TILE, TILE)  # From `certify`. UPPER is the winner's upper end.
-ROW_STEP, PER_LENGTH, PER_RESIDUAL = range(9 * TILE, 12 * TILE, TILE)  # The byte screen's own.
+ROW_STEP, PER_LENGTH, PER_RESIDUAL = range(3 * TILE, 6 * TILE, TILE)  # The byte screen's own.
+# From a screen: the two least lower ends, the winner as int32, and the winner's upper end.
+BEST, SECOND, LABEL, UPPER = range(6 * TILE, 10 * TILE, TILE)
+MARGIN, DISTANCE = 10 * TILE, 11 * TILE  # From `certify`.
 RESULTS_SIZE = 12 * TILE
 
 
@@ -75,7 +76,7 @@ def rank(ranking: Any, score: Any, label: Any) -> tuple[Any, Any, Any]:
 
 @helper
 def screen_floats(tile: Any, width: int, shortlist: Any, packed: PackedCentres, prefetches: Any, results: Any) -> None:
-    """Write each row's BEST, SECOND and LABEL. A SPAN of rows by a GROUP of centres is scored in registers."""
+    """Write each row's BEST, SECOND, LABEL and UPPER. A SPAN of rows by a GROUP of centres is scored in registers."""
     chosen, listed, keeps_scores, scores = shortlist
     stride, slots = packed.negated.shape[1], packed.scalars.shape[1]
     halves, lengths = pointer(packed.scalars, HALF_SQUARE * slots), pointer(packed.scalars, LENGTH * slots)
@@ -105,25 +106,25 @@ def screen_floats(tile: Any, width: int, shortlist: Any, packed: PackedCentres, 
         store(results, BEST + r, best)
         store(results, SECOND + r, second)
         store(results, LABEL + r, view(winner, np.float32))
+    for r in range(0, TILE, REGISTER):
+        length = lookup(lengths, chosen[listed - 1] + 1, view(load(results, LABEL + r, REGISTER), np.int32))
+        best, norm = load(results, BEST + r, REGISTER), load(results, NORM + r, REGISTER)
+        store(results, UPPER + r, upper_end(best, length, norm, error))
 
 
 @helper
-def upper_end(results: Any, r: int, k: int, packed: PackedCentres, error: Any) -> Any:
-    """The upper ends of the winners' scores, from their lower ends, for a register of rows from `r` on."""
-    winners = view(load(results, LABEL + r, REGISTER), np.int32)
-    length = lookup(pointer(packed.scalars, LENGTH * packed.scalars.shape[1]), k, winners)
-    spread = length * multiply_add(load(results, NORM + r, REGISTER), 2, length)
-    return multiply_add(spread, error, load(results, BEST + r, REGISTER)) + TINY
+def upper_end(lower_end: Any, length: Any, norm: Any, error: Any) -> Any:
+    """Of a float32 score, from the lengths of its centre and its row."""
+    return lower_end + length * (length + norm + norm) * error + np.float32(TINY)
 
 
 @helper
-def certify(results: Any, k: int, packed: PackedCentres, error: Any, cap: Any) -> None:
+def certify(results: Any, cap: Any) -> None:
     """Write each row's margin, at most `cap` and positive only if its label is certain, and a bound on its distance."""
     for r in range(0, TILE, REGISTER):
-        square, upper = load(results, SQUARE + r, REGISTER), upper_end(results, r, k, packed, error)
-        near = root(multiply_add(upper, 2, square))
+        square = load(results, SQUARE + r, REGISTER)
+        near = root(multiply_add(load(results, UPPER + r, REGISTER), 2, square))
         other = root(multiply_add(load(results, SECOND + r, REGISTER), 2, square))
         margin = lesser(cap, multiply_add(other, 1 - 2.0**-21, near * -1))
         store(results, MARGIN + r, where(square < LARGEST_SQUARE, margin, 0))
         store(results, DISTANCE + r, near)
-        store(results, UPPER + r, upper)

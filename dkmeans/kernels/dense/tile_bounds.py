@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.centres import GROUP
+from dkmeans.kernels.dense.byte_screen import quantised_tile_size
+from dkmeans.kernels.dense.centres import GROUP, PackedCentres, uses_bytes
 from dkmeans.kernels.dense.margins import DOWN, DRIFT, LAST_K, UP, Margins
-from dkmeans.kernels.dense.rows import LOOKAHEAD
+from dkmeans.kernels.dense.rows import LOOKAHEAD, ORIGIN, STRETCH
 from dkmeans.kernels.dense.screen import DISTANCE, LARGEST_SQUARE, UPPER
-from dkmeans.kernels.dense.tiles import SQUARE, TILE
+from dkmeans.kernels.dense.tiles import NORM, SQUARE, TILE
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.simd.arithmetic import greater, lesser, multiply_add, root, splat
 from dkmeans.kernels.simd.lanes import (
@@ -30,7 +31,7 @@ from dkmeans.kernels.simd.lanes import (
 )
 from dkmeans.kernels.simd.memory import load, pointer, store
 from dkmeans.kernels.simd.segments import repeat
-from dkmeans.kernels.space import SINGLES
+from dkmeans.kernels.space import SINGLES, stride_of
 
 _GROUP_SCORES = GROUP * TILE
 
@@ -39,6 +40,13 @@ def tile_bound_bytes(k: int, width: int) -> float:
     """For each row: its place in the order, and its share of a tile's padded bounds. 0 where they would not pay."""
     # They cost a sort and scattered reads, so screening a row against every centre must be dear.
     return 4 + 4 * (k + 32) / TILE if k >= 128 and k * (width + 8) >= 6000 else 0
+
+
+def quantised_row_bytes(k: int, width: int) -> float:
+    """For each row, to keep its tile in bytes as well."""
+    return (
+        4 * quantised_tile_size(stride_of(width)) / TILE if tile_bound_bytes(k, width) and uses_bytes(k, width) else 0
+    )
 
 
 def _kd_tree_places(centres: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -50,7 +58,7 @@ def _kd_tree_places(centres: NDArray[np.float64]) -> NDArray[np.intp]:
     return places
 
 
-def with_tile_bounds(margins: Margins, labels: NDArray[np.int32]) -> Margins:
+def with_tile_bounds(margins: Margins, labels: NDArray[np.int32], keeps_bytes: bool) -> Margins:
     k, skipped = int(margins.last[LAST_K]), np.count_nonzero(labels < 0)
     # Where a tile holds several clusters, they should be neighbours. Rows with no label sort first: drop them.
     places = _kd_tree_places(margins.centres[:k]) if len(labels) < 2 * TILE * k else np.arange(k)
@@ -58,7 +66,22 @@ def with_tile_bounds(margins: Margins, labels: NDArray[np.int32]) -> Margins:
     order = np.zeros(len(labels) + LOOKAHEAD, np.int32)[: len(labels) - skipped]
     order[:] = np.argsort(keys, kind="stable")[skipped:]
     bounds = aligned((-(-len(order) // TILE), margins.clusters.shape[1]), np.float32)
-    return margins._replace(order=order, tile_bounds=bounds)
+    stride = margins.centres.shape[1] * keeps_bytes
+    tiles = aligned((len(bounds) * keeps_bytes, quantised_tile_size(stride)), np.float32)
+    return margins._replace(
+        order=order, tile_bounds=bounds, quantised_tiles=tiles, rescaling=np.zeros((STRETCH + 1, stride))
+    )
+
+
+@helper
+def forget_stale_tiles(margins: Margins, packed: PackedCentres) -> None:
+    """Tiles in bytes hold only for as long as the rescaling does."""
+    kept, new, has_changed = pointer(margins.rescaling, 0), pointer(packed.rescaling, 0), False
+    for i in range(ORIGIN * margins.rescaling.shape[1], margins.rescaling.size):
+        has_changed |= kept[i] != new[i]
+        kept[i] = new[i]
+    for tile in range(len(margins.quantised_tiles) if has_changed else 0):
+        margins.quantised_tiles[tile, NORM] = 0
 
 
 @helper

@@ -116,14 +116,11 @@ def find_cheapest(
         pointer(scratch.lists, 0),
         pointer(rows.space, FACTOR * rows.stride),
     )
-    scores, floats_left = prepare_tiles(rows, k, scratch), k - k
+    scores = prepare_tiles(rows, k, scratch)
     # The best of each stripe comes first, which lowers the limits before every centre is looked at.
     stripes, prices = min(k, out.labels.shape[1] if out.labels.shape[1] > 2 else 1), pointer(prices, 0)
     for start in range(0, rows.size, TILE):
-        count, floats_left = (
-            min(TILE, rows.size - start),
-            score_tile(rows, start, k, packed, scores, scratch, floats_left),
-        )
+        count = score_tile(rows, start, k, packed, scores, scratch)
         read_points(rows, which, count, pointer(points, 0))
         unsound = usable = 0
         for r in range(count):
