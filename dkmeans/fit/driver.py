@@ -11,7 +11,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dkmeans.blocks.prices import Pricing
 from dkmeans.errors import EmptyClusters
 from dkmeans.fit.baseline import ThinSample, ThinSampler, baseline_of
 from dkmeans.fit.iteration import Solution, iterate
@@ -19,7 +21,7 @@ from dkmeans.fit.labelling import Collector, Labeller
 from dkmeans.fit.measure import Measured, measure
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.renumbering import Previous, renumber
-from dkmeans.fit.starts.balanced import exact_pricing
+from dkmeans.fit.starts.balanced import balanced_starts, exact_pricing
 from dkmeans.fit.starts.making import make_starts
 from dkmeans.model import Model
 
@@ -45,12 +47,12 @@ def fit(
     order, ids, next_id = renumber(solution.centers, previous, problem.space)
     if previous:
         solution = solution._replace(centers=solution.centers[order], trail=solution.trail[:, order])
-    pricing = exact_pricing(problem, solution.centers, solution.balancing, order) if solution.balancing else None
+    pricing = _pricing(problem, solution, order, "prices")
     labeller = Labeller.of(solution.centers, problem.space, ids, pricing)
     [measured] = measure(problem, [labeller], [*collectors, ThinSampler.plan(problem.source)], "label", is_last=True)
     model = replace(build_model(problem, solution, measured, ids), baseline=baseline_of(measured.find(ThinSample)))
     if pricing:  # A new row has no weight, and so counts as one of the mean weight.
-        prices = pricing.prices * (measured.sizes.sum() / measured.masses.sum())
+        prices = pricing.for_new_rows() * (measured.sizes.sum() / measured.masses.sum())
         model = replace(model, prices=prices, fitted_pricing=pricing)
     return Fit(model, measured, next_id)
 
@@ -59,13 +61,21 @@ def solve(problem: Problem, ks: Sequence[int], with_means: bool = False) -> dict
     """For each K, the best of its restarts."""
     problem.make_room(ks)
     name, restarts = f"{ks[0]}-{ks[-1]}-{len(ks)}", problem.settings.restarts
-    solutions = iterate(problem, make_starts(problem, ks), f"lloyd-{name}", with_means)
+    starts, balancings = balanced_starts(problem) if problem.settings.is_bounded else (make_starts(problem, ks), [])
+    solutions = iterate(problem, starts, f"lloyd-{name}", with_means, balancings)
     if restarts > 1:
-        labellers = [solution.labeller(problem.space) for solution in solutions]
+        labellers = []
+        for restart, solution in enumerate(solutions):
+            pricing = _pricing(problem, solution, np.arange(len(solution.centers)), f"prices-{restart}")
+            labellers.append(Labeller.of(solution.centers, problem.space, None, pricing))
         inertias = [measured.inertia for measured in measure(problem, labellers, name=f"restarts-{name}")]
         best = np.reshape(inertias, (len(ks), restarts)).argmin(axis=1)
         solutions = [solutions[position * restarts + restart] for position, restart in enumerate(best)]
     return dict(zip(ks, solutions, strict=True))
+
+
+def _pricing(problem: Problem, solution: Solution, order: NDArray[Any], name: str) -> Pricing | None:
+    return exact_pricing(problem, solution.centers, solution.balancing, order, name) if solution.balancing else None
 
 
 def build_model(problem: Problem, solution: Solution, measured: Measured, ids: Any = None) -> Model:

@@ -19,7 +19,7 @@ from dkmeans.fit.planning.caching import CachePolicy, ModelKey, keys_for
 from dkmeans.fit.planning.sampling import EFFORTS
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sizes.balancing import Balancing
-from dkmeans.fit.starts.balanced import balanced_start, balancer_of
+from dkmeans.fit.starts.balanced import following
 from dkmeans.fit.starts.search import Start
 from dkmeans.kernels.jit import for_kernels
 from dkmeans.kernels.space import as_padded
@@ -46,27 +46,34 @@ class Solution(NamedTuple):
     balancing: Balancing | None = None
     """With bounds on the sizes: prices that nearly keep them."""
 
-    def labeller(self, space: Space) -> Labeller:
-        return Labeller.of(self.centers, space, None, self.balancing.pricing if self.balancing else None)
 
+def iterate(
+    problem: Problem, starts: Sequence[Start], name: str, with_means: bool, balancings: Sequence[Balancing] = ()
+) -> list[Solution]:
+    """Run Lloyd's algorithm from each start, resuming from the checkpoints that begin with `name`.
 
-def iterate(problem: Problem, starts: Sequence[Start], name: str, with_means: bool) -> list[Solution]:
-    """Run Lloyd's algorithm from each start, resuming from the checkpoints that begin with `name`."""
-    iteration = _Iteration(problem, starts, name, with_means)
+    Under bounds on the sizes, each start has one of the `balancings`.
+    """
+    iteration = _Iteration(problem, starts, name, with_means, balancings)
     lloyd(list(iteration.keys), iteration.assign, problem.space, iteration.find_farthest, iteration.record)
     return iteration.solutions()
 
 
 class _Iteration:
-    def __init__(self, problem: Problem, starts: Sequence[Start], name: str, with_means: bool) -> None:
+    def __init__(
+        self, problem: Problem, starts: Sequence[Start], name: str, with_means: bool, balancings: Sequence[Balancing]
+    ) -> None:
         self._problem, self._name, self._with_means = problem, name, with_means
         self.keys: dict[LloydState, ModelKey] = {}
         self._trails: dict[LloydState, list[Floats]] = {}
         self._means: dict[LloydState, Floats] = {}
         self._balancings: dict[LloydState, Balancing] = {}
+        self._starts: dict[LloydState, Start] = {}
         labelled: dict[LloydState, Labels] = {}
         for key, start in zip(keys_for([len(start.centres) for start in starts]), starts, strict=True):
-            start, balancing = balanced_start(problem, start, key[1]) if problem.settings.is_bounded else (start, None)
+            balancing = balancings[key[1]] if balancings else None
+            # A search under the bounds that saw every row has left its centres at their means.
+            is_rough = len(balancing.pricing.rows) < problem.survey.rows if balancing else start.labels is None
             first_trail = [start.centres.copy()] if start.centres.size <= _LARGEST_TRAIL else []
             saved = problem.context.journal and problem.context.journal.take(f"{name}-{key}")
             centres, last_means, shifts, trail, balancing = saved or (start.centres, None, [], first_trail, balancing)
@@ -75,13 +82,13 @@ class _Iteration:
                 centres = as_padded(start.centres)
             elif not isinstance(centres, SparseRows):
                 centres = problem.survey.sample.hold_centres(centres)
-            state = LloydState(centres, _tolerance(problem, start), problem.settings.max_iter)
+            state = LloydState(centres, _tolerance(problem, start, balancing), problem.settings.max_iter)
             state.stops_on_gain = _stops_on_gain(problem, start)
             state.has_momentum = problem.settings.has_auto_init and not state.stops_on_gain
             state.last_means = None if last_means is None else for_kernels(last_means)
-            state.is_rough = state.stops_on_gain if balancing else start.is_grown and start.labels is None
+            state.is_rough = is_rough and (state.stops_on_gain if balancing else start.is_grown)
             if balancing:
-                self._balancings[state] = balancing
+                self._balancings[state], self._starts[state] = balancing, start
             if start.labels is not None and not saved:
                 labelled[state] = start.labels
             state.shifts, self.keys[state], self._trails[state] = list(map(float, shifts)), key, list(trail)
@@ -118,7 +125,8 @@ class _Iteration:
     def _priced(self, state: LloydState) -> Labeller:
         """Bring a state's prices up to date with its centres."""
         problem, centres = self._problem, self._centres[self.keys[state]]
-        self._balancings[state] = balancing = balancer_of(problem).follow(centres, self._balancings[state])
+        self._balancings[state] = balancing = following(problem, centres, self._balancings[state])
+        state.tolerance = _tolerance(problem, self._starts[state], balancing)
         return Labeller(centres, problem.space, pricing=balancing.pricing)
 
     def find_farthest(self, state: LloydState, count: int) -> FarRows:
@@ -158,7 +166,7 @@ def _stops_on_gain(problem: Problem, start: Start) -> bool:
     return start.is_grown or (settings.has_auto_init and (problem.source.sparsity is not None or settings.is_bounded))
 
 
-def _tolerance(problem: Problem, start: Start) -> float:
+def _tolerance(problem: Problem, start: Start, balancing: Balancing | None) -> float:
     """The shift at which to stop. With `_stops_on_gain` it is that which gains a share of the inertia.
 
     One far row inflates the variance, so from a good start it counts as at most ten times that within clusters.
@@ -168,6 +176,9 @@ def _tolerance(problem: Problem, start: Start) -> float:
         gain, spread = problem.settings.tol * EFFORTS[problem.settings.effort].slack, start.spread
         if problem.source.sparsity:  # Clusters of texts explain a few percent of the variance, and only that can grow.
             spread = float(np.clip(variance * problem.source.features - spread, spread / 100, spread))
+        if balancing:  # A far row that the sample missed shows in a price, and its centre moves with every rough count.
+            sample = problem.survey.sample
+            spread = max(spread, np.abs(balancing.pricing.prices).mean() * sample.size / sample.total_weight / 16)
         return max(gain * spread, noise(problem.space)) * len(start.centres)
     tolerance = float(problem.settings.tol * min(variance, 10 * start.spread / problem.source.features))
     if problem.settings.has_auto_init:  # With many centres or features, that alone would ask for a gain of 1e-8.

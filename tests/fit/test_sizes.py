@@ -15,6 +15,7 @@ from scipy.optimize import linear_sum_assignment, linprog
 
 import dkmeans
 from dkmeans import KMeans
+from dkmeans.fit import driver
 from dkmeans.fit.sizes import balancing
 from tests.fit.test_many_centres import least_budget
 from tests.reference import overlapping
@@ -36,7 +37,7 @@ def squared_distances(rows, centres):
     return np.square(np.float64(rows)[:, None] - centres).sum(axis=2)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_the_labels_cost_what_a_linear_program_finds(seed, monkeypatch):
     random = np.random.default_rng(seed)
     count, k, width = int(random.integers(40, 400)), int(random.integers(1, 16)), int(random.choice([1, 2, 7, 40]))
@@ -47,7 +48,9 @@ def test_the_labels_cost_what_a_linear_program_finds(seed, monkeypatch):
     least, most = (count // k, -(-count // k)) if seed % 2 else (least, most)
     options = {"equal_sizes": True} if seed % 2 else {"size_min": least, "size_max": most}
     options |= {"init": rows[:k], "max_iter": 1} if seed % 7 < 2 else {}
-    if seed >= 20:  # Draw candidates, as from many rows.
+    if seed >= 20:  # List a few choices, as among many centres.
+        monkeypatch.setattr(balancing, "fits_table", lambda rows, k: False)
+    if seed >= 40:  # Draw candidates, as from many rows.
         monkeypatch.setattr(balancing, "wanted_candidates", lambda rows, k, listed=5: 8 * k)
     model = KMeans(k, random_state=seed, **options).fit(rows, sample_weight=weights)
     costs = squared_distances(rows, model.cluster_centers_) * (1 if weights is None else weights[:, None])
@@ -68,22 +71,53 @@ def test_in_the_space_of_the_fit_and_for_sparse_rows(options, form):
 
 
 HARD = {
-    "one row, repeated": lambda random: np.ones((30_000, 2)),
-    "few distinct rows": lambda random: random.integers(3, size=(30_000, 2)),
-    "far groups": lambda random: (
-        random.normal(size=(30_000, 2)) + 1e4 * np.repeat([0, 1, 3], [27_000, 2997, 3])[:, None]
+    "one row, repeated": lambda random, count: np.ones((count, 2)),
+    "few distinct rows": lambda random, count: random.integers(3, size=(count, 2)),
+    "far groups": lambda random, count: (
+        random.normal(size=(count, 2)) + 1e4 * np.repeat([0, 1, 3], [count - 3000, 2997, 3])[:, None]
     ),
-    "one very far row": lambda random: np.r_[random.normal(size=(29_999, 2)), [[1e30, 0]]],
-    "all but repeated": lambda random: random.integers(3, size=(30_000, 2)) + 1e-9 * random.normal(size=(30_000, 2)),
-    "tiny units": lambda random: 1e-100 * random.exponential(size=(30_000, 1)),
+    "one very far row": lambda random, count: np.r_[random.normal(size=(count - 1, 2)), [[1e30, 0]]],
+    "all but repeated": lambda random, count: random.normal(random.integers(3, size=(count, 2)), 1e-9),
+    "tiny units": lambda random, count: 1e-100 * random.exponential(size=(count, 1)),
 }
 
 
 @pytest.mark.filterwarnings("ignore::dkmeans.errors.ClusteringWarning")
+@pytest.mark.parametrize("count", [20_000, 60_000], ids=["table", "drawn"])
 @pytest.mark.parametrize("name", HARD)
-def test_the_bounds_are_hard(name):
-    model = KMeans(20, equal_sizes=True, random_state=0).fit(HARD[name](np.random.default_rng(0)))
-    assert (np.bincount(model.labels_) == 1500).all()
+def test_the_bounds_are_hard(name, count):
+    model = KMeans(20, equal_sizes=True, random_state=0).fit(HARD[name](np.random.default_rng(0), count))
+    assert (np.bincount(model.labels_) == count // 20).all()
+
+
+@pytest.mark.filterwarnings("ignore::dkmeans.errors.ClusteringWarning")
+@pytest.mark.parametrize("count", [2007, 100_007])
+@pytest.mark.parametrize("bounds", ["equal", "most", "both"])
+def test_a_very_far_row_leaves_the_others_where_they_are_cheapest(count, bounds):
+    least, most = {"equal": count // 20, "most": 0, "both": count // 25}[bounds], count // 20 + 1
+    rows = HARD["one very far row"](np.random.default_rng(0), count)
+    model = KMeans(20, size_min=least, size_max=most, random_state=0).fit(rows)
+    assert least <= model.cluster_sizes_.min() <= model.cluster_sizes_.max() <= most
+    assert model.n_iter_ < 20
+    is_near = np.arange(20) != model.labels_[-1]
+    priced = (squared_distances(rows, model.cluster_centers_) + model.prices_)[is_near[model.labels_]]
+    paid = priced[np.arange(len(priced)), model.labels_[is_near[model.labels_]]]
+    assert np.abs(model.prices_[is_near]).max() < 100
+    np.testing.assert_allclose(paid, priced[:, is_near].min(axis=1), atol=1e-6)
+
+
+def test_restarts_are_compared_under_the_bounds(monkeypatch):
+    compared = []
+
+    def measure(*arguments, **options):
+        compared.append(measured := plain(*arguments, **options))
+        return measured
+
+    plain = driver.measure
+    monkeypatch.setattr(driver, "measure", measure)
+    model = KMeans(20, equal_sizes=True, n_init=3, random_state=0).fit(overlapping(60_000, 2, 9))
+    assert all((restart.sizes == 3000).all() for restart in compared[0])
+    assert model.inertia_ == pytest.approx(min(restart.inertia for restart in compared[0]), rel=1e-12)
 
 
 @pytest.mark.parametrize("max_iter", [1, 300])
@@ -125,15 +159,20 @@ def test_bounds_that_do_not_bind_cost_nothing():
     assert bounded.inertia_ == pytest.approx(plain.inertia_, rel=1e-4)
 
 
-@pytest.mark.parametrize("weights", [None, np.random.default_rng(0).integers(4, size=len(ROWS))])
-def test_one_model_for_any_threads_chunks_budget_and_cluster(weights, tmp_path, cluster_address):
-    rows = ROWS.round()
+@pytest.mark.parametrize(
+    ("count", "k", "is_weighted"),
+    [(12_000, 7, False), (12_000, 7, True), (6000, 70, False), (54_000, 20, True)],
+    ids=["table", "weighted table", "listed", "drawn"],
+)
+def test_one_model_for_any_threads_chunks_budget_and_cluster(count, k, is_weighted, tmp_path, cluster_address):
+    rows = overlapping(count, 5, 9).astype("f4").round()
+    weights = np.random.default_rng(0).integers(4, size=count) if is_weighted else None
 
     def outcome(data, **more):
-        model = KMeans(7, equal_sizes=True, random_state=1, **more).fit(data, sample_weight=weights)
+        model = KMeans(k, equal_sizes=True, random_state=1, **more).fit(data, sample_weight=weights)
         return [np.asarray(each).tobytes() for each in (model.cluster_centers_, model.prices_, model.labels_)]
 
-    expected, store = outcome(rows), zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(701, 5))
+    expected, store = outcome(rows), zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(count // 17, 5))
     for threads in 1, 3:
         with dask.config.set(num_workers=threads):
             assert outcome(da.from_array(rows, chunks=(5000 // threads, 2))) == expected
@@ -142,8 +181,9 @@ def test_one_model_for_any_threads_chunks_budget_and_cluster(weights, tmp_path, 
         assert outcome(store) == expected
 
 
-def test_memory_stays_within_the_least_budget_that_is_accepted(tmp_path):
-    store = zarr.create_array(tmp_path / "rows.zarr", data=overlapping(400_000, 2, 9).astype("f4"), chunks=(50_000, 2))
+@pytest.mark.parametrize("count", [130_000, 400_000], ids=["table", "drawn"])
+def test_memory_stays_within_the_least_budget_that_is_accepted(count, tmp_path):
+    store = zarr.create_array(tmp_path / "rows.zarr", data=overlapping(count, 2, 9).astype("f4"), chunks=(50_000, 2))
 
     def fit(memory):
         return KMeans(8, equal_sizes=True, effort="quick", random_state=0, memory=memory).fit(store)

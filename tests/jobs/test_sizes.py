@@ -18,10 +18,11 @@ def in_second_iteration(progress):
     return (progress.iteration or 0) >= 2
 
 
-def test_a_killed_job_resumes_to_the_same_result(store, tmp_path):
-    arguments = ["fit", store, "-k", 9, "--equal-sizes", "--no-report", "--checkpoint-every", 0, "-o"]
+@pytest.mark.parametrize(("k", "init"), [(9, "random"), (25, "auto")], ids=["table", "drawn"])
+def test_a_killed_job_resumes_to_the_same_result(k, init, store, tmp_path):
+    arguments = ["fit", store, "-k", k, "--init", init, "--equal-sizes", "--no-report", "--checkpoint-every", 0, "-o"]
     dkmeans(*arguments, tmp_path / "whole")
-    assert summary_of(tmp_path / "whole")["cluster_sizes"] == [5000] * 9
+    assert summary_of(tmp_path / "whole")["cluster_sizes"] == [45_000 // k] * k
     for hook in At("iterate", die, in_second_iteration), At("label", die), At("write", die):
         Run(*arguments, tmp_path / "killed", hooks=[hook]).expect(-9)
     dkmeans(*arguments, tmp_path / "killed")

@@ -3,13 +3,14 @@
 It goes in *rounds*. One pass counts the clusters at the prices so far, and draws *candidates*: the rows nearest a
 boundary, and a sample of the others that stands for them all. The transport problem is solved on those, which gives
 better prices. A round that finds nothing to move has proved that the assignment is the cheapest within the bounds.
+Where a table of all rows' costs at all centres is small, that is the problem, and one round solves it.
 
 How many candidates there are depends on the rows and K alone, so blocks, threads and memory cannot change a result.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,10 @@ from numpy.typing import NDArray
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.prices import Pricing
 from dkmeans.errors import DataError
-from dkmeans.fit.sizes.bounds import FEWEST_LISTED, Bounds, most_listed, wanted_candidates
-from dkmeans.fit.sizes.candidates import EARLIER, PINNED, CandidatePass, Candidates, Chances
-from dkmeans.fit.sizes.solving import TIED, Solved, solve
+from dkmeans.fit.sizes.bounds import FEWEST_LISTED, Bounds, fits_table, most_listed, wanted_candidates
+from dkmeans.fit.sizes.candidates import EARLIER, PINNED, SPREAD, CandidatePass, Candidates, Chances, TablePass
+from dkmeans.fit.sizes.solving import Solved, solve
+from dkmeans.kernels.sizes.transport import TIED, Tactics
 from dkmeans.model import Floats, Space
 
 _SPREAD = 2.0**-12
@@ -30,6 +32,10 @@ _NEARLY = 0.05
 """Within the iterations, prices will do once a round has moved no more than this share of the rows."""
 _MOST_ROUNDS, _MOST_NEARLY = 100, 8
 """For the final labels, and within an iteration."""
+_TABLE_REACHES = 1 / 16, 1 / 4, 1, math.inf
+"""See `Tactics`. With many centres a short reach lets prices overshoot along chains of clusters, so lists have none."""
+_SPREAD_PERIOD = 16
+"""Choices from a row's position are seldom taken, but with 1,024 centres they made two thirds of the solver's arcs."""
 _OUTDATED = 4
 """A typical cost is replaced once it is this many times too large. A new one divides every tie anew."""
 _FAINTEST = 2.0**-10
@@ -45,10 +51,12 @@ class Balancing(NamedTuple):
     band: float = 0
     """The margin up to which every row is a candidate."""
     moved: float = 1
-    """The share of the rows that the last round moved, or could not place."""
+    """The share of the rows that the last round moved, or could not place. It is 0 once they are proved cheapest."""
     rounds: int = 0
     listed: int = FEWEST_LISTED
     """How many of its cheapest centres a candidate may choose among."""
+    is_stuck: bool = False
+    """The lists have proved too short, so every candidate gets a choice from its position."""
 
     @classmethod
     def of(cls, prices: Floats, typical: float) -> "Balancing":
@@ -67,22 +75,20 @@ class Balancing(NamedTuple):
 
 
 class Balancer(NamedTuple):
-    read: Callable[[CandidatePass], Candidates]
+    read: Callable[[Any], Any]
+    """Makes a `CandidatePass` or a `TablePass` over the rows."""
     space: Space
     rows: int
     bounds: Bounds
     seed: int
-    typical_cost: Callable[[Centres], float]
-    """Of a row at the nearest of these centres."""
 
     def follow(self, centres: Centres, state: Balancing) -> Balancing:
         """Prices that nearly keep the bounds, for centres that have moved. That is enough for Lloyd's next step."""
-        state = state.lowered_to(max(self.typical_cost(centres), float(np.median(np.abs(state.pricing.prices)))))
         # While every row is a candidate, each can still go where it was, so that a step never raises the inertia.
         pricing = state.pricing if len(state.pricing.rows) == self.rows else state.pricing.unpinned()
         state = state._replace(pricing=pricing, earlier=pricing.prices)
         for _ in range(_MOST_NEARLY):
-            state = self._round(centres, state)
+            state = self._round(centres, state, is_final=False)
             if state.moved <= _NEARLY:
                 break
         return state
@@ -90,7 +96,7 @@ class Balancer(NamedTuple):
     def finish(self, centres: Centres, state: Balancing, after_round: Callable[[Balancing], None]) -> Pricing:
         """The prices and pinned rows of the cheapest assignment that keeps the bounds."""
         for _ in range(_MOST_ROUNDS):
-            state = self._round(centres, state)
+            state = self._round(centres, state, is_final=True)
             if not state.moved:
                 return state.pricing
             after_round(state)
@@ -99,30 +105,49 @@ class Balancer(NamedTuple):
             "far from the others that float64 cannot tell those apart; if they are missing values, declare them."
         )
 
-    def _round(self, centres: Centres, state: Balancing) -> Balancing:
+    def _round(self, centres: Centres, state: Balancing, is_final: bool) -> Balancing:
+        spread = min(state.pricing.typical * _SPREAD, state.band or math.inf)
+        solve_round = self._round_on_table if fits_table(self.rows, len(state.earlier)) else self._round_on_lists
+        return solve_round(centres, state, spread, is_final)
+
+    def _round_on_table(self, centres: Centres, state: Balancing, spread: float, is_final: bool) -> Balancing:
+        """Every row starts where it was, and is pinned where it ends."""
+        pricing, exactness = state.pricing, (0, spread) if is_final else (_NEARLY * self.rows, 0)
+        table = self.read(TablePass(centres, self.space, pricing))
+        solved = solve(table, pricing, self.bounds, Tactics(_TABLE_REACHES, True, *exactness))
+        after = solved.pricing._replace(rows=table.rows, labels=solved.choices.assigned)
+        return Balancing(after, pricing.prices, moved=0 if solved.is_exact else (1 + solved.unplaced) / self.rows)
+
+    def _round_on_lists(self, centres: Centres, state: Balancing, spread: float, is_final: bool) -> Balancing:
         pricing, k, rounds = state.pricing, len(state.earlier), state.rounds + 1
         found = self.read(self._pass(centres, state))
-        solved = solve(found, pricing.prices, self.bounds, min(pricing.typical * _SPREAD, state.band or math.inf))
+        solved = solve(found.transport(), pricing, self.bounds, Tactics(spread=spread))
 
         # Prices that had to pay for a detour can do more harm than good. But longer lists may mean fewer candidates.
         wanted, longer = wanted_candidates(self.rows, k), min(4 * state.listed, most_listed(k))
         is_free = wanted_candidates(self.rows, k, longer) == wanted
-        is_cramped = solved.stranded > _FAR_SHARE * (solved.moved if is_free else self.rows / 4)
+        stranded = solved.unplaced + int(solved.choices.flows[:, SPREAD].sum())
+        is_cramped = stranded > _FAR_SHARE * (solved.moved if is_free else self.rows / 4)
+        is_stuck = is_cramped or (is_final and (state.is_stuck or solved.unplaced > 0))
         if is_cramped and longer > state.listed:
-            return state._replace(listed=longer, rounds=rounds, moved=max(state.moved, 2 * _NEARLY))
+            return state._replace(listed=longer, rounds=rounds, moved=max(state.moved, 2 * _NEARLY), is_stuck=True)
+
+        moved, assigned = solved.moved / self.rows, solved.choices.assigned
+        listed = state.listed if is_cramped or moved > 0.25 else max(FEWEST_LISTED, state.listed // 2)
+        if len(found.rows) == self.rows:  # Once pinned they keep the bounds, however many have moved.
+            after = solved.pricing._replace(rows=found.rows, labels=assigned)
+            moved = moved if is_cramped else min(moved, _NEARLY)
+            return Balancing(after, pricing.prices, 0, moved, rounds, listed, is_stuck)
 
         margins, typical = _margins(found, solved), pricing.typical
         if not solved.moved:  # Only rows on a tie are not at their first choice.
-            pinned = np.flatnonzero(solved.choices)
-        elif len(found.rows) == self.rows:
-            pinned = np.arange(self.rows)
+            pinned = np.flatnonzero(assigned != found.labels[:, 0])
         else:
             pinned = _most_in_doubt(found, solved, margins, wanted // 2)
-            typical = _raised_typical(found, pricing, solved.prices, most_tied=wanted // 4)
-        after = Pricing(solved.prices, typical, found.rows[pinned], found.labels[pinned, solved.choices[pinned]])
-        band, moved = _band(margins, found.stands_for, wanted / 2), solved.moved / self.rows
-        listed = state.listed if is_cramped or moved > 0.25 else max(FEWEST_LISTED, state.listed // 2)
-        return Balancing(after, pricing.prices, band, moved, rounds, listed)
+            typical = _raised_typical(found, pricing, solved.pricing.prices, most_tied=wanted // 4)
+        after = solved.pricing._replace(typical=typical, rows=found.rows[pinned], labels=assigned[pinned])
+        band = _band(margins, found.stands_for, wanted / 2)
+        return Balancing(after, pricing.prices, band, moved, rounds, listed, is_stuck)
 
     def _pass(self, centres: Centres, state: Balancing) -> CandidatePass:
         """A quarter of the candidates are drawn evenly, half by their margins, and up to half for having changed."""
@@ -133,14 +158,16 @@ class Balancer(NamedTuple):
         band = state.band * wanted / wanted_candidates(self.rows, k)
         changed = min(1, wanted / 2 / (state.moved * self.rows + 1))
         chances, seed = Chances(even, band, changed), self.seed + 2**33 + state.rounds
+        period = 1 if state.is_stuck or even < 1 else _SPREAD_PERIOD
         return CandidatePass(
-            centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), seed
+            centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), period, seed
         )
 
 
 def _margins(found: Candidates, solved: Solved) -> Floats:
     """How much more each candidate's next best choice costs than its own, at the new prices."""
-    priced, own = found.costs + solved.prices[found.labels], (np.arange(len(found.rows)), solved.choices)
+    priced = found.costs + solved.pricing.prices[found.labels]
+    own = np.arange(len(found.rows)), solved.choices.flows.argmax(axis=1)
     paid = priced[own]
     priced[own] = math.inf
     return np.maximum(priced.min(axis=1) - paid, 0)  # type: ignore[no-any-return]
@@ -148,7 +175,7 @@ def _margins(found: Candidates, solved: Solved) -> Floats:
 
 def _most_in_doubt(found: Candidates, solved: Solved, margins: Floats, most: int) -> NDArray[np.intp]:
     """Candidates that have moved, now or before. Once pinned they stay candidates, so rounds cannot go in circles."""
-    has_moved = (solved.choices > 0) | (found.labels[:, PINNED] >= 0) | (found.labels[:, EARLIER] >= 0)
+    has_moved = (solved.choices.assigned != found.labels[:, 0]) | (found.labels[:, [PINNED, EARLIER]] >= 0).any(axis=1)
     places = np.flatnonzero(has_moved & (found.stands_for == 1))
     return np.sort(places[np.argsort(margins[places], kind="stable")[:most]])
 

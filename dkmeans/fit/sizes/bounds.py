@@ -15,6 +15,8 @@ FEWEST_LISTED = 5
 """A candidate's cheapest centres, while prices are nearly right. With three further choices, that makes eight."""
 _CHOICES = 2**20
 """Of all candidates together, unless K is large. Solving on so many takes about a tenth of a second."""
+_MOST_TABULATED = 64
+"""With more centres, a screen lists the few cheapest sooner than all can be measured."""
 _CHOICE_BYTES = 56
 """A label, a cost and a flow; the first two again while parts are joined; and NumPy's temporary arrays."""
 
@@ -55,6 +57,11 @@ def check_bounds(source: Source, settings: Settings, ks: Sequence[int]) -> None:
         Bounds.of(settings, source.rows, ks[0])
 
 
+def fits_table(rows: int, k: int) -> bool:
+    """Whether to measure every row against every centre, so that one round finds the cheapest assignment."""
+    return rows * k <= _CHOICES and k <= _MOST_TABULATED
+
+
 def wanted_candidates(rows: int, k: int, listed: int = FEWEST_LISTED) -> int:
     """About how many a round draws. It grows faster than the rows that sampling leaves on the wrong side."""
     useful = max(2048, 128 * k, round(k * (rows / k) ** (2 / 3)))
@@ -70,6 +77,8 @@ def with_room_to_balance(needs: Needs, rows: int) -> Needs:
     """Blocks then share their sums and keep no assignments, of which prices can make no use."""
     k, needs = needs.largest_k, needs.leaner or needs
     shapes = [(min(rows, 2 * wanted_candidates(rows, k, n)), n + 3) for n in (FEWEST_LISTED, most_listed(k))]
+    if k <= _MOST_TABULATED:  # Of all rows, or of a sample.
+        shapes.append((min(rows, _CHOICES // k), k))
     room = max(count * choices * _CHOICE_BYTES + graph_bytes(count, choices, k) for count, choices in shapes)
     kernels = *needs.kernels, "cheapest"
     return needs._replace(centres=needs.centres + room, shares_sums=True, kernels=kernels, leaner=None)

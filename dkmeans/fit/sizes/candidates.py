@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dkmeans.blocks.block import Block
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.prices import Pricing
+from dkmeans.fit.sizes.solving import Transport
 from dkmeans.kernels.draws import uniform_at
 from dkmeans.model import Floats, Labels, Space
 
@@ -42,7 +43,30 @@ class Candidates(NamedTuple):
 
     @property
     def stands_for(self) -> NDArray[np.int64]:
-        return np.rint(1 / np.minimum(1, self.chances * self.cut)).astype(np.int64)
+        return np.rint(1 / np.clip(self.chances * self.cut, 2.0**-30, 1)).astype(np.int64)  # Flows are int32.
+
+    def transport(self) -> Transport:
+        counts = self.stands_for
+        others = self.sizes - np.bincount(self.labels[:, 0], counts, len(self.sizes)).astype(np.int64)
+        return Transport(self.rows, self.labels, self.costs, self.labels[:, PINNED], counts, others)
+
+
+class TablePass(NamedTuple):
+    """For few rows and centres: every row is a candidate, and every centre is its choice."""
+
+    centres: Centres
+    space: Space
+    pricing: Pricing
+
+    def visit(self, block: Block, _: object = None) -> Transport:
+        index, table = block.index, self.pricing.table(block, self.space, self.centres)
+        found = Transport(index, *table, self.pricing.pinned(index), np.ones(block.size, np.int64))
+        is_usable = table.costs[:, 0] < math.inf
+        return found if is_usable.all() else found.take(is_usable)
+
+    def merge(self, parts: Sequence[Transport]) -> Transport:
+        *columns, _ = zip(*parts, strict=True)
+        return parts[0] if len(parts) == 1 else Transport(*map(np.concatenate, columns))
 
 
 class CandidatePass(NamedTuple):
@@ -55,20 +79,22 @@ class CandidatePass(NamedTuple):
     """Candidates. Past this many, every chance is cut by one factor."""
     listed: int
     """Cheapest centres, for each candidate."""
+    spread_period: int
+    """One row in so many has a choice from its position."""
     seed: int
 
     def visit(self, block: Block, _: object = None) -> Candidates:
         k, index = len(self.earlier), block.index
         draws, earlier = uniform_at(self.seed, index), np.full(block.size, -1, np.int32)
-        pinned, chances = earlier.copy(), np.full(block.size, self.chances.even, float)
-        places, pinned_labels = self.pricing.pinned(index)
-        pinned[places], chances[places] = pinned_labels, math.inf
+        pinned = self.pricing.pinned(index)
+        chances = np.where(pinned < 0, float(self.chances.even), math.inf)
         firsts = self._raise_chances(block, draws, chances, earlier) if self.chances.even < 1 else None
         drawn = np.flatnonzero(draws < chances)
         part = block if len(drawn) == block.size else block.take(drawn)
         labels, costs = np.empty(shape := (len(drawn), self.listed + 3), np.int32), np.empty(shape)
         labels[:, :PINNED], costs[:, :PINNED] = self.pricing.cheapest(part, self.space, self.centres, self.listed)
-        spread = ((index[drawn] + self.seed % k) % k).astype(np.int32)
+        turns, spread = np.divmod(index[drawn] + self.seed % k, k)
+        spread = np.where(turns % self.spread_period, -1, spread).astype(np.int32)
         for choice, named in (PINNED, pinned[drawn]), (EARLIER, earlier[drawn]), (SPREAD, spread):
             labels[:, choice] = named
             is_new = (labels[:, :choice] != named[:, None]).all(axis=1) & (labels[:, 0] >= 0)
@@ -79,7 +105,7 @@ class CandidatePass(NamedTuple):
 
     def merge(self, parts: Sequence[Candidates]) -> Candidates:
         sizes, *columns, cuts = zip(*parts, strict=True)
-        found = Candidates(np.sum(sizes, axis=0), *map(np.concatenate, columns))  # type: ignore[arg-type]
+        found = parts[0] if len(parts) == 1 else Candidates(np.sum(sizes, axis=0), *map(np.concatenate, columns))  # type: ignore[arg-type]
         keys = found.draws / found.chances
         cut = min(*cuts, np.partition(keys, self.most)[self.most] if len(keys) > self.most else 1)
         return _taken(found, np.flatnonzero(keys < cut))._replace(cut=float(cut))

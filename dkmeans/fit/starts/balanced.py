@@ -2,32 +2,35 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.blocks.block import Block
-from dkmeans.blocks.centres import Centres, part_way, stack_centres, unpadded
-from dkmeans.blocks.exact import AnySums, add_sums
+from dkmeans.blocks.centres import Centres, CentreValues, part_way, stack_centres, unpadded
+from dkmeans.blocks.exact import AnySums
 from dkmeans.blocks.prices import Pricing
 from dkmeans.engine.context import Progress
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
 from dkmeans.fit.planning.sampling import EFFORTS, thinned
 from dkmeans.fit.problem import Problem
 from dkmeans.fit.sizes.balancing import Balancer, Balancing
-from dkmeans.fit.sizes.bounds import Bounds
+from dkmeans.fit.sizes.bounds import Bounds, fits_table
 from dkmeans.fit.sizes.solving import balance_of
-from dkmeans.fit.starts.search import SampleLloyd, Start, thread_parts
+from dkmeans.fit.starts.making import make_starts
+from dkmeans.fit.starts.search import SampleLloyd, Start, search, thread_parts
+from dkmeans.kernels.draws import one_in_each
 from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Labels, Space
-from dkmeans.threads import map_directly, raise_if_cancelled
+from dkmeans.threads import map_directly
 
 _TRIAL_GAIN, _FINAL_GAIN = 1e-3, 3e-5
 """The share of the error that an iteration must still gain: in judging a swap, and at the end."""
-_FEWEST_ROWS, _ROWS_A_CENTRE = 4096, 50
-"""Swaps are tried on so many."""
+_TIGHT = 0.75
+"""Where every cluster needs this share of the mean size, a long search without the bounds is of little use."""
+_STRATA, _MOST_STRATA = 10, 512
+"""For each centre, and in all. An error in a group's share of the rows would change how many centres it earns."""
 _SWAPS = 4
 """At the default effort."""
 _EVENINGS = 8
@@ -38,45 +41,62 @@ _LEAST_TYPICAL = 1e-200
 """For a sample whose rows are all the same. Ties must still be broken, and any other rows' costs not be drowned."""
 
 
-def balancer_of(problem: Problem) -> Balancer:
+def _balancer_of(problem: Problem) -> Balancer:
     """For all rows."""
     rows, settings = problem.survey.rows, problem.settings
     bounds = Bounds.of(settings, rows, problem.ks[0])
     return Balancer(
-        lambda step: problem.read("measure", None, step.visit, step.merge),
-        problem.space,
-        rows,
-        bounds,
-        settings.seed,
-        partial(_typical_cost, problem),
+        lambda step: problem.read("measure", None, step.visit, step.merge), problem.space, rows, bounds, settings.seed
     )
 
 
-def balanced_start(problem: Problem, start: Start, restart: int) -> tuple[Start, Balancing]:
-    """A start that was searched for without the bounds is searched again on the sample, with them."""
-    k, settings, journal = len(start.centres), problem.settings, problem.context.journal
-    sample = replace(problem.survey.sample, truth=None)
-    balancing = Balancing.of(np.zeros(k), _typical_cost(problem, Centres(sample.hold_centres(start.centres))))
-    if not settings.has_auto_init or start.is_grown:
-        return start, balancing
-    if not (found := journal and journal.recall(f"balance-{restart}")):
-        problem.context.observe(Progress("search"))
-        found = _search(problem, sample, start, balancing, np.random.default_rng([settings.seed, k, restart, 2]))
-        if journal:
-            journal.record(f"balance-{restart}", found)
-    return found[0], found[1]
+def following(problem: Problem, centres: Centres, balancing: Balancing) -> Balancing:
+    """Prices that nearly keep the bounds on all rows, for centres that have moved."""
+    typical = max(_typical_cost(problem, centres), float(np.median(np.abs(balancing.pricing.prices))))
+    return _balancer_of(problem).follow(centres, balancing.lowered_to(typical))
 
 
-def exact_pricing(problem: Problem, centres: Floats, balancing: Balancing, order: NDArray[Any]) -> Pricing:
-    """For the final `centres`, which are the iterations' in this `order`."""
+def balanced_starts(problem: Problem) -> tuple[list[Start], list[Balancing]]:
+    """One for each restart. A start that is searched for without the bounds is searched again, with them."""
+    k, settings, journal = problem.ks[0], problem.settings, problem.context.journal
+    free = [None] * settings.restarts if _has_tight_bounds(problem) else make_starts(problem, [k])
+    starts, balancings = [], []
+    for restart, start in enumerate(free):
+        found: Any
+        if start and (start.is_grown or not settings.has_auto_init):
+            found = start, _unpriced(problem, problem.survey.sample.hold_centres(start.centres))
+        elif not (found := journal and journal.recall(f"balance-{restart}")):
+            problem.context.observe(Progress("search"))
+            found = _search(problem, start, np.random.default_rng([settings.seed, k, restart, 2]))
+            if journal:
+                journal.record(f"balance-{restart}", found)
+        starts.append(found[0])
+        balancings.append(found[1])
+    return starts, balancings
+
+
+def _has_tight_bounds(problem: Problem) -> bool:
+    """Rows that weigh nothing go anywhere at no cost, and so loosen any."""
+    settings, rows, k = problem.settings, problem.survey.rows, problem.ks[0]
+    if not settings.has_auto_init or problem.grows_to(k) or problem.survey.weighted_rows < rows:
+        return False
+    return Bounds.of(settings, rows, k).least >= _TIGHT * (rows // k)
+
+
+def _unpriced(problem: Problem, centres: CentreValues) -> Balancing:
+    return Balancing.of(np.zeros(len(centres)), _typical_cost(problem, Centres(centres)))
+
+
+def exact_pricing(problem: Problem, centres: Floats, balancing: Balancing, order: NDArray[Any], name: str) -> Pricing:
+    """For the final `centres`, which are the iterations' in this `order`. Its checkpoint has this `name`."""
     journal, pricing = problem.context.journal, balancing.pricing
     pricing = pricing._replace(prices=pricing.prices[order], labels=np.argsort(order).astype(np.int32)[pricing.labels])
     held = Centres(as_padded(centres))
-    if not (state := journal and journal.recall("prices")):
+    if not (state := journal and journal.recall(name)):
         state = balancing._replace(pricing=pricing, earlier=balancing.earlier[order])
         state = state.lowered_to(_typical_cost(problem, held))
-    save = (lambda state: journal.record("prices", state)) if journal else lambda state: None
-    return balancer_of(problem).finish(held, state, save)
+    save = (lambda state: journal.record(name, state)) if journal else lambda state: None
+    return _balancer_of(problem).finish(held, state, save)
 
 
 def _typical_cost(problem: Problem, centres: Centres) -> float:
@@ -101,8 +121,8 @@ class _SampleRuns:
     """Lloyd's algorithm on a sample, with the bounds scaled to its size."""
 
     def __init__(self, problem: Problem, sample: Block, k: int) -> None:
-        self.sample, self._space, self._units, whole = sample, problem.space, problem.units, balancer_of(problem)
-        self._parts = thread_parts(sample, k, problem.plan.threads)
+        self.sample, self._space, self._units, whole = sample, problem.space, problem.units, _balancer_of(problem)
+        self._parts = [sample] if fits_table(sample.size, k) else thread_parts(sample, k, problem.plan.threads)
         # The sample has no rows that weigh nothing. Those go anywhere at no cost, so they make up any shortfall.
         weighted = problem.survey.weighted_rows
         least = max(0, whole.bounds.least - (whole.rows - weighted))
@@ -111,43 +131,47 @@ class _SampleRuns:
             read=lambda step: step.merge(map_directly(step.visit, self._parts, len(self._parts))),
             rows=sample.size,
             bounds=self.bounds,
-            typical_cost=lambda centres: math.inf,  # That of the start holds, which was searched for.
         )
 
-    def run(self, centres: Any, balancing: Balancing, tolerance: float, max_iter: int) -> _Outcome:
+    def run(
+        self, centres: Any, balancing: Balancing, tolerance: float, max_iter: int, is_last: bool = False
+    ) -> _Outcome:
         """The error includes what the prices say it would take to keep the bounds exactly."""
-        labels: list[Any] = []
+        sample, space = self.sample, self._space
+        labels, sums = np.full(sample.size, -1, np.int32), sample.zero_sums(len(centres), self._units)
 
         def assign(states: list[LloydState]) -> list[tuple[LloydState, AnySums]]:
-            nonlocal balancing
-            raise_if_cancelled()
+            nonlocal balancing, labels, sums
             held = Centres(state.centres)
             balancing = self._balancer.follow(held, balancing)
-
-            def add_up(part: Block) -> tuple[Any, AnySums]:
-                own = balancing.pricing.label(part, self._space, held)[0]
-                return own, part.move_rows(part.zero_sums(len(centres), self._units), self._space, own)
-
-            labels[:], sums = zip(*map_directly(add_up, self._parts, len(self._parts)), strict=True)
-            return [(state, add_sums(sums))]
+            label = balancing.pricing.label
+            new = np.concatenate(map_directly(lambda part: label(part, space, held)[0], self._parts, len(self._parts)))
+            sums, labels = sample.move_rows(sums, space, np.where(new == labels, -1, new), labels), new
+            return [(state, sums)]
 
         state = LloydState(centres, max(tolerance, noise(self._space) * len(centres)), max_iter)
+        state.has_momentum = is_last and isinstance(centres, np.ndarray)  # A swap's few steps gain nothing by it.
         lloyd([state], assign, self._space)
-        own, prices = np.concatenate(labels), balancing.pricing.prices
-        errors = self.sample.distances(self._space, state.centres, own).errors
-        excess = balance_of(prices, np.bincount(own, None, len(prices)), self.bounds).excess[:-1]
-        return _Outcome(state.centres, balancing, math.fsum([*errors, *(prices * excess)]), own)
+        errors, pricing = sample.distances(space, state.centres, labels).errors, balancing.pricing
+        balance = balance_of(pricing, np.bincount(labels, None, len(centres)), self.bounds)
+        owed = (pricing.prices - pricing.level) * balance.excess[:-1]
+        return _Outcome(state.centres, balancing, math.fsum([*errors, *owed]), labels)
 
 
-def _search(
-    problem: Problem, sample: Block, start: Start, balancing: Balancing, random: np.random.Generator
-) -> tuple[Start, Balancing]:
+def _search(problem: Problem, start: Start | None, random: np.random.Generator) -> tuple[Start, Balancing]:
     """Swaps move centres from where rows are scarce, and prices low, to where they crowd."""
-    k, space, time = len(start.centres), problem.space, EFFORTS[problem.settings.effort].time
-    part = thinned(sample, max(_FEWEST_ROWS, _ROWS_A_CENTRE * k), problem.settings.seed + 1)
-    runs = _SampleRuns(problem, part, k)
-    centres = _evened(part, space, part.hold_centres(start.centres), runs.bounds, random)
-    best = runs.run(centres, balancing, _TRIAL_GAIN * k * start.spread, 30)
+    k, space, time = problem.ks[0], problem.space, EFFORTS[problem.settings.effort].time
+    sample = replace(problem.survey.sample, truth=None)
+    # A part overfits few rows for each centre, the more so in many dimensions.
+    wanted = max(1024, 50 * k, min(4096, k * (50 + 12 * sample.width)))
+    part = _stratified(sample, space, wanted, min(_STRATA * k, _MOST_STRATA), problem.settings.seed)
+    if start:
+        centres, spread = part.hold_centres(start.centres), start.spread
+    else:
+        free = search(part, space, k, 0, random, problem.plan.threads)
+        centres, spread = free.centres, free.error / part.total_weight
+    runs, balancing = _SampleRuns(problem, part, k), _unpriced(problem, centres)
+    best = runs.run(_evened(part, space, centres, runs.bounds, random), balancing, _TRIAL_GAIN * k * spread, 30)
     count = max(1, k // 10)
     for trials in range(round(_SWAPS * time) if k > 1 else 0):
         prices = best.balancing.pricing.prices.copy()
@@ -158,14 +182,23 @@ def _search(
         movers, crowded = (random.choice(ends[:choice], min(count, choice), False) for ends in (order, order[::-1]))
         prices[movers] = prices[crowded]
         centres = _moved_beside(part, space, best.centres, best.labels, movers, crowded, random)
-        balancing = best.balancing._replace(pricing=Pricing(prices, balancing.pricing.typical))
+        balancing = best.balancing._replace(pricing=best.balancing.pricing.unpinned()._replace(prices=prices))
         trial = runs.run(centres, balancing, _TRIAL_GAIN * k * best.error / part.total_weight, 12)
         best, count = (trial, count) if trial.error < best.error else (best, max(1, count // 3))
     tolerance = _FINAL_GAIN * k * max(0, best.error) / part.total_weight
     balancing = best.balancing.for_more_rows(part.size / sample.size)
-    best = _SampleRuns(problem, sample, k).run(best.centres, balancing, tolerance, 50)
+    best = _SampleRuns(problem, sample, k).run(best.centres, balancing, tolerance, 50, is_last=True)
     found = Start(unpadded(best.centres, sample.features), max(0, best.error / sample.total_weight))
     return found, best.balancing.for_more_rows(sample.size / problem.survey.rows)
+
+
+def _stratified(sample: Block, space: Space, size: int, strata: int, seed: int) -> Block:
+    """As `thinned`, but evenly from among the rows nearest to each of some random ones."""
+    if (period := sample.size // size) <= 1:
+        return sample
+    pivots = Centres(thinned(sample, strata, seed).held_points(space))
+    order = np.argsort(sample.labels(space, pivots)[0].astype(np.int16), kind="stable")
+    return sample.take(np.sort(order[one_in_each(seed + 1, period, 0, sample.size)]))
 
 
 def _evened(sample: Block, space: Space, centres: Any, bounds: Bounds, random: np.random.Generator) -> Any:

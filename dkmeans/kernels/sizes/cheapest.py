@@ -1,4 +1,4 @@
-"""The few cheapest centres of each row, where each centre has a price.
+"""The few cheapest centres of each row, where each centre has a price; or a table of its costs at them all.
 
 A row's *cost* at a centre is its weighted squared distance, plus a tie-break: a tiny amount that is drawn from the
 row's position and the centre's. So even identical rows differ, and prices can divide them in any proportion.
@@ -16,12 +16,13 @@ from dkmeans.kernels.dense.assign import Workspace
 from dkmeans.kernels.dense.centres import PackedCentres
 from dkmeans.kernels.dense.nearest import least_square, prepare_tiles, score_tile
 from dkmeans.kernels.dense.rows import RowView, read_points
+from dkmeans.kernels.dense.scans import list_rows
 from dkmeans.kernels.dense.tiles import SQUARE, TILE
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import convert, lesser, multiply_add, splat
-from dkmeans.kernels.simd.lanes import bits, lowest_bit, where
-from dkmeans.kernels.simd.memory import load, pointer, store
-from dkmeans.kernels.space import FACTOR, squared_distance
+from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, lowest_bit, where
+from dkmeans.kernels.simd.memory import load, pointer, store, store_first
+from dkmeans.kernels.space import DOUBLES, FACTOR, squared_distance
 
 TIE_BREAK = 2.0**-32
 """The most that a tie-break adds, as a share of the cost plus a typical cost. Float64 has a million steps in it."""
@@ -48,14 +49,24 @@ class Cheapest(NamedTuple):
 
 
 @helper
-def _cost(costing: Costing, i: int, j: int, square: float) -> Any:
-    state = np.uint64(costing.positions[i]) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(j) * np.uint64(
-        0xD1342543DE82EF95
-    )
+def _hashed(number: int) -> Any:
+    """An odd one, for a centre's position, or for a row's counted down from -2."""
+    state = np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ state >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ state >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
-    cost, share = costing.weights[i] * square, np.int64(state >> np.uint64(11)) * (2.0**-53 * TIE_BREAK)
-    return cost + share * (cost + costing.typical) if costing.typical else cost
+    return np.int64(state ^ state >> np.uint64(32)) | 1
+
+
+@helper
+def _costs(costing: Costing, i: int, hashes: Any, squares: Any) -> Any:
+    """Of row `i` at a vector of centres. The product of their hashes and the row's wraps round to a random number."""
+    costs, draws = squares * costing.weights[i], convert(hashes * _hashed(-2 - costing.positions[i]), np.float64)
+    return costs + (draws * 2.0**-64 + 0.5) * TIE_BREAK * (costs + costing.typical) if costing.typical else costs
+
+
+@helper
+def _cost(costing: Costing, i: int, j: int, square: float) -> Any:
+    return lane(_costs(costing, i, splat(_hashed(j), 1), splat(square, 1)), 0)
 
 
 @helper
@@ -162,7 +173,31 @@ def rank_distances(distances: Any, start: int, costing: Costing, prices: Any, ou
 
 
 @kernel
+def tabulate_costs(
+    rows: RowView, costing: Costing, columns: Any, out: Cheapest, hashes: Any, which: Any, points: Any
+) -> None:
+    """Fill `out` with every centre, in order. `columns` is feature by centre, padded to whole vectors like `hashes`."""
+    k, pitch, factors = out.costs.shape[1], len(hashes), pointer(rows.space, FACTOR * rows.stride)
+    for j in range(pitch):
+        hashes[j] = _hashed(j)
+    for first in range(0, rows.size, len(points)):
+        count = list_rows(rows, first, which, points)
+        read_points(rows, pointer(which, 0), count, pointer(points, 0))
+        for r in range(count):
+            i, point = first + r, pointer(points, r * rows.stride)
+            for j in range(0, k, DOUBLES):
+                squares = splat(0.0, DOUBLES)
+                for f in range(rows.width):
+                    difference = (point[f] - load(columns, f * pitch + j, DOUBLES)) * factors[f]
+                    squares += difference * difference
+                store_first(out.costs, i * k + j, k - j, _costs(costing, i, load(hashes, j, DOUBLES), squares))
+                store_first(out.labels, i * k + j, k - j, lane_numbers(DOUBLES) + j)
+
+
+@kernel
 def to_costs(squares: Any, labels: Any, costing: Costing) -> None:
-    """Turn each row's squared distance to the centre of its label into its cost there, in place."""
+    """Turn squared distances to the centres of these labels into costs, in place. Both are row by choice."""
     for i in range(len(squares)):
-        squares[i] = _cost(costing, i, labels[i], squares[i]) if labels[i] >= 0 else math.inf
+        for choice in range(squares.shape[1]):
+            j = labels[i, choice]
+            squares[i, choice] = _cost(costing, i, j, squares[i, choice]) if j >= 0 else math.inf

@@ -1,12 +1,15 @@
 """The cheapest assignment that keeps every cluster's size within bounds, by successive shortest paths.
 
-This is a transport problem, and the prices are its dual. Each row starts where its cost plus price is least, and stays
-so. Dijkstra's algorithm finds the cheapest chains of moves from clusters with too many rows to those with too few.
-Prices change until those chains cost nothing, and the moves are made.
+This is a transport problem, and the prices are its dual. Dijkstra's algorithm finds the cheapest chains of moves from
+clusters with too many rows to those with too few. Prices change until those chains cost nothing, and the moves are
+made. The assignment is the cheapest when no excess is left, and every row is where its cost plus price is least.
+
+Rows may start elsewhere, as they do when the centres have moved under an assignment. They can then be let go a few
+at a time. Where only a price was out of date, the first to go are sent back, which corrects it for all the others.
 
 The graph has a node for each cluster. The *arc* from one to another holds, in a heap, the rows that could make that
-move, by what it adds to their cost. One more node, the *hub*, has the price 0 and is owed every row. Each cluster hands
-it a *quota* within the bounds: the most if its price is positive, and the least if it is negative.
+move, by what it adds to their cost. One more node, the *hub*, is owed every row. Each cluster hands it a *quota*
+within the bounds: the most if its price is above the hub's, and the least if it is below.
 
 One search serves many chains if it spreads out from the hub. So searches first go backwards, from the hub and every
 cluster that lacks rows, until none has too many. Then they go forwards, from the hub to those that still lack some.
@@ -18,24 +21,33 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.jit import helper, kernel
-from dkmeans.kernels.simd.memory import pointer
-from dkmeans.kernels.sizes.heaps import Nodes, empty_nodes, pop, push
+from dkmeans.kernels.jit import Repeated, helper, kernel
+from dkmeans.kernels.simd.lanes import bits, lane_numbers, least, lowest_bit, where
+from dkmeans.kernels.simd.memory import load_first, pointer
+from dkmeans.kernels.simd.segments import gather
+from dkmeans.kernels.sizes.heaps import NODE, Nodes, pop, push
+from dkmeans.kernels.space import DOUBLES
 
 _DIGIT = 2**12
 """More than a row can have choices. A move is one number, whose digits are its row, and the choices from and to."""
 _TAIL, _HEAD = range(2)  # The ends of an arc. A search leaves a node by the arcs of which it is the one or the other.
 _MOVES, _ARCS = range(2)  # How many of each are in use.
+TIED = 2.0**-46
+"""Of the terms in a comparison of costs plus prices: what rounding may have put between them."""
+_MOST_GRAPHS = 12
+"""Two or three are usual. Rounding among huge prices could call for any number."""
 _SPREADINGS = 48
 """A chain of tied moves comes apart from its ends, by about one cluster each time."""
 
 
 class Choices(NamedTuple):
-    """Row by choice."""
+    """The first three are row by choice."""
 
-    labels: NDArray[np.int32]  # -1 for none. No row has a centre twice.
-    costs: NDArray[np.float64]
-    flows: NDArray[np.int64]  # How many of the rows that this one stands for are there.
+    labels: NDArray[np.int32]
+    costs: NDArray[np.float64]  # Infinite for none. No row has a centre twice.
+    flows: NDArray[np.int32]  # How many of the rows that this one stands for are there.
+    assigned: NDArray[np.int32]  # Each row's label; one of them, if it is divided.
+    counts: NDArray[np.int64]  # The sum of its flows.
 
 
 class Balance(NamedTuple):
@@ -48,15 +60,29 @@ class Balance(NamedTuple):
     most: int
 
 
+class Tactics(NamedTuple):
+    reaches: tuple[float, ...] = (math.inf,)
+    """A graph holds only the moves that lose less than such a share of their two costs. If one is too short for the
+    excess, the next is tried."""
+    is_gradual: bool = False
+    """Rows that start in a dear place go a few at a time, and not all at once."""
+    tolerated: float = math.inf
+    """The result is checked on a new graph, until no more than this many moves are made on one."""
+    spread: float = 0
+    """Prices then move apart by up to this, as far as no row moves with them, so that few rows are left on a tie."""
+
+
 class _Graph(NamedTuple):
     moves: Nodes
     table: NDArray[np.int32]  # The arcs, hashed by their ends.
     ends: NDArray[np.int32]  # End by arc.
     nexts: NDArray[np.int32]  # End by arc: the next arc that shares that end.
     firsts: NDArray[np.int32]  # End by node.
-    roots: NDArray[np.int32]  # Each arc's heap, whose root is a move that can still be made.
+    roots: NDArray[np.int32]  # Each arc's heap, where moves that are gone stay until they reach the root.
     rises: NDArray[np.float64]  # The key of that root.
     used: NDArray[np.int64]
+    reach: float
+    spread: float  # Moves that lose less than this are held too.
 
 
 class _Paths(NamedTuple):
@@ -78,27 +104,80 @@ def graph_bytes(rows: int, choices: int, k: int) -> int:
     return 24 * moves + 68 * arcs
 
 
-def settle(choices: Choices, balance: Balance, spread: float) -> None:
-    """Change the flows and prices in place until no excess is left, or none that the choices can carry away.
+def settle(choices: Choices, balance: Balance, tactics: Tactics) -> tuple[bool, bool]:
+    """Change the assignment and prices in place until no excess is left, or none that the choices can carry away.
 
-    Prices then move apart by up to `spread`, as far as no row moves with them, so that few rows are left on a tie.
+    Says whether any move was made, and whether the last graph showed that none is needed.
     """
-    k = len(balance.prices) - 1
-    is_done = False
-    while not is_done:
+    k, reaches, has_moved = len(balance.prices) - 1, list(tactics.reaches), False
+    prices, quotas = balance.prices, balance.quotas
+    for _ in range(_MOST_GRAPHS):
         moves, arcs = _room_for(int(np.count_nonzero(choices.flows)), choices.labels.shape[1], k)
         table, (ends, nexts) = np.full(2 << arcs.bit_length(), -1, np.int32), np.empty((2, 2, arcs), np.int32)
         firsts, used = np.full((2, k + 1), -1, np.int32), np.zeros(2, np.int64)
-        graph = _Graph(empty_nodes(moves), table, ends, nexts, firsts, np.empty(arcs, np.int32), np.empty(arcs), used)
-        paths = _Paths(empty_nodes(arcs + 3 * k + 1), np.empty(k + 1), *np.empty((3, k + 1), np.int64))
-        is_done = _settle(choices, balance, graph, paths)
-    prices, quotas = balance.prices, balance.quotas
-    # With no room between the bounds any level will do, and the median keeps most prices small, and so precise.
-    prices -= prices[k] if balance.least < balance.most else np.sort(prices[:k])[k // 2]
-    # The signs that the quotas allow, which rounding may have lost.
-    lowest, highest = np.where(quotas > balance.least, 0, -math.inf), np.where(quotas < balance.most, 0, math.inf)
-    np.clip(prices, lowest, highest, out=prices)
-    _spread(graph, prices, lowest, highest, spread, np.empty((2, k)))
+        arrays = np.empty(moves, NODE), table, ends, nexts, firsts, np.empty(arcs, np.int32), np.empty(arcs), used
+        graph = _Graph(*arrays, float(reaches[0]), float(tactics.spread))
+        paths = _Paths(np.empty(arcs + 3 * k + 1, NODE), np.empty(k + 1), *np.empty((3, k + 1), np.int64))
+        moved, is_full = _repeated_settle(choices, balance, graph, paths, tactics.is_gradual)
+        has_moved |= moved > 0
+        prices -= np.sort(prices[:k])[k // 2]  # Only differences count, and so most prices are small, and precise.
+        # With no room between the bounds any level will do.
+        level = prices[k] = prices[k] if balance.least < balance.most else 0
+        # The sides of it that the quotas allow, which rounding may have lost.
+        lowest = np.where(quotas > balance.least, level, -math.inf)
+        highest = np.where(quotas < balance.most, level, math.inf)
+        np.minimum(np.maximum(prices, lowest), highest, out=prices)
+        if is_full:
+            continue
+        if balance.excess.any():
+            del reaches[0]
+        if not reaches or (moved <= tactics.tolerated and not balance.excess.any()):
+            break
+    if tactics.spread:
+        _spread(choices, graph, prices, lowest, highest, np.empty((2, k)))
+    return has_moved, not moved and not balance.excess.any()
+
+
+@helper
+def _choice_of(labels: Any, costs: Any, width: int, label: int) -> Any:
+    choice = label if label < width and labels[label] == label and costs[label] < math.inf else 0  # As in a table.
+    while labels[choice] != label:
+        choice += 1
+    return choice
+
+
+@helper
+def _cheapest_choice(labels: Any, costs: Any, width: int, prices: Any) -> Any:
+    best, lowest = 0, math.inf
+    for first in range(0, width, DOUBLES):
+        their_prices = gather(prices, load_first(labels, first, width - first, DOUBLES), 1, 1)
+        priced = load_first(costs, first, width - first, DOUBLES) + their_prices
+        priced = where(lane_numbers(DOUBLES) < width - first, priced, math.inf)
+        lowest_here = least(priced)
+        best = best if lowest <= lowest_here else first + lowest_bit(bits(priced == lowest_here))
+        lowest = min(lowest, lowest_here)
+    return best
+
+
+@kernel
+def place(choices: Choices, prices: Any, slack: float, sizes: Any) -> None:
+    """Put each row's `counts` in its flows and in `sizes`.
+
+    It goes where it is cheapest, unless it is `assigned` to a choice that costs at most the share `slack` more.
+    """
+    width, counts = choices.labels.shape[1], choices.counts
+    for row in range(len(counts)):
+        labels, costs = pointer(choices.labels, row * width), pointer(choices.costs, row * width)
+        own = _choice_of(labels, costs, width, choices.assigned[row]) if choices.assigned[row] >= 0 else -1
+        if own < 0:
+            own = _cheapest_choice(labels, costs, width, prices)
+        elif slack < math.inf:
+            best = _cheapest_choice(labels, costs, width, prices)
+            paid, asked = prices[labels[own]], prices[labels[best]]
+            if (costs[own] + paid) - (costs[best] + asked) > slack * (costs[best] + abs(paid) + abs(asked)):
+                own = best
+        choices.flows[row, own], choices.assigned[row] = counts[row], labels[own]
+        sizes[labels[own]] += counts[row]
 
 
 @helper
@@ -120,21 +199,66 @@ def _arc(graph: _Graph, tail: int, head: int) -> Any:
 
 
 @helper
-def _update_arcs(choices: Choices, graph: _Graph, row: int, choice: int) -> None:
-    """After a row has come to one of its choices, or has wholly left it."""
-    labels, flows, moves = choices.labels, choices.flows, graph.moves
-    for other in range(labels.shape[1]):
-        if other != choice and labels[row, other] >= 0:
-            arc = _arc(graph, np.int64(labels[row, choice]), np.int64(labels[row, other]))
-            root = np.int64(graph.roots[arc])
-            if flows[row, choice]:
-                rise, move = choices.costs[row, other] - choices.costs[row, choice], (row * _DIGIT + choice) * _DIGIT
-                root = push(moves, root, graph.used[_MOVES], rise, move + other)
-                graph.used[_MOVES] += 1
-            else:
-                while root >= 0 and not flows[moves.values[root] // _DIGIT**2, moves.values[root] // _DIGIT % _DIGIT]:
-                    root = pop(moves, root)
-            graph.roots[arc], graph.rises[arc] = root, moves.keys[root] if root >= 0 else math.inf
+def _add_moves(choices: Choices, prices: Any, graph: _Graph, row: int, choice: int, came_from: int) -> None:
+    """Those within reach, of a row that has come to one of its choices; and always the move back."""
+    width = choices.labels.shape[1]
+    labels, costs = pointer(choices.labels, row * width), pointer(choices.costs, row * width)
+    tail, cost = np.int64(labels[choice]), costs[choice]
+    for first in range(0, width, DOUBLES):
+        numbers, others = lane_numbers(DOUBLES) + first, load_first(costs, first, width - first, DOUBLES)
+        their_prices = gather(prices, load_first(labels, first, width - first, DOUBLES), 1, 1)
+        losses = (others - cost) + (their_prices - (pointer(prices, 0)[tail] + graph.spread))
+        is_wanted = (losses * (1 / graph.reach) <= others + cost) | (numbers == came_from)
+        waiting = bits(is_wanted & (others < math.inf) & (numbers < width) & (numbers != choice))
+        while waiting:
+            other, waiting = first + lowest_bit(waiting), waiting & (waiting - 1)
+            arc, move = _arc(graph, tail, np.int64(labels[other])), (row * _DIGIT + choice) * _DIGIT + other
+            root = push(graph.moves, graph.roots[arc], graph.used[_MOVES], costs[other] - cost, move)
+            graph.roots[arc], graph.rises[arc] = root, graph.moves[root].key
+            graph.used[_MOVES] += 1
+
+
+@helper
+def _cheapest_move(choices: Choices, graph: _Graph, arc: int) -> Any:
+    """Of an arc, or -1. It drops those before it whose rows have left, and so brings the arc's rise up to date."""
+    moves, root = graph.moves, np.int64(graph.roots[arc])
+    while root >= 0 and not choices.flows[moves[root].value // _DIGIT**2, moves[root].value // _DIGIT % _DIGIT]:
+        root = pop(moves, root)
+    graph.roots[arc], graph.rises[arc] = root, moves[root].key if root >= 0 else math.inf
+    return moves[root].value if root >= 0 else -1
+
+
+@helper
+def _make_move(choices: Choices, balance: Balance, graph: _Graph, move: int, amount: int) -> None:
+    row, old, new, flows = move // _DIGIT**2, move // _DIGIT % _DIGIT, move % _DIGIT, choices.flows
+    flows[row, old] -= amount
+    flows[row, new] += amount
+    balance.excess[choices.labels[row, old]] -= amount
+    balance.excess[choices.labels[row, new]] += amount
+    if flows[row, new] > flows[row, old]:
+        choices.assigned[row] = choices.labels[row, new]
+    if flows[row, new] == amount:
+        _add_moves(choices, balance.prices, graph, row, new, old)
+
+
+@helper
+def _release(choices: Choices, balance: Balance, graph: _Graph) -> Any:
+    """Make the best move of each arc where that gains. Returns how many it has made."""
+    prices, count = balance.prices, 0
+    for arc in range(graph.used[_ARCS]):
+        paid, asked = prices[graph.ends[_TAIL, arc]], prices[graph.ends[_HEAD, arc]]
+        limit = (paid - asked) - TIED * (abs(paid) + abs(asked))
+        if graph.rises[arc] < limit:
+            move = _cheapest_move(choices, graph, arc)
+            if graph.rises[arc] < limit and _has_room(choices, graph, 1):
+                _make_move(choices, balance, graph, move, choices.flows[move // _DIGIT**2, move // _DIGIT % _DIGIT])
+                count += 1
+    return count
+
+
+@helper
+def _has_room(choices: Choices, graph: _Graph, moves: int) -> Any:
+    return graph.used[_MOVES] + moves * choices.labels.shape[1] <= len(graph.moves)
 
 
 @helper
@@ -151,7 +275,13 @@ def _hub_room(balance: Balance, cluster: int, is_to_hub: bool) -> Any:
 
 
 @helper
-def _search(balance: Balance, graph: _Graph, paths: _Paths, end: int) -> Any:
+def _length(rise: float, lead: float) -> Any:
+    """Of an arc, with prices. A huge cost that rounding has cancelled must not pass for a short cut."""
+    return max(2.0**-60 * abs(rise), rise + lead)
+
+
+@helper
+def _search(choices: Choices, balance: Balance, graph: _Graph, paths: _Paths, end: int) -> Any:
     """Find the shortest paths, and change the prices so that they cost nothing. Returns how many it has `found`."""
     prices, distances, queue, hub = (
         pointer(balance.prices, 0),
@@ -167,7 +297,7 @@ def _search(balance: Balance, graph: _Graph, paths: _Paths, end: int) -> Any:
             distances[node], root, queued = 0, push(queue, root, queued, 0.0, node), queued + 1
     count, settled, distance, median = 0, 0, 0.0, 0.0
     while root >= 0 and count < wanted:
-        node, key, root = int(queue.values[root]), float(queue.keys[root]), pop(queue, root)
+        node, key, root = int(queue[root].value), float(queue[root].key), pop(queue, root)
         if key > distances[node]:
             continue
         distance, settled, median = key, settled + 1, key if 2 * settled <= hub else median
@@ -181,10 +311,13 @@ def _search(balance: Balance, graph: _Graph, paths: _Paths, end: int) -> Any:
                 other, rise = hub, 0.0 if _hub_room(balance, node, end == _TAIL) else math.inf
             else:
                 other, rise = np.int64(others[step]), pointer(graph.rises, 0)[step]
-            further = distance + max(0.0, rise + sign * (prices[other] - prices[node]))
+            move, lead = -1, sign * (prices[other] - prices[node])
+            if distance + _length(rise, lead) < distances[other] and hub not in (node, other):
+                move = _cheapest_move(choices, graph, step)
+                rise = graph.rises[step]
+            further = distance + _length(rise, lead)
             if further < distances[other]:
-                distances[other], paths.parents[other] = further, node
-                paths.moves[other] = -1 if hub in (node, other) else graph.moves.values[graph.roots[step]]
+                distances[other], paths.parents[other], paths.moves[other] = further, node, move
                 root, queued = push(queue, root, queued, further, other), queued + 1
             if step < (node == hub):
                 break
@@ -199,56 +332,69 @@ def _search(balance: Balance, graph: _Graph, paths: _Paths, end: int) -> Any:
 @helper
 def _send(choices: Choices, balance: Balance, graph: _Graph, paths: _Paths, found: int, end: int) -> Any:
     """Move as many rows as the path to a node that was `found` can still carry. Returns how many."""
-    hub, flows, amount = len(balance.prices) - 1, choices.flows, -_supply(balance, found, end)
+    hub, amount = len(balance.prices) - 1, -_supply(balance, found, end)
     for is_moving in range(2):
         node = found
         while paths.parents[node] >= 0 and amount > 0:
             parent, move = int(paths.parents[node]), paths.moves[node]
-            row, old, new = move // _DIGIT**2, move // _DIGIT % _DIGIT, move % _DIGIT
             cluster, is_to_hub = min(node, parent), (node == hub) == (end == _TAIL)
-            if not is_moving:
-                amount = min(amount, _hub_room(balance, cluster, is_to_hub) if move < 0 else flows[row, old])
+            if not is_moving and move < 0:
+                amount = min(amount, _hub_room(balance, cluster, is_to_hub))
+            elif not is_moving:
+                amount = min(amount, choices.flows[move // _DIGIT**2, move // _DIGIT % _DIGIT])
             elif move < 0:
-                balance.quotas[cluster] += amount if is_to_hub else -amount
+                handed = amount if is_to_hub else -amount
+                balance.quotas[cluster] += handed
+                balance.excess[cluster] -= handed
+                balance.excess[hub] += handed
             else:
-                flows[row, old] -= amount
-                flows[row, new] += amount
-                for choice in (old, new):
-                    if flows[row, choice] == (amount if choice == new else 0):
-                        _update_arcs(choices, graph, row, choice)
+                _make_move(choices, balance, graph, move, amount)
             node = parent
         amount = amount if is_moving else max(0, min(amount, _supply(balance, node, end)))
-    balance.excess[node] -= amount if end == _TAIL else -amount
-    balance.excess[found] += amount if end == _TAIL else -amount
     return amount
 
 
 @kernel
-def _settle(choices: Choices, balance: Balance, graph: _Graph, paths: _Paths) -> bool:
-    """False if the graph has filled up with moves that are gone, and must be made anew."""
+def _settle(choices: Choices, balance: Balance, graph: _Graph, paths: _Paths, is_gradual: bool) -> tuple[int, bool]:
+    """Returns how many chains and single moves it has made, and whether it stopped because the graph was full."""
     rows, width = choices.labels.shape
     for row in range(rows):
-        for choice in range(width):
+        first, last = 0, width - 1
+        if choices.counts[row] == 1:
+            labels, costs = pointer(choices.labels, row * width), pointer(choices.costs, row * width)
+            first = last = _choice_of(labels, costs, width, choices.assigned[row])
+        for choice in range(first, last + 1):
             if choices.flows[row, choice]:
-                _update_arcs(choices, graph, row, choice)
-    for end in range(_HEAD, _TAIL - 1, -1):
-        sent = 1
-        while sent:
-            count, sent = _search(balance, graph, paths, end), 0
-            for at in range(count):
-                if graph.used[_MOVES] + len(paths.found) * width > len(graph.moves.keys):
-                    return False
-                sent += _send(choices, balance, graph, paths, paths.found[at], end)
-    return True
+                _add_moves(choices, balance.prices, graph, row, choice, -1)
+    moved = 0
+    while True:
+        released = _release(choices, balance, graph)
+        moved += released
+        if released and not is_gradual:
+            continue
+        for end in range(_HEAD, _TAIL - 1, -1):
+            before = -1
+            while moved > before:
+                before = moved
+                for at in range(_search(choices, balance, graph, paths, end)):
+                    if not _has_room(choices, graph, len(paths.found)):
+                        return moved, True
+                    moved += _send(choices, balance, graph, paths, paths.found[at], end) > 0
+        if not released:
+            return moved, not _has_room(choices, graph, 1)
+
+
+_repeated_settle = Repeated(_settle)
 
 
 @kernel
-def _spread(graph: _Graph, prices: Any, lowest: Any, highest: Any, spread: float, slack: Any) -> None:
+def _spread(choices: Choices, graph: _Graph, prices: Any, lowest: Any, highest: Any, slack: Any) -> None:
     """Move each price a third of the way to where a row would leave its cluster, less that to where one would join."""
-    count, step = 0, spread / _SPREADINGS
+    count, step = 0, graph.spread / _SPREADINGS
     for arc in range(graph.used[_ARCS]):  # The others stay clear of a tie. Their room in `roots` serves as a list.
+        _cheapest_move(choices, graph, arc)
         free = graph.rises[arc] + (prices[graph.ends[_HEAD, arc]] - prices[graph.ends[_TAIL, arc]])
-        graph.roots[count], count = arc, count + (free < spread)
+        graph.roots[count], count = arc, count + (free < graph.spread)
     for _ in range(_SPREADINGS):
         for j in range(slack.shape[1]):
             slack[_TAIL, j] = slack[_HEAD, j] = step
