@@ -107,7 +107,7 @@ def thinned_by_error(sample: Block, labels: Labels, squared: Floats, fewest: int
 
 def fewest_searched(features: int, k: int) -> int:
     """What `thinned_by_error` leaves to a search. With 8,000 rows of a table, the inertia ended 0.05% higher."""
-    return max(64 * k, min(12_000, 2**22 // features))
+    return max(64 * k, 5000, min(12_000, 2**22 // features))
 
 
 def seeds_wanted(k: int, is_sparse: bool) -> int:

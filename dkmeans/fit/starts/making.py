@@ -11,6 +11,7 @@ from dkmeans.blocks.block import Block, join
 from dkmeans.blocks.centres import unpadded
 from dkmeans.blocks.dense import as_block
 from dkmeans.blocks.sparse_checks import as_sparse_rows
+from dkmeans.engine.budget import row_cost
 from dkmeans.engine.context import Progress
 from dkmeans.errors import OptionError
 from dkmeans.fit.labelling import Labelled, Labeller
@@ -41,8 +42,9 @@ _SPARSE_POLISH_GAIN = 1e-4
 """On sparse rows they cost nearly as much, and soon gain only by fitting the sample's own rare columns."""
 _POLISH_OVERHEAD = 3
 """The sample must be this many times smaller than the input, or its own minimum is not worth reaching first."""
-_THINNED_EFFORT, _UNNOTICED = 0.25, 4e7
-"""A search of rows thinned by error needs only this share of its effort; but it may always take 40 ms of that."""
+_THINNED_EFFORT, _UNNOTICED, _LEAST_ITERATIONS = 0.25, 4e7, 80
+"""A search of rows thinned by error needs only this share of its effort. But it may always take 40 ms of that, or
+so many iterations: with 40, Fashion-MNIST with K=10 ended 0.09% higher on average."""
 _REMAKE_PATIENCE = 3
 """From centres that were searched before, little is left to find but the far groups, which the first swaps try."""
 
@@ -197,7 +199,8 @@ class _StartMaker(NamedTuple):
         if self._thins(part):
             fewest = fewest_searched(self.width, self.k)
             part = thinned_by_error(part, *part.nearest(self.space, seeds), fewest, random.random())
-            effort = max(_THINNED_EFFORT * effort, min(effort, self.time * _UNNOTICED))
+            least = self.time * max(_UNNOTICED, _LEAST_ITERATIONS * part.size * row_cost(self.width, self.k))
+            effort = max(_THINNED_EFFORT * effort, min(effort, least))
         found = search(part, self.space, self.k, effort, random, self.threads, seeds, patience)
         cheapest, weight = merge_costs(found.centres, found.masses, self.space)[1].min(), found.masses.sum()
         return Start(unpadded(found.centres, part.features), found.error / weight, cheapest / weight)
