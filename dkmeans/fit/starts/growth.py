@@ -36,7 +36,8 @@ _STILL_GAINING = np.array([25, 1000])
 """Swaps go on past the effort's number while one takes this many times its `settled` off the error, or off the error
 by radius. That is a sign that distinct groups are still merged."""
 _STANDS_OUT = 50
-"""So is a cluster with this many times the mean error by radius. A swap of only those merges no others by mistake."""
+"""So is a fifth of the error by radius lying in clusters with this many times its mean. A swap of only those merges
+no others by mistake."""
 _HEIR = 0.8
 """Of the rows of a removed cluster and its neighbour, about the share that the neighbour ends with."""
 _FEWEST_ROWS = 2**14
@@ -164,11 +165,11 @@ class _Search:
         for _ in range(MOST_REPEATS):
             (before, after), by_radius = self._errors_at_k, self._by_radius()
             has_gained = after < before * (1 - _STILL_GAINING * self._settled)
-            wide = np.count_nonzero(by_radius > _STANDS_OUT * by_radius.sum() / self._k)
+            wide = by_radius[by_radius > _STANDS_OUT * by_radius.sum() / self._k]
             if not was_small and has_gained.any() and after[0] < before[0]:
                 self.take(split, random)
-            elif wide and (not was_small or (after < before).all()):
-                self.take(split._replace(k=self._k + int(wide)), random)
+            elif wide.sum() > by_radius.sum() / 5 and (not was_small or (after < before).all()):
+                self.take(split._replace(k=self._k + len(wide)), random)
                 was_small = True
             else:
                 break

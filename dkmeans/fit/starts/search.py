@@ -161,8 +161,9 @@ def search(
     most = max(seeds_wanted(k, isinstance(sample.values, SparseRows)), k + swap.depth)
     runs = SampleLloyd(sample, space, most, threads)
     # Where an iteration is too short to divide, the swaps that would follow a failure are tried at the same time.
-    # Calls hold the GIL, so the kernels must outweigh them.
-    at_once = min(threads // runs.threads, _MOST_AT_ONCE, math.ceil(cost / (3 * _CALL_COST * overhead)))
+    # Calls hold the GIL, so the kernels must outweigh them, even where few dimensions let margins spare most rows.
+    worth_a_thread = (3 if sample.width > 4 else 8) * _CALL_COST * overhead
+    at_once = min(threads // runs.threads, _MOST_AT_ONCE, math.ceil(cost / worth_a_thread))
     runners = [runs, *(SampleLloyd(sample, space, most, runs.threads) for _ in range(at_once - 1))]
     best = runs.run(_merged_seeds(runs, seeds, k), 0, 1)
     best = runs.run(best.centres, runs.tolerance(best, _TRIAL_GAIN), 20)
