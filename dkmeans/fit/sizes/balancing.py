@@ -34,8 +34,9 @@ _MOST_ROUNDS, _MOST_NEARLY = 100, 8
 """For the final labels, and within an iteration."""
 _TABLE_REACHES = 1 / 16, 1 / 4, 1, math.inf
 """See `Tactics`. With many centres a short reach lets prices overshoot along chains of clusters, so lists have none."""
-_SPREAD_PERIOD = 16
-"""Choices from a row's position are seldom taken, but with 1,024 centres they made two thirds of the solver's arcs."""
+_SPREAD_ROWS = 16
+"""Where all rows are listed, about so many in a cluster get a choice from their position. Those are seldom taken, and
+for all rows they made two thirds of the solver's arcs; with under one a cluster, some were cut off."""
 _OUTDATED = 4
 """A typical cost is replaced once it is this many times too large. A new one divides every tie anew."""
 _FAINTEST = 2.0**-10
@@ -158,7 +159,7 @@ class Balancer(NamedTuple):
         band = state.band * wanted / wanted_candidates(self.rows, k)
         changed = min(1, wanted / 2 / (state.moved * self.rows + 1))
         chances, seed = Chances(even, band, changed), self.seed + 2**33 + state.rounds
-        period = 1 if state.is_stuck or even < 1 else _SPREAD_PERIOD
+        period = 1 if state.is_stuck or even < 1 else max(1, self.rows // k // _SPREAD_ROWS)
         return CandidatePass(
             centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), period, seed
         )

@@ -25,7 +25,7 @@ from dkmeans.kernels.space import as_padded
 from dkmeans.model import Floats, Labels, Space
 from dkmeans.threads import map_directly
 
-_TRIAL_GAIN, _FINAL_GAIN = 1e-3, 3e-5
+_TRIAL_GAIN, _FINAL_GAIN = 2e-3, 3e-5
 """The share of the error that an iteration must still gain: in judging a swap, and at the end."""
 _TIGHT = 0.75
 """Where every cluster needs this share of the mean size, a long search without the bounds is of little use."""
