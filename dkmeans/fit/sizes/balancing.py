@@ -130,7 +130,9 @@ class Balancer(NamedTuple):
         stranded = solved.unplaced + int(solved.choices.flows[:, SPREAD].sum())
         is_cramped = stranded > _FAR_SHARE * (solved.moved if is_free else self.rows / 4)
         is_stuck = is_cramped or (is_final and (state.is_stuck or solved.unplaced > 0))
-        if is_cramped and longer > state.listed:
+        # Among small clusters one detour can set a price that draws in every row.
+        is_cheap = self.rows <= min(_SPREAD_ROWS * k, 2 * wanted_candidates(self.rows, k, longer))
+        if (is_cramped or (is_cheap and stranded)) and longer > state.listed:
             return state._replace(listed=longer, rounds=rounds, moved=max(state.moved, 2 * _NEARLY), is_stuck=True)
 
         moved, assigned = solved.moved / self.rows, solved.choices.assigned
