@@ -23,8 +23,8 @@ _LEAST_ROWS, _LEAST_BYTES = 4096, 2**24
 _PER_ROW = 72
 """Bytes of labels, margins, distances and a writer's copies, for a row in flight."""
 _ENOUGH_KEPT = 1 / 8
-"""The share of the rows worth caching at the cost of threads. On overlapping Gaussians, four default fits took 3 to 5
-reads with this share of the rows cached, and 7 to 18 with 2%."""
+"""The share of the rows worth caching at the cost of threads. Replayed on overlapping Gaussians, four fits of 8 to 36
+iterations took 3 to 5 reads with this share cached, and 7 to 18 with 2%."""
 WORK_FOR_A_THREAD = 400_000
 """In `row_cost`'s nanoseconds: less work than this is not worth waking a thread for."""
 
