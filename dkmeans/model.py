@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +24,7 @@ class Space:
     """Each column's mean under `missing="mean"`, otherwise NaN."""
     cosine: bool = False
 
-    @cached_property
+    @property
     def fills(self) -> bool:
         """Whether a missing value is filled in, and not skipped."""
         return not np.isnan(self.fill).all()

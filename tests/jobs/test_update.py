@@ -295,3 +295,13 @@ def test_history_cannot_hide_a_bad_day(model, tmp_path):
     assert nights.parts() == parts
     assert nights.night("--max-drift", 1000) == (2, 1) and nights.said["warnings"]
     assert nights.night() == (0, 3) and not nights.said["warnings"]
+
+
+def test_a_model_that_fills_missing_values_keeps_its_labelled_files(tmp_path):
+    save(tmp_path / "rows.parquet", day(0))
+    dkmeans("fit", tmp_path / "rows.parquet", "-k", 3, "--missing", "mean", "-o", tmp_path / "model", "--no-report")
+    nights = Nights(tmp_path / "model", tmp_path)
+    nights.put("1.parquet", day(1))
+    assert nights.night() == (1, 0)
+    nights.put("2.parquet", day(2))
+    assert nights.night() == (1, 1)
