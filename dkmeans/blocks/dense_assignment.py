@@ -36,6 +36,7 @@ class DenseAssignment:
         self.sums = zero_sums(remembered, self._rows.width, _EMPTY if units is None else units, weights is not None)
         self._assign = Repeated(assign)
         self._workspace: Workspace | None = None
+        self._packed_shape = 0, 0  # Of the centres that the workspace has room for.
         for_bounds = tile_bound_bytes(remembered, self._rows.width)
         self._has_tile_bounds = 0 < for_bounds <= spare
         self._keeps_bytes = 0 < quantised_row_bytes(remembered, self._rows.width) <= spare - for_bounds
@@ -52,6 +53,8 @@ class DenseAssignment:
         if self._has_tile_bounds and self._margins.last[LAST_K] and not len(self._margins.order):
             self._margins = with_tile_bounds(self._margins, self.labels, self._keeps_bytes)
         packed = centres.packed(self._rows)
+        if (shape := (len(packed.negated), len(packed.quantised))) != self._packed_shape:
+            self._workspace, self._packed_shape = None, shape
         workspace = self._workspace or workspace_for(self._rows, packed, self._has_tile_bounds)
         weights, values = kernel_weights(self._weights), for_kernels(centres.values, np.float64)
         self._assign(self._rows, weights, values, packed, self._margins, self.sums, workspace)

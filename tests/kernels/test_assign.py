@@ -232,3 +232,38 @@ def test_tiles_kept_in_bytes_follow_the_centres_wherever_they_go(dtype, cosine):
 def test_the_shapes_reach_the_byte_screen_where_there_is_one():
     assert uses_bytes(200, 64) == uses_bytes(101, 130) == target.BYTE_PRODUCTS
     assert not uses_bytes(33, 16)
+
+
+@pytest.mark.parametrize(("width", "k"), [(40, 130), (130, 40)])
+def test_a_tie_that_only_the_references_rounding_makes_goes_to_the_lower_label(width, k):
+    # Two centres lie so near the screens' origin that their scores tell them apart, though float64 distances cannot.
+    random = np.random.default_rng(0)
+    half = random.integers(-9, 10, (k // 2 - 1, width)).astype(float)
+    centres = np.concatenate([np.zeros((2, width)), half, -half])
+    centres[:2, 0] = -1e-18, 1e-18
+    rows, space = random.normal(size=(200, width)).astype("f4"), Space.plain(width)
+    block = as_block(rows)
+    assignment = block.assignment(space, k, limb_units(*block.survey(space).extent, len(rows)), spare_bytes=np.inf)
+    centres[:, 0] *= np.arange(k) < 2
+    for _ in range(2):
+        assignment.update(Centres(pad_rows(centres)))
+        assert not assignment.labels.any()
+
+
+def test_an_assignment_takes_many_more_centres_than_it_began_with():
+    rows, space = overlapping(500, 32, 20).astype("f4"), Space.plain(32)
+    block = as_block(rows)
+    assignment = block.assignment(space, 200, limb_units(*block.survey(space).extent, len(rows)))
+    for k in 2, 200, 5:
+        assignment.update(Centres(pad_rows(rows[:k])))
+        assert np.array_equal(assignment.labels, nearest(rows, rows[:k].astype(float)))
+
+
+def test_tile_bounds_outlast_a_dropped_centre_and_a_huge_change_of_scale():
+    rows, space = overlapping(640, 40, 20), Space.plain(40)
+    block, centres = as_block(rows), rows[:130]
+    assignment = block.assignment(space, 130, limb_units(*block.survey(space).extent, len(rows)), spare_bytes=np.inf)
+    for values in centres, centres, centres[:-1], centres[:-1] * 1e60, centres[:-1]:
+        assignment.update(Centres(pad_rows(values)))
+        assert np.array_equal(assignment.labels, nearest(rows, values))
+        assert not np.isnan(assignment._margins.tile_bounds[:, : len(values)]).any()

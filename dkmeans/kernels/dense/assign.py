@@ -16,13 +16,7 @@ from numpy.typing import NDArray
 from dkmeans.kernels import target
 from dkmeans.kernels.dense import margins as skip
 from dkmeans.kernels.dense import screen
-from dkmeans.kernels.dense.byte_screen import (
-    ByteWorkspace,
-    byte_workspace,
-    is_quantised,
-    screen_bytes,
-    unquantised,
-)
+from dkmeans.kernels.dense.byte_screen import ByteWorkspace, byte_workspace, is_quantised, screen_bytes, unquantised
 from dkmeans.kernels.dense.centres import GROUP, PackedCentres
 from dkmeans.kernels.dense.margins import DOWN, LAST_K, RADIUS, RUN, UNDERFLOW, Margins
 from dkmeans.kernels.dense.moves import move_rows
@@ -44,13 +38,18 @@ _FLOAT_OVERHEAD, _BYTE_OVERHEAD = 24, 96
 """What it costs to pack a row, as a number of centres screened."""
 _LARGEST_MARGIN = 2.0**38
 """About the most that a screen gives, sqrt(2 FAR). A lone centre's margin would be infinite."""
+_REFERENCE_ERROR = 2.0**-30
+"""Over the relative error of a squared distance in float64, which is about 2^-53 for each of up to 2^20 columns."""
 _MOVED, _NEW, _OLD, _QUEUE = range(0, 8 * TILE, 2 * TILE)
+_EVERYONE, _SHORTLIST, _CANDIDATES = range(3)
 
 
 class Workspace(NamedTuple):
+    """For packed centres of one shape. It starts uninitialised."""
+
     floats: NDArray[np.float32]  # A tile's results, its rescaled rows, their transpose, and its scores.
     lists: NDArray[np.int32]  # The rows that _MOVED, their _NEW and _OLD labels, and the _QUEUE of rows to screen.
-    chosen: NDArray[np.int32]  # Three lists: every centre, a tile's shortlist, and the candidates that settle a row.
+    chosen: NDArray[np.int32]  # Lists of centres: _EVERYONE, a tile's _SHORTLIST, and a row's _CANDIDATES.
     lines: NDArray[np.int64]  # Addresses to prefetch.
     points: NDArray[np.float64]
     for_bytes: ByteWorkspace
@@ -60,9 +59,44 @@ def workspace_for(rows: RowView, packed: PackedCentres, keeps_scores: bool = Fal
     k = len(packed.negated) + GROUP
     scores = k if keeps_scores or len(packed.quantised) else 0
     floats = aligned(RESULTS_SIZE + TILE * (2 * rows.stride + scores), np.float32, np.empty)
-    lists, chosen = np.empty(_QUEUE + RUN + 5 * TILE + LOOKAHEAD, np.int32), np.empty((3, k + SINGLES), np.int32)
+    # Vector loads and stores go past the end of each list, and the queue takes a RUN when up to three tiles wait.
+    lists = np.empty(_QUEUE + RUN + 5 * TILE + LOOKAHEAD, np.int32)
+    chosen = np.empty((3, k + SINGLES), np.int32)
     lines = np.empty(TILE * (rows.row_bytes // 64 + 3) + rows.width + 16, np.int64)
     return Workspace(floats, lists, chosen, lines, points_buffer(rows), byte_workspace(packed))
+
+
+@helper
+def _centre_list(scratch: Workspace, row: int) -> Any:
+    return pointer(scratch.chosen, row * scratch.chosen.shape[1])
+
+
+@helper
+def list_everyone(k: int, scratch: Workspace) -> Any:
+    """Every centre, as a `Shortlist` lists them."""
+    everyone = _centre_list(scratch, _EVERYONE)
+    for j in range(k + GROUP):
+        everyone[j] = min(j, k)
+    return everyone
+
+
+@helper
+def room_for_scores(rows: RowView, scratch: Workspace) -> Any:
+    return pointer(scratch.floats, RESULTS_SIZE + 2 * TILE * rows.stride)
+
+
+@helper
+def _list_candidates(shortlist: Shortlist, results: Any, r: int, candidates: Any) -> int:
+    """The centres that the reference might choose for the tile's row `r`. None, unless sound scores were kept."""
+    found = np.intp(0)
+    if shortlist.keeps_scores and results[SQUARE + r] < screen.LARGEST_SQUARE:
+        # Near the origin, scores can be finer than the reference's distances, whose rounding then decides.
+        distance = np.float64(results[DISTANCE + r])
+        limit = results[UPPER + r] + distance * distance * _REFERENCE_ERROR
+        for p in range(shortlist.size):
+            candidates[found] = shortlist.centres[p]
+            found += shortlist.scores[p * TILE + r] <= limit
+    return int(found)
 
 
 @helper
@@ -70,42 +104,32 @@ def _settle_uncertain(
     rows: RowView, which: Any, count: int, centres: Any, shortlist: Shortlist, packed: PackedCentres, scratch: Workspace
 ) -> None:
     """Replace the results of the tile's rows that have no positive margin by the reference's."""
-    (chosen, listed, has_scores, scores), k, scale = shortlist, len(centres), packed.scale[0]
-    everyone, candidates = pointer(scratch.chosen, 0), pointer(scratch.chosen, 2 * scratch.chosen.shape[1])
-    results, point, last_point = (
-        pointer(scratch.floats, 0),
-        pointer(scratch.points, 0),
-        pointer(scratch.points, rows.stride),
-    )
+    k, scale, results = len(centres), packed.scale[0], pointer(scratch.floats, 0)
+    everyone, candidates = _centre_list(scratch, _EVERYONE), _centre_list(scratch, _CANDIDATES)
+    point, last_point = pointer(scratch.points, 0), pointer(scratch.points, rows.stride)
     winners, last = pointer(recast(results, np.int32), LABEL), -1
-    uncertain = ~bits(load(results, MARGIN, TILE) > 0) & bits(lane_numbers(TILE) < count)
+    margins, distances = pointer(results, MARGIN), pointer(results, DISTANCE)
+    uncertain = ~bits(load(margins, 0, TILE) > 0) & bits(lane_numbers(TILE) < count)
     while uncertain:
         r, uncertain = lowest_bit(uncertain), uncertain & (uncertain - 1)
         point, last_point = last_point, point
         read_points(rows, pointer(which, r), np.intp(1), point)
         if last >= 0 and are_equal(point, last_point, rows.width):  # Ties are commonest where rows repeat.
-            winners[r], results[MARGIN + r], results[DISTANCE + r] = (
-                winners[last],
-                results[MARGIN + last],
-                results[DISTANCE + last],
-            )
+            winners[r], margins[r], distances[r] = winners[last], margins[last], distances[last]
             continue
         last = r
         if not is_finite(point, rows.width):
-            winners[r], results[MARGIN + r], results[DISTANCE + r] = -1, math.nan, math.nan
+            winners[r], margins[r], distances[r] = -1, math.nan, math.nan
             continue
-        # Where the screen has kept sound scores, only the centres that might win are measured.
-        is_partial, found = has_scores and results[SQUARE + r] < screen.LARGEST_SQUARE, np.intp(0)
-        for p in range(listed if is_partial else 0):
-            candidates[found] = chosen[p]
-            found += scores[p * TILE + r] <= results[UPPER + r]
+        found = _list_candidates(shortlist, results, r, candidates)
         if found or not len(packed.columns):
             label, near, other = settle_among(point, rows, centres, candidates if found else everyone, found or k)
         else:
             label, near, other = settle(point, rows, k, packed)
+        # A margin needs the distance to every other centre.
         margin = 0.0 if found else (np.sqrt(other) * DOWN - np.sqrt(near)) * scale - UNDERFLOW
-        winners[r], results[DISTANCE + r] = label, np.sqrt(near) * scale + UNDERFLOW
-        results[MARGIN + r] = min(margin, _LARGEST_MARGIN) if margin > 0 else 0.0
+        winners[r], distances[r] = label, np.sqrt(near) * scale + UNDERFLOW
+        margins[r] = min(margin, _LARGEST_MARGIN) if margin > 0 else 0.0
 
 
 @helper
@@ -123,27 +147,17 @@ def screen_tile(
 ) -> bool:
     """Pack, screen and certify a tile. Says whether the byte screen did it, which finds or leaves it `quantised`."""
     results, buffer = pointer(scratch.floats, 0), pointer(scratch.floats, RESULTS_SIZE)
-    tries_bytes = suits_bytes and not quantised[NORM] < 0
+    tries_bytes = suits_bytes and not quantised[NORM] < 0  # A negative NORM counts off the _PATIENCE.
     steps = (rows.width + 3) // 4 if tries_bytes else rows.width
     early, late = screen.share_prefetches(prefetches, shortlist.size, steps)
-    for_bytes = (
-        rows,
-        which,
-        count,
-        buffer,
-        quantised,
-        shortlist,
-        packed,
-        pointer(scratch.for_bytes.rivals, 0),
-        late,
-        results,
-    )
+    routine, rivals = scratch.for_bytes.routine, pointer(scratch.for_bytes.rivals, 0)
+    arguments = rows, which, count, buffer, quantised, shortlist, packed, rivals, late, results
     was_quantised = tries_bytes and is_quantised(quantised)
-    by_bytes = was_quantised and screen_bytes(scratch.for_bytes.routine, for_bytes)
+    by_bytes = was_quantised and screen_bytes(routine, arguments)
     if not by_bytes:
         tile = pointer(buffer, TILE * rows.stride)
         pack(float_rows(rows, which, count, packed, on_stack(TILE, np.int64), buffer), tile, early, results)
-        by_bytes = tries_bytes and not was_quantised and screen_bytes(scratch.for_bytes.routine, for_bytes)
+        by_bytes = tries_bytes and not was_quantised and screen_bytes(routine, arguments)
         if not by_bytes:
             screen.screen_floats(tile, rows.width, shortlist, packed, late, results)
     if suits_bytes and not by_bytes:
@@ -153,9 +167,7 @@ def screen_tile(
 
 
 @helper
-def _keep_results(
-    which: Any, count: int, margins: Margins, tracked: bool, sums: bool, results: Any, lists: Any, moved: int
-) -> int:
+def _keep_results(which: Any, count: int, margins: Margins, sums: bool, results: Any, lists: Any, moved: int) -> int:
     """Store a tile's results. If there are `sums`, append the rows that change cluster to the `moved` in `lists`."""
     labels, values = pointer(margins.labels, 0), pointer(margins.values, 0)
     winners = pointer(recast(results, np.int32), LABEL)
@@ -173,14 +185,37 @@ def _keep_results(
         r, changed = lowest_bit(changed), changed & (changed - 1)
         lists[_MOVED + moved], lists[_NEW + moved], lists[_OLD + moved] = which[r], winners[r], olds[r]
         moved += 1
-    radii, slots = pointer(margins.clusters, RADIUS * margins.clusters.shape[1]), margins.clusters.shape[1]
-    for first in range(0, count if tracked else 0, SINGLES):
+    return moved
+
+
+@helper
+def _widen_radii(count: int, margins: Margins, results: Any) -> None:
+    """Make each cluster's RADIUS reach the tile's rows that it has won."""
+    winners, slots = pointer(recast(results, np.int32), LABEL), margins.clusters.shape[1]
+    radii = pointer(margins.clusters, RADIUS * slots)
+    for first in range(0, count, SINGLES):
         winner = load(winners, first, SINGLES)
         beyond = bits(load(results, DISTANCE + first, SINGLES) > lookup(radii, slots, where(winner < 0, 0, winner)))
         for r in range(first, min(count, first + SINGLES) if beyond else first):
             if winners[r] >= 0 and results[DISTANCE + r] > radii[winners[r]]:
                 radii[winners[r]] = results[DISTANCE + r]
-    return moved
+
+
+@helper
+def _refill_queue(margins: Margins, start: int, stop: int, has_labels: bool, queue: Any, head: int, tail: int) -> int:
+    """Move the waiting rows to the front, and append the expired ones from `start` to `stop`. Returns the new tail."""
+    for r in range(tail - head):
+        queue[r] = queue[head + r]
+    if not has_labels:
+        for i in range(start, stop, SINGLES):
+            store(margins.labels, i, splat(np.int32(-1), SINGLES))
+    return int(skip.list_expired(margins, start, stop, queue, tail - head))
+
+
+@helper
+def _room_for_bytes(margins: Margins, tile: int, is_kept: bool, scratch: Workspace) -> Any:
+    kept = pointer(margins.quantised_tiles, tile * margins.quantised_tiles.shape[1])
+    return kept if is_kept else unquantised(scratch.for_bytes)
 
 
 @kernel
@@ -194,18 +229,17 @@ def assign(
     """
     k, known, tiles = len(centres), int(margins.last[LAST_K]), len(margins.tile_bounds)
     lists, results, queue = pointer(scratch.lists, 0), pointer(scratch.floats, 0), pointer(scratch.lists, _QUEUE)
-    everyone, scores = pointer(scratch.chosen, 0), pointer(results, RESULTS_SIZE + 2 * TILE * rows.stride)
-    lines = pointer(scratch.lines, 0)
-    for j in range(k + GROUP):
-        everyone[j] = min(j, k)
+    everyone, scores, lines = list_everyone(k, scratch), room_for_scores(rows, scratch), pointer(scratch.lines, 0)
     remembers = len(margins.centres) > 0
     ratio = skip.measure_drift(rows, centres, packed, margins) if remembers else np.float32(1)
     tracked = remembers and skip.tracks_neighbours(rows, k)
     forget_stale_tiles(margins, packed)
     has_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0
-    lead = 2 * TILE if rows.row_bytes <= 128 else TILE  # A tile of narrow rows is done before memory can answer.
+    # Rows are fetched so far ahead. A tile of narrow rows is done before memory can answer.
+    lead = 2 * TILE if rows.row_bytes <= 128 else TILE
     zero = k - k  # A plain 0 has a type of its own, for which every helper would be compiled once more.
-    tile = shrunk = seen = head = tail = moved = work = zero
+    shrunk = seen = zero  # The rows whose margins have been shrunk, and searched for those that have expired.
+    tile = head = tail = moved = work = zero
     while True:
         # Tile bounds need every margin shrunk first. Otherwise a run is shrunk as it is reached.
         wanted = rows.size if tiles else min(rows.size, seen + RUN)
@@ -214,28 +248,26 @@ def assign(
             shrunk = wanted
         has_bounds = tile < tiles
         if has_bounds:  # First the tiles that have bounds, each against its own shortlist.
-            chosen = pointer(scratch.chosen, scratch.chosen.shape[1])
+            chosen = _centre_list(scratch, _SHORTLIST)
             overhead = _BYTE_OVERHEAD if has_bytes else _FLOAT_OVERHEAD
             listed, cap = shortlist_centres(margins, tile, k, ratio, overhead, chosen)
-            which, waiting, tile = pointer(margins.order, tile * TILE), len(margins.order) - tile * TILE, tile + 1
+            which, waiting = pointer(margins.order, tile * TILE), len(margins.order) - tile * TILE
+            tile += 1
             if not listed:
                 continue
         elif tail - head < TILE + lead and seen < rows.size:  # Then queue expired rows: a tile, and those to prefetch.
-            for r in range(tail - head):
-                queue[r] = queue[head + r]
             stop = min(rows.size, seen + RUN)
-            for i in range(seen, seen if known else stop, SINGLES):
-                store(margins.labels, i, splat(np.int32(-1), SINGLES))
-            head, tail, seen = 0, skip.list_expired(margins, seen, stop, queue, tail - head), stop
+            tail = _refill_queue(margins, seen, stop, known > 0, queue, head, tail)
+            head, seen = zero, stop
             continue
         else:  # Take a tile from the queue, against every centre.
             chosen, listed, cap = everyone, k, np.float32(math.inf)
-            which, waiting, head = pointer(queue, head), tail - head, min(tail, head + TILE)
+            which, waiting = pointer(queue, head), tail - head
+            head = min(tail, head + TILE)
         count = min(TILE, waiting)
         if count:
             is_kept = has_bounds and margins.quantised_tiles.size > 0
-            kept = pointer(margins.quantised_tiles, (tile - 1) * margins.quantised_tiles.shape[1])
-            quantised = kept if is_kept else unquantised(scratch.for_bytes)
+            quantised = _room_for_bytes(margins, tile - 1, is_kept, scratch)
             # Bytes must save, on each centre's columns beyond 16, what quantising costs: about 16 centres' worth.
             suits_bytes = has_bytes and (is_kept or listed * (rows.width - 16) >= 16 * rows.width)
             ahead = 0 if suits_bytes and is_quantised(quantised) else min(TILE, waiting - lead)
@@ -249,7 +281,9 @@ def assign(
                 renew_tile_bounds(margins, tile - 1, chosen, listed, scores, results)
             shortlist = Shortlist(chosen, listed, has_bounds or by_bytes, scores)
             _settle_uncertain(rows, which, count, centres, shortlist, packed, scratch)
-            moved = _keep_results(which, count, margins, tracked, len(sums.counts) > 0, results, lists, moved)
+            moved = _keep_results(which, count, margins, len(sums.counts) > 0, results, lists, moved)
+            if tracked:
+                _widen_radii(count, margins, results)
         if moved >= TILE or moved * rows.row_bytes >= 4096 or not count:  # In batches, while the rows are in cache.
             if moved:
                 new, old = pointer(lists, _NEW), pointer(lists, _OLD)

@@ -2,7 +2,15 @@
 
 Quantising splits a row into x = x' + e and a centre into c = c' + h, where x' and c' are whole numbers of steps.
 Their dot product is exact in int32, and x.c - x'.c' = e.c + x'.h, which by Cauchy-Schwarz is at most
-|e||c| + (|x| + |e|)|h|. The residuals |e| and |h| are measured, and `screen` bounds the float32 arithmetic.
+|e||c| + (|x| + |e|)|h|. The residuals |e| and |h| are measured. The float32 arithmetic errs by a few roundings of
+|c|^2 / 2 + (|x| + |e|)(|c| + |h|), so each of those terms is widened by `rescoring_error` (see `screen`).
+
+1. Score: keep the lower end of every score's interval. A row's provisional winner is a centre whose lower end is about
+   the least; any other would be as sound.
+2. List the rivals: the centres whose lower end is not above the winner's upper end. A row that has one is contested.
+3. Rescore in float32 the contested rows' winners, and then the rivals that are still in reach. Other rows are not read.
+
+So the results mix the ends of wide and narrow intervals, each of which holds the exact score.
 """
 
 import math
@@ -40,24 +48,9 @@ from dkmeans.kernels.simd.arithmetic import (
     view,
 )
 from dkmeans.kernels.simd.byte_products import BYTE_LEVELS, BYTE_OFFSET, dot_bytes
-from dkmeans.kernels.simd.lanes import (
-    bits,
-    count_bits,
-    lowest_bit,
-    total_of_each,
-    where,
-)
-from dkmeans.kernels.simd.memory import (
-    load,
-    load_rows,
-    lookup,
-    on_stack,
-    pointer,
-    prefetch,
-    recast,
-    routine_caller,
-    store,
-)
+from dkmeans.kernels.simd.lanes import bits, count_bits, lowest_bit, where
+from dkmeans.kernels.simd.memory import load, lookup, on_stack, pointer, prefetch, recast, routine_caller, store
+from dkmeans.kernels.simd.segments import load_rows, total_of_each
 from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.target import REGISTER, SPAN
 
@@ -90,9 +83,8 @@ def byte_workspace(packed: PackedCentres) -> ByteWorkspace:
     k, stride = packed.quantised.shape
     quantised = aligned(quantised_tile_size(stride) if k else NORM + 1, np.float32, np.empty)
     quantised[NORM] = 0
-    return ByteWorkspace(
-        quantised, np.empty(2 * k + 2, np.int64), routine(_screen_bytes, _SIGNATURE).address if k else 0
-    )
+    address = routine(_screen_bytes, _SIGNATURE).address if k else 0
+    return ByteWorkspace(quantised, np.empty(2 * k + 2, np.int64), address)
 
 
 _FLOATS, _INDICES = types.CPointer(types.float32), types.CPointer(types.int32)
@@ -154,14 +146,12 @@ def _quantise_tile(tile: Any, width: int, words: Any, results: Any) -> None:
 def _record(dots: Any, p: int, j: int, out: Any) -> Any:
     """Store the lower ends for centre `j`, the `p`th listed. Returns them with `p` in place of their lowest bits."""
     row, scalars, slots, keep, scores, high_bits = out
+    half, length = scalars[HALF_SQUARE * slots + j], scalars[LENGTH * slots + j]
+    step, residual = scalars[centres.STEP * slots + j], scalars[centres.RESIDUAL * slots + j]
     # The rows' values are loaded anew each time: held in registers, they would push the dot products out.
-    score = multiply_add(
-        load(row, PER_LENGTH, SPAN), scalars[LENGTH * slots + j], scalars[HALF_SQUARE * slots + j] * keep
-    )
-    score = multiply_add(load(row, PER_RESIDUAL, SPAN), scalars[centres.RESIDUAL * slots + j], score)
-    score = multiply_add(
-        convert(dots, np.float32) * scalars[centres.STEP * slots + j], load(row, ROW_STEP, SPAN), score
-    )
+    score = multiply_add(load(row, PER_LENGTH, SPAN), length, half * keep)
+    score = multiply_add(load(row, PER_RESIDUAL, SPAN), residual, score)
+    score = multiply_add(convert(dots, np.float32) * step, load(row, ROW_STEP, SPAN), score)
     store(scores, p * TILE, score)
     return view(view(score, np.int32) & high_bits | p, np.float32)
 
@@ -173,8 +163,9 @@ def _score(words: Any, width: int, shortlist: Any, packed: PackedCentres, prefet
     pitch, slots, scalars = packed.quantised.shape[1] // 4, packed.scalars.shape[1], pointer(packed.scalars, 0)
     keep, quads = np.float32(1) - rescoring_error(width), recast(packed.quantised, np.int32)
     biases = pointer(recast(scalars, np.int32), centres.BIAS * slots)  # Starting from these cancels BYTE_OFFSET.
-    (lines, wanted), fetched, steps, places = prefetches, 0, (width + 3) // 4, GROUP
+    (lines, wanted), fetched, steps = prefetches, 0, (width + 3) // 4
     slowness = prefetch_slowness(wanted, listed, steps)
+    places = GROUP  # The least power of two that is above every place in the list.
     while places < listed:
         places *= 2
     for r in range(0, TILE, SPAN):
@@ -220,13 +211,15 @@ def _list_rivals(shortlist: Any, rivals: Any, results: Any) -> tuple[int, int]:
 
     SECOND becomes the least of the other lower ends.
     """
-    to_beat, rest, found, pairs, contested = load(results, UPPER, TILE), splat(np.float32(FAR), TILE), 0, 0, 0
+    to_beat, rest = load(results, UPPER, TILE), splat(np.float32(FAR), TILE)
+    found = pairs = contested = 0
     for p in range(shortlist.size):
         score = load(shortlist.scores, p * TILE, TILE)
         might_win = score <= to_beat
         rest, mask = where(might_win, rest, lesser(score, rest)), bits(might_win)
         rivals[found], rivals[found + 1] = p, mask
-        found, pairs, contested = found + 2 * (mask != 0), pairs + count_bits(mask), contested | mask
+        found += 2 * (mask != 0)
+        pairs, contested = pairs + count_bits(mask), contested | mask
     store(results, SECOND, rest)
     return pairs, contested
 
@@ -245,12 +238,8 @@ def _rescore(floats: FloatRows, places: Any, count: int, shortlist: Any, packed:
             centre = load_rows(pointer(packed.negated, f), pointer(centre_starts, i), _PAIRS_AT_ONCE, SINGLES)
             sums = multiply_add(_rescale(x, floats, f), centre, sums)
         store(dots, i, total_of_each(sums, _PAIRS_AT_ONCE))
-    winners, scalars, slots = (
-        pointer(recast(results, np.int32), LABEL),
-        pointer(packed.scalars, 0),
-        packed.scalars.shape[1],
-    )
-    error = rescoring_error(floats.width)
+    winners, scalars = pointer(recast(results, np.int32), LABEL), pointer(packed.scalars, 0)
+    slots, error = packed.scalars.shape[1], rescoring_error(floats.width)
     for i in range(count):
         j, r = shortlist.centres[places[i] // TILE], places[i] % TILE
         half, length, norm = scalars[HALF_SQUARE * slots + j], scalars[LENGTH * slots + j], results[NORM + r]
@@ -259,6 +248,26 @@ def _rescore(floats: FloatRows, places: Any, count: int, shortlist: Any, packed:
         results[BEST + r], results[SECOND + r] = min(score, best), min(max(score, best), results[SECOND + r])
         upper = upper_end(score, length, norm, error)
         winners[r], results[UPPER + r] = (j, upper) if score < best else (winners[r], results[UPPER + r])
+
+
+@helper
+def _rescore_contested(
+    floats: FloatRows, places: Any, count: int, rivals: Any, pairs: int, shortlist: Any, packed: Any, results: Any
+) -> None:
+    """First the `count` winners at `places`, which rules out about half of the `pairs` in `rivals`; then the rest."""
+    at = 0
+    while count:
+        _rescore(floats, places, count, shortlist, packed, results)
+        count = 0
+        while pairs and count < TILE:
+            p, mask = rivals[at], rivals[at + 1]
+            r, others = lowest_bit(mask), mask & (mask - 1)
+            rivals[at + 1] = others
+            at, pairs = at + 2 * (others == 0), pairs - 1
+            score, places[count] = shortlist.scores[p * TILE + r], p * TILE + r
+            might_win = score <= results[UPPER + r]
+            results[SECOND + r] = min(results[SECOND + r], np.float32(FAR) if might_win else score)
+            count += might_win
 
 
 def _screen_bytes(
@@ -292,32 +301,18 @@ def _screen_bytes(
         return False
     for r in range(TILE):
         scores[winning[r]] = results[BEST + r]
-    # Only the contested rows are read again. Their winners come first, which rules out about half of the rivals.
-    picked, by_pick, by_lane, listed = (
-        on_stack(_ROOM, np.int32),
-        on_stack(TILE, np.int64),
-        on_stack(TILE, np.int64),
-        np.intp(0),
-    )
+    if not contested:
+        return True
+    picked, listed = on_stack(_ROOM, np.int32), np.intp(0)
     while contested:
         r, contested = lowest_bit(contested), contested & (contested - 1)
-        picked[listed], places[listed], results[BEST + r] = which[r if r < count else 0], winning[r], math.inf
+        picked[listed], places[listed] = which[r if r < count else 0], winning[r]
+        results[BEST + r] = math.inf
         listed += 1
-    if not listed:
-        return True
+    by_pick, by_lane = on_stack(TILE, np.int64), on_stack(TILE, np.int64)
     floats = float_rows(rows, picked, listed, packed, by_pick, buffer)
     for i in range(listed):
         by_lane[places[i] % TILE] = by_pick[i]
-    floats, at = FloatRows(floats.values, by_lane, floats.rescaling, floats.width, floats.stride), 0
-    while listed:
-        _rescore(floats, places, listed, shortlist, packed, results)
-        listed = np.intp(0)
-        while pairs and listed < TILE:
-            p, mask = rivals[at], rivals[at + 1]
-            r, others = lowest_bit(mask), mask & (mask - 1)
-            rivals[at + 1], at, pairs = others, at + 2 * (others == 0), pairs - 1
-            score, places[listed] = scores[p * TILE + r], p * TILE + r
-            might_win = score <= results[UPPER + r]
-            results[SECOND + r] = min(results[SECOND + r], np.float32(FAR) if might_win else score)
-            listed += might_win
+    floats = FloatRows(floats.values, by_lane, floats.rescaling, floats.width, floats.stride)
+    _rescore_contested(floats, places, listed, rivals, pairs, shortlist, packed, results)
     return True

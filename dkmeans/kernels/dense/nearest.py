@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels import target
 from dkmeans.kernels.dense import screen
-from dkmeans.kernels.dense.assign import Workspace, screen_tile
+from dkmeans.kernels.dense.assign import Workspace, list_everyone, room_for_scores, screen_tile
 from dkmeans.kernels.dense.byte_screen import unquantised
-from dkmeans.kernels.dense.centres import GROUP, PackedCentres, rounding
+from dkmeans.kernels.dense.centres import PackedCentres, rounding
 from dkmeans.kernels.dense.reference import is_nearer
 from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, read_points
-from dkmeans.kernels.dense.screen import LABEL, MARGIN, RESULTS_SIZE, SECOND, UPPER, Shortlist
+from dkmeans.kernels.dense.screen import LABEL, MARGIN, SECOND, UPPER, Shortlist
 from dkmeans.kernels.dense.tiles import SQUARE, TILE, list_prefetches
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import lesser, splat, view
@@ -62,9 +62,8 @@ def least_square(square: float, width: int) -> Any:
 @helper
 def prepare_tiles(rows: RowView, k: int, scratch: Workspace) -> Any:
     """For `score_tile`. Returns where it leaves the scores' lower ends, centre by row."""
-    for j in range(k + GROUP):
-        scratch.chosen[0, j] = min(j, k)
-    return pointer(scratch.floats, RESULTS_SIZE + 2 * TILE * rows.stride)
+    list_everyone(k, scratch)
+    return room_for_scores(rows, scratch)
 
 
 @helper
@@ -75,10 +74,9 @@ def score_tile(rows: RowView, start: int, k: int, packed: PackedCentres, scores:
         which[r] = min(start + r, rows.size - 1)
     prefetches = lines, list_prefetches(rows, pointer(which, TILE), count, lines)
     has_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0
-    shortlist, cap = Shortlist(pointer(scratch.chosen, 0), k, k > 0, scores), np.float32(math.inf)
-    screen_tile(
-        rows, which, count, unquantised(scratch.for_bytes), shortlist, cap, packed, scratch, prefetches, has_bytes
-    )
+    shortlist = Shortlist(pointer(scratch.chosen, 0), k, k > 0, scores)  # A plain True has a type of its own.
+    quantised, cap = unquantised(scratch.for_bytes), np.float32(math.inf)
+    screen_tile(rows, which, count, quantised, shortlist, cap, packed, scratch, prefetches, has_bytes)
     return count
 
 

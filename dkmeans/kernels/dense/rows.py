@@ -161,9 +161,8 @@ def _readers(dtype: np.dtype[Any], cosine: bool, rescales: bool) -> tuple[Any, A
 
     def rescaled(values: Any, end: int, width: int, which: Any, count: int, stride: int, table: Any, out: Any) -> None:
         ahead_by = min(LOOKAHEAD, 3 + 512 // width)  # Rows: some 512 values ahead, and at least three rows.
-        if (
-            not cosine and width <= 4 * DOUBLES
-        ):  # Column by column, since so short a loop would cost as much as its work.
+        if not cosine and width <= 4 * DOUBLES:
+            # Column by column, since so short a loop would cost as much as its work.
             for f in range(0, width, DOUBLES):
                 fill, origin = load(table, FILL * stride + f, DOUBLES), load(table, ORIGIN * stride + f, DOUBLES)
                 stretch = load(table, STRETCH * stride + f, DOUBLES)
@@ -194,6 +193,5 @@ def _readers(dtype: np.dtype[Any], cosine: bool, rescales: bool) -> tuple[Any, A
 
 def points_buffer(rows: RowView) -> NDArray[np.float64]:
     """Room for as many points as stay in the first-level cache (16 kB), or for 8 wide ones in the second (256 kB)."""
-    return aligned(
-        (max(2, min(64, max(2048 // rows.stride, min(8, 2**15 // rows.stride)))), rows.stride), np.float64, np.empty
-    )
+    count = max(2048 // rows.stride, min(8, 2**15 // rows.stride))
+    return aligned((max(2, min(64, count)), rows.stride), np.float64, np.empty)

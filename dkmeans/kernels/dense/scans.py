@@ -11,8 +11,9 @@ import numpy as np
 from dkmeans.kernels.dense.rows import PointBatch, RowView, point_batch, point_start, point_values, read_points
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import greater, lesser, splat, view
-from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, total, total_of_each, where
+from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, total, where
 from dkmeans.kernels.simd.memory import load, on_stack, pointer, prefetch, store
+from dkmeans.kernels.simd.segments import total_of_each
 from dkmeans.kernels.space import DOUBLES, FACTOR, SINGLES
 from dkmeans.kernels.sums.limbs import Sums, add_with_error, finer, grid_of, product_error, transfer
 
@@ -49,7 +50,8 @@ def survey(rows: RowView, table: Any, skips: bool, points: Any) -> int:
     If it `skips`, it leaves out the points that are not finite. Otherwise they show in the SQUARES.
     """
     which, starts = on_stack(BATCH, np.int32), on_stack(BATCH, np.int64)
-    stride, usable, step = rows.stride, 0, -(-rows.row_bytes // -(-rows.width // DOUBLES))
+    stride, usable, vectors = rows.stride, 0, -(-rows.width // DOUBLES)
+    step = -(-rows.row_bytes // vectors)  # Bytes to prefetch for each vector that is read.
     for first in range(0, rows.size, len(points)):
         read, count = list_rows(rows, first, which, points), 0
         batch = point_batch(rows, which, read, points)
@@ -126,11 +128,8 @@ def measure(
         batch = point_batch(rows, which, count, points)
         ahead = rows.address + (first + count * batch.is_copy) * rows.row_bytes + _PREFETCH_BYTES
         for r in range(count):  # As `squared_distance`, less its last step, which is then taken for many rows at once.
-            start, centre, squares = (
-                point_start(batch, r),
-                pointer(centres, max(label[r], 0) * stride),
-                splat(0.0, DOUBLES),
-            )
+            start, centre = point_start(batch, r), pointer(centres, max(label[r], 0) * stride)
+            squares = splat(0.0, DOUBLES)
             for f in range(0, rows.width, DOUBLES):
                 prefetch(ahead + r * rows.row_bytes + f * itemsize)
                 difference = (point_values(batch, start, f) - load(centre, f, DOUBLES)) * load(factors, f, DOUBLES)

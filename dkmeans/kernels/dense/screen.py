@@ -3,7 +3,9 @@
 With exact rescaled row X and centre C, the nearest centre has the least score S = |C|^2 / 2 - X.C, and the
 distance is sqrt(|X|^2 + 2 S). With u = 2^-24:
 
-- Rescaling rounds each coordinate of X at most eight times, and each of C once: that moves S by at most 9u |X||C|.
+- Rescaling errs by at most 8u of each coordinate of X, and u of each of C: that moves S by at most 9u |X||C|. A row in
+  float32 is measured from the float32 nearest the origin, which is at most twice as far from it, so the subtraction,
+  the stretch and the product count double; the correction and its addition count once. Other rows are rounded once.
 - A chain of n multiply-adds, fused or not, errs by at most (n + 1) u (|C|^2 / 2 + |X||C|) to first order.
 - The stored half square and lengths, the bounds' own arithmetic and the byte screen's scaling add under 16u of
   the same, and the higher orders add under 10% while n is at most 2^20.
@@ -14,6 +16,9 @@ of 2^-45 on |X| and TINY cover. A screen ranks the lower ends of these intervals
 every other lower end, then the difference of their distances, the margin, is positive; it only falls as |X|^2 grows,
 so an upper bound serves for that. Taking 2^-21 of the larger distance off covers the roots, and the reference's own
 rounding (n 2^-53). Anything not finite fails the test, and the row goes to the reference.
+
+That rounding is of the whole distance, so near the origin it can outweigh the scores' errors. A centre whose lower end
+is above the winner's upper end may still be the reference's choice: what rules centres out must allow for that.
 """
 
 from typing import Any, NamedTuple

@@ -19,18 +19,9 @@ from dkmeans.kernels.dense.screen import DISTANCE, LARGEST_SQUARE, UPPER
 from dkmeans.kernels.dense.tiles import NORM, SQUARE, TILE
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.simd.arithmetic import greater, lesser, multiply_add, root, splat
-from dkmeans.kernels.simd.lanes import (
-    append_lanes,
-    bits,
-    count_bits,
-    lane,
-    lane_numbers,
-    least,
-    least_of_each,
-    where,
-)
+from dkmeans.kernels.simd.lanes import append_lanes, bits, count_bits, lane, lane_numbers, least, where
 from dkmeans.kernels.simd.memory import load, pointer, store
-from dkmeans.kernels.simd.segments import repeat
+from dkmeans.kernels.simd.segments import least_of_each, repeat
 from dkmeans.kernels.space import SINGLES, stride_of
 
 _GROUP_SCORES = GROUP * TILE
@@ -44,9 +35,8 @@ def tile_bound_bytes(k: int, width: int) -> float:
 
 def quantised_row_bytes(k: int, width: int) -> float:
     """For each row, to keep its tile in bytes as well."""
-    return (
-        4 * quantised_tile_size(stride_of(width)) / TILE if tile_bound_bytes(k, width) and uses_bytes(k, width) else 0
-    )
+    can_keep = tile_bound_bytes(k, width) and uses_bytes(k, width)
+    return 4 * quantised_tile_size(stride_of(width)) / TILE if can_keep else 0
 
 
 def _kd_tree_places(centres: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -101,7 +91,7 @@ def shortlist_centres(margins: Margins, tile: int, k: int, ratio: Any, overhead:
     soon, expired, nearly = own * np.float32(8), 0, 0
     for j in range(0, k, SINGLES):
         bound = load(bounds, j, SINGLES) * ratio - (load(drifts, j, SINGLES) + own) * UP
-        store(bounds, j, bound)
+        store(bounds, j, greater(bound, 0))  # Minus infinity, times a ratio that underflows, would be NaN.
         is_centre = lane_numbers(SINGLES) < k - j
         expired += count_bits(bits(is_centre & (bound <= 0)))
         nearly += count_bits(bits(is_centre & (bound <= soon)))

@@ -9,8 +9,8 @@ from dkmeans.kernels.dense.rows import FLOAT32, FLOAT64, RowView, read_floats
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.arithmetic import convert, greater, magnitude, multiply_add, root, splat
 from dkmeans.kernels.simd.lanes import bits, lane_numbers, where
-from dkmeans.kernels.simd.memory import load, load_quads, pointer, pointer_at, prefetch, store, store_rows, transpose
-from dkmeans.kernels.simd.segments import largest_of, repeat, sum_of
+from dkmeans.kernels.simd.memory import load, pointer, pointer_at, prefetch, store
+from dkmeans.kernels.simd.segments import largest_of, load_quads, repeat, store_rows, sum_of, transpose
 from dkmeans.kernels.target import REGISTER
 
 TILE = 64
@@ -35,7 +35,8 @@ def float_rows(rows: RowView, which: Any, count: int, packed: PackedCentres, sta
     """The rows where they are stored if that will do, and otherwise a copy in `buffer`."""
     lanes, values = lane_numbers(TILE), pointer_at(rows.address, np.float32)
     firsts = convert(where(lanes < count, load(which, 0, TILE), which[0]), np.int64) * np.int32(rows.width)
-    if rows.form != FLOAT32 or bits(firsts > rows.size * rows.width - rows.stride):
+    is_near_end = bits(firsts > rows.size * rows.width - rows.stride) != 0  # Reading a stride would leave the block.
+    if rows.form != FLOAT32 or is_near_end:
         read_floats(rows, which, count, pointer(packed.rescaling, 0), buffer)
         values, firsts = buffer, convert(where(lanes < count, lanes, 0) * rows.stride, np.int64)
     store(starts, 0, firsts)
@@ -44,6 +45,8 @@ def float_rows(rows: RowView, which: Any, count: int, packed: PackedCentres, sta
 
 
 def rescaler(lanes: int, copies: int) -> Any:
+    """A helper for vectors of this shape, which must be known when it is compiled."""
+
     @helper
     def rescale(x: Any, rows: FloatRows, f: int) -> Any:
         """`x` holds `lanes` columns from `f` on, of each of `copies` rows. Those past the width become zero."""

@@ -21,11 +21,11 @@ def lane(builder: Any, result: Any, vector: Operand, index: Operand) -> Any:
     return builder.extract_element(vector.value, index.integer)
 
 
-def _lesser(builder: Any, x: Any, y: Any) -> Any:
+def emit_lesser(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, y), x, y)
 
 
-def _by_halves(builder: Any, value: Any, segments: int, combine: Callable[[Any, Any, Any], Any]) -> Any:
+def by_halves(builder: Any, value: Any, segments: int, combine: Callable[[Any, Any, Any], Any]) -> Any:
     """Reduce each of the equal `segments` of a vector to one lane: the same order on every processor."""
     while (half := value.type.count // segments // 2) > 0:
         low = [2 * half * segment + i for segment in range(segments) for i in range(half)]
@@ -33,32 +33,16 @@ def _by_halves(builder: Any, value: Any, segments: int, combine: Callable[[Any, 
     return value
 
 
-def _one_for_each(vector: Vector, count: Any) -> Vector:
-    return Vector(vector.dtype, count.literal_value)
-
-
 @operation(lambda vector: vector.dtype)
 def total(builder: Any, result: Any, vector: Operand) -> Any:
     """The sum of float lanes."""
-    return builder.extract_element(_by_halves(builder, vector.value, 1, ir.IRBuilder.fadd), INT32(0))
-
-
-@operation(_one_for_each)
-def total_of_each(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any:
-    """The `total` of each of `count` equal segments."""
-    return _by_halves(builder, vector.value, result.lanes, ir.IRBuilder.fadd)
+    return builder.extract_element(by_halves(builder, vector.value, 1, ir.IRBuilder.fadd), INT32(0))
 
 
 @operation(lambda vector: vector.dtype)
 def least(builder: Any, result: Any, vector: Operand) -> Any:
     """The minimum of float lanes, none of which is NaN."""
-    return builder.extract_element(_by_halves(builder, vector.value, 1, _lesser), INT32(0))
-
-
-@operation(_one_for_each)
-def least_of_each(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any:
-    """The `least` of each of `count` equal segments."""
-    return _by_halves(builder, vector.value, result.lanes, _lesser)
+    return builder.extract_element(by_halves(builder, vector.value, 1, emit_lesser), INT32(0))
 
 
 @operation(lambda mask, *values: common_vector(*values))
@@ -97,7 +81,7 @@ def append_lanes(builder: Any, result: Any, place: Operand, count: Operand, firs
     numbers = ir.VectorType(INT32, size)
     for part, chosen in enumerate(split(builder, mask.value, size)):
         pattern = builder.zext(builder.bitcast(chosen, ir.IntType(size)), INT64)
-        if target.AVX512:
+        if target.AVX512:  # On no other processor: LLVM 22 miscompiles this intrinsic for Arm's SVE.
             compress = f"experimental.vector.compress.v{size}i32"
             lanes = call_llvm(builder, compress, numbers, numbers(list(range(size))), chosen, numbers(ir.Undefined))
         else:

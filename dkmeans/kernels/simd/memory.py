@@ -1,6 +1,5 @@
 """Moving vectors to and from memory. A `place` is an array, read as flat, or a pointer; indices are unchecked."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -8,7 +7,7 @@ from numba import types
 
 from dkmeans.kernels import target
 from dkmeans.kernels.simd.emitting import INT64, LLVM_VERSION, Operand, call_llvm, join, no_result, operation, split
-from dkmeans.kernels.simd.vector import INT32, Vector, shuffle
+from dkmeans.kernels.simd.vector import INT32, Vector
 
 
 def _loaded(place: Any, *rest: Any) -> Vector:
@@ -118,45 +117,6 @@ def prefetch(builder: Any, result: Any, address: Operand) -> None:
     is_pointer = isinstance(address.kind, types.CPointer)
     place = (builder.bitcast if is_pointer else builder.inttoptr)(address.value, ir.IntType(8).as_pointer())
     call_llvm(builder, "prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))  # Read, keep, data.
-
-
-def _load_at_starts(place: Operand, starts: Operand, which: Iterable[int], lanes: int) -> Any:
-    return join(place.builder, [place.load(place.builder.load(starts.at(INT64(i))), lanes) for i in which])
-
-
-@operation(lambda place, starts, count, lanes: Vector(place.dtype, count.literal_value * lanes.literal_value))
-def load_rows(builder: Any, result: Vector, place: Operand, starts: Operand, count: Operand, lanes: Operand) -> Any:
-    """A segment of `lanes` values from each of the first `count` indices in `starts`, which is int64."""
-    return _load_at_starts(place, starts, range(count.kind.literal_value), lanes.kind.literal_value)
-
-
-@operation(no_result)
-def store_rows(builder: Any, result: Any, place: Operand, pitch: Operand, vector: Operand, count: Operand) -> None:
-    """Write the `count` equal segments of a vector, `pitch` apart."""
-    for i, segment in enumerate(split(builder, vector.value, vector.kind.lanes // count.kind.literal_value)):
-        place.store(builder.mul(pitch.integer, INT64(i)), segment)
-
-
-@operation(lambda place, starts: Vector(place.dtype, 4 * target.REGISTER))
-def load_quads(builder: Any, result: Vector, place: Operand, starts: Operand) -> Any:
-    """`load_rows` of four values from a register's worth of rows, in the order that is cheapest to `transpose`."""
-    return _load_at_starts(place, starts, (row for i in range(4) for row in range(i, target.REGISTER, 4)), 4)
-
-
-@operation(lambda quads: quads)
-def transpose(builder: Any, result: Vector, quads: Operand) -> Any:
-    """From `load_quads`, four registers that each hold one column."""
-    lanes = target.REGISTER
-    a, b, c, d = split(builder, quads.value, lanes)
-
-    def mix(left: Any, right: Any, pattern: tuple[int, ...]) -> Any:
-        return shuffle(builder, left, right, [quad + i for quad in range(0, lanes, 4) for i in pattern])
-
-    columns = []
-    for first in 0, 2:
-        pairs = [mix(*both, (first, lanes + first, first + 1, lanes + first + 1)) for both in ((a, b), (c, d))]
-        columns += [mix(pairs[0], pairs[1], (i, i + 1, lanes + i, lanes + i + 1)) for i in (0, 2)]
-    return join(builder, columns)
 
 
 @operation(no_result)
