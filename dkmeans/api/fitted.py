@@ -178,9 +178,13 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
     def _adopt_stream(self, stream: Stream) -> None:
         if self._stream is None or self._stream.origin is not stream.origin:
             self._show(stream.origin)
+        # Another thread may be about to cache the last batch's centres, which would then pass for the user's edit.
+        # With a new dict they go into the old one.
+        state = vars(self) | {"_stream": stream, "_packed": {}}
         for made_on_demand in "_model", "cluster_centers_":
-            self.__dict__.pop(made_on_demand, None)
-        self._stream, self._packed, self._labels, self._make_labels, self._has_batch = stream, {}, None, None, False
+            state.pop(made_on_demand, None)
+        self.__dict__ = state
+        self._labels, self._make_labels, self._has_batch = None, None, False
         self.cluster_sizes_, self.inertia_, self.n_iter_ = stream.clusters.sizes, stream.clusters.inertia, stream.n_iter
         self.converged_, self.history_ = False, [{"shift": stream.shift}]
 
@@ -226,12 +230,14 @@ class FittedKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         """The model, with any change that the user has made to `cluster_centers_`."""
         if not hasattr(self, "_model"):
             check_is_fitted(self, "_model")
-        if "cluster_centers_" not in vars(self) or np.array_equal(self.cluster_centers_, self._model.centers):
-            return self._model
-        centres = np.array(self.cluster_centers_, np.float64, order="C")
-        if centres.shape[1:] != self._model.centers.shape[1:] or not centres.size or not np.isfinite(centres).all():
-            raise OptionError(f"cluster_centers_ must be finite, with {self._model.centers.shape[1]} columns.")
-        return _with_centres(self._model, centres)
+        state = vars(self)  # Of one batch, though another thread may be adding the next.
+        model = state.get("_model") or self._model
+        if "cluster_centers_" not in state or np.array_equal(state["cluster_centers_"], model.centers):
+            return model
+        centres = np.array(state["cluster_centers_"], np.float64, order="C")
+        if centres.shape[1:] != model.centers.shape[1:] or not centres.size or not np.isfinite(centres).all():
+            raise OptionError(f"cluster_centers_ must be finite, with {model.centers.shape[1]} columns.")
+        return _with_centres(model, centres)
 
     def _labeller(self, source: Source) -> Labeller:
         """The centres are packed once, and again if they are edited. The dict keeps `vars(self)` as `fit` left it."""

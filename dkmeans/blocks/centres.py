@@ -104,6 +104,6 @@ def part_way(centres: Any, targets: Any, shares: Floats, is_normalised: bool = F
     """Each centre, moved its share of the way to its target."""
     if isinstance(centres, SparseRows):
         sparse = sparse_part_way(centres, targets, shares)
-        return sparse.times(1 / lengths_of(sparse)) if is_normalised else sparse
+        return sparse.divided_by(lengths_of(sparse)) if is_normalised else sparse
     moved: Floats = centres + (targets - centres) * shares[:, None]
     return moved / np.sqrt((moved * moved).sum(axis=1))[:, None] if is_normalised else moved

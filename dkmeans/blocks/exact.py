@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dkmeans.blocks.sparse_centres import zero_points
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.space import space_table
 from dkmeans.kernels.sparse.means import sparse_means
-from dkmeans.kernels.sparse.rows import Points
 from dkmeans.kernels.sparse.sums import SparseSums, add_sparse_sums
 from dkmeans.kernels.sums.limbs import Sums, add_dense_sums, limb_units
 from dkmeans.kernels.sums.means import move_centres
@@ -72,8 +72,7 @@ def means_of(sums: AnySums, space: Space) -> tuple[Floats, Floats]:
 def held_means_of(sums: AnySums, space: Space) -> tuple[Any, Floats]:
     """The same, but the means of sparse sums are `SparseRows`."""
     if isinstance(sums, SparseSums):
-        zeros = Points(np.empty(0), np.empty(0, np.int32), np.zeros(len(sums.counts) + 1, np.int64))
-        points, weights = sparse_means(sums, len(space.factors), False, zeros)
+        points, weights = sparse_means(sums, len(space.factors), False, zero_points(len(sums.counts)))
         return SparseRows(*points, len(space.factors)), weights
     table, k = space_table(space), len(sums.counts)
     means, masses = np.zeros((k, table.shape[1])), np.empty(k + table.shape[1])

@@ -25,12 +25,17 @@ def as_points(rows: SparseRows) -> Points:
     return Points(for_kernels(rows.values, np.float64), for_kernels(rows.columns), for_kernels(rows.starts))
 
 
+def zero_points(count: int) -> Points:
+    return Points(np.empty(0), np.empty(0, np.int32), np.zeros(count + 1, np.int64))
+
+
 def sparse_part_way(centres: SparseRows, targets: SparseRows, shares: Floats) -> SparseRows:
     return SparseRows(*blend(as_points(centres), as_points(targets), shares), centres.features)
 
 
 def lengths_of(points: SparseRows) -> Floats:
-    return np.sqrt(measure_lengths(as_points(points), np.ones(points.features)).squares[:, 0])
+    """With the bits that the dense kernels give."""
+    return np.sqrt(squared_moves(as_points(points), zero_points(len(points)), np.ones(points.features)))
 
 
 def move_sparse_centres(centres: SparseRows, sums: SparseSums, space: Space) -> tuple[SparseRows, Floats, Floats]:

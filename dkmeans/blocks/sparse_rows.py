@@ -101,6 +101,10 @@ class SparseRows:
         """Each row multiplied by its own factor."""
         return self.with_values(self.values * np.repeat(factors, self.lengths))
 
+    def divided_by(self, divisors: NDArray[np.float64]) -> SparseRows:
+        """Each row divided by its own divisor."""
+        return self.with_values(self.values / np.repeat(divisors, self.lengths))
+
     def to_dense(self) -> NDArray[np.float64]:
         dense = np.zeros(self.shape)
         dense.reshape(-1)[self.owners * self.features + self.columns] = self.values

@@ -78,6 +78,7 @@ class Problem(Runner):
 
     def make_room(self, ks: Sequence[int]) -> None:
         """Divide the memory anew, to fit these Ks together."""
+        self._blame_missing_values(self.survey.rows, max(ks))
         self._check_ks(ks, self.survey.rows)
         if self.settings.is_bounded:
             Bounds.of(self.settings, self.survey.rows, ks[0])
@@ -90,6 +91,11 @@ class Problem(Runner):
             raise OptionError(f"K={max(ks):,} is past the limit of {limits.MAX_CLUSTERS:,} clusters.")
         if rows < max(ks):
             raise DataError(f"{self.source.name} has fewer usable rows than clusters: n_samples={rows}, K={max(ks)}.")
+
+    def _blame_missing_values(self, rows: int, k: int) -> None:
+        """Refuse too few usable `rows`, if there is a column to name as the cause."""
+        if rows < k and (cause := emptiest_column(self.source)):
+            raise DataError(f"{self.source.name} has {rows:,} usable rows, too few for K={k}.{cause}")
 
     def grows_to(self, k: int) -> bool:
         """Whether the search for this K goes on by shortlists."""
@@ -155,8 +161,8 @@ class Problem(Runner):
         while True:
             step = SurveyPass(space, checks, settings.seed, period, settings.scale == "standard")
             survey = self.read("survey", f"survey-{period}", step.visit, step.merge)
-            if survey.rows < min(self.ks) and (cause := emptiest_column(source)):
-                raise DataError(f"{source.name} has {survey.rows:,} usable rows, too few for K={min(self.ks)}.{cause}")
+            if not survey.rows:  # Fewer than K will do for a stream's first batch, so `make_room` judges those.
+                self._blame_missing_values(0, min(self.ks))
             survey.check(source.name, cosine)
             # Where most rows are skipped or weigh nothing, the sample is too thin to search: draw it again.
             k = self._sampled_k(self.ks)

@@ -3,6 +3,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from pathlib import Path
+from threading import Event
 
 import dask.array as da
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 from sklearn.cluster import MiniBatchKMeans
 
 import dkmeans
+from dkmeans.fit.streaming.stream import Stream
 from tests.fit.test_sparse_rows import topics
 from tests.reference import overlapping
 
@@ -26,7 +28,7 @@ def rows_for(options):
 
 
 def streamed(model, rows, length):
-    for first in range(0, len(rows), length):
+    for first in range(0, rows.shape[0], length):
         model.partial_fit(rows[first : first + length])
     return model
 
@@ -140,8 +142,20 @@ def test_sparse_batches_give_what_their_dense_form_gives(options):
         models[0].partial_fit(batch := rows[first : first + 300], sample_weight=weights)
         models[1].partial_fit(batch.toarray(), sample_weight=weights)
     assert np.array_equal(models[0].labels_, models[1].labels_)
-    np.testing.assert_allclose(models[0].cluster_centers_, models[1].cluster_centers_, atol=1e-14)
+    assert np.array_equal(models[0].cluster_centers_, models[1].cluster_centers_)
     np.testing.assert_allclose(models[0].linkage(), models[1].linkage())
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_ties_fall_the_same_way_in_sparse_and_dense_batches(metric):
+    rows = np.random.default_rng(0).random((400, 300)) < 0.01
+    rows = rows[rows.any(axis=1)]
+    as_dense, as_sparse = (
+        streamed(dkmeans.KMeans(12, init=rows[:12], metric=metric), form(rows), 40)
+        for form in (np.array, sparse.csr_array)
+    )
+    assert np.array_equal(as_sparse.cluster_sizes_, as_dense.cluster_sizes_)
+    assert np.array_equal(as_sparse.cluster_centers_, as_dense.cluster_centers_)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -257,3 +271,30 @@ def test_streams_that_take_turns_or_run_at_once_do_not_disturb_each_other():
         at_once = list(pool.map(lambda model: streamed(model, ROWS, 300), models()))
     for model, other in zip(alone * 2, in_turn + at_once, strict=True):
         assert np.array_equal(model.cluster_centers_, other.cluster_centers_)
+
+
+def test_a_thread_that_reads_the_centres_during_a_batch_leaves_no_stale_ones(monkeypatch):
+    model, to_model = dkmeans.KMeans(1, init=[[0]]).partial_fit([[2]]), Stream.to_model
+    is_reading, is_added = Event(), Event()
+
+    def slowly(stream):
+        is_reading.set()
+        is_added.wait(60)
+        return to_model(stream)
+
+    monkeypatch.setattr(Stream, "to_model", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(getattr, model, "cluster_centers_")
+        is_reading.wait(60)
+        model.partial_fit([[4]])
+        is_added.set()
+    assert model.cluster_centers_.tolist() == [[3]]
+    assert model.partial_fit([[9]]).cluster_centers_.tolist() == [[5]]
+
+
+@pytest.mark.parametrize("options", [{}, {"effort": "thorough"}, {"init": [[0, 0], [1, 1], [9, 9]]}])
+def test_a_first_batch_may_have_fewer_complete_rows_than_clusters(options):
+    rows, model = [[0, 0], [1, np.nan], [9, 9], [2, np.nan]], dkmeans.KMeans(3, missing="skip", **options)
+    assert model.partial_fit(rows).cluster_centers_[model.labels_[::2]].tolist() == [[0, 0], [9, 9]]
+    with pytest.raises(ValueError, match=r"2 usable rows, too few for K=3\. Column 1"):
+        model.fit(rows)

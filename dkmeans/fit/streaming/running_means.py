@@ -80,14 +80,16 @@ def moves(old: Any, new: Any, space: Space) -> Floats:
 
 
 def pooled(before: Clusters, sums: AnySums, space: Space) -> tuple[Clusters, float, float]:
-    """With the rows of `sums`, but for their inertia; the centres' summed squared movement; and what that gains."""
+    """Add the rows of `sums` to the clusters, whose inertia is left for the caller to bring up to date.
+
+    Also returns the centres' summed squared movement, and what that movement takes off the inertia.
+    """
     means, added = held_means_of(sums, space)
     masses, lengths = before.masses + added, before.lengths.copy()
     assert before.centres.shape == means.shape, "Kernels do not check their indices."
     if isinstance(means, SparseRows):
-        centres: Any = _pool_sparsely(
-            before.centres, means, added / np.where(masses > 0, masses, 1), space.cosine, lengths
-        )
+        shares = added / np.where(masses > 0, masses, 1)
+        centres: Any = _pool_sparsely(before.centres, means, shares, space.cosine, lengths)
         squares = moves(before.centres, centres, space)
         shift, gain = float(squares.sum()), float((squares * masses * lengths).sum())
     else:
@@ -97,12 +99,12 @@ def pooled(before: Clusters, sums: AnySums, space: Space) -> tuple[Clusters, flo
 
 
 def _pool_sparsely(old: SparseRows, means: SparseRows, shares: Floats, cosine: bool, lengths: Floats) -> SparseRows:
-    """As `pool_means`."""
+    """As `pool_means`, and with its bits, so that the next batch's ties fall the same way. It updates `lengths`."""
     if not cosine:
         return sparse_part_way(old, means, shares)
     means = sparse_part_way(old.times(np.where(shares > 0, lengths, 1)), means, shares)
     lengths[:] = np.where(shares > 0, lengths_of(means), lengths)
-    centres = means.times(1 / np.where((shares > 0) & (lengths > 0), lengths, 1))
+    centres = means.divided_by(np.where((shares > 0) & (lengths > 0), lengths, 1))
     if (is_lost := lengths == 0).any():  # Rows that cancel leave no direction.
         return SparseRows.stack([centres, old])[np.arange(len(old)) + len(old) * is_lost]
     return centres
