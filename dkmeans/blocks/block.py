@@ -43,8 +43,6 @@ class ColumnSummary(NamedTuple):
 class Distances(NamedTuple):
     squared: Floats
     """From each row to the centre of its label; NaN where that is -1."""
-    errors: Floats
-    """The weighted sum of those for each centre."""
     total: tuple[float, float]
     """The weighted sum over all rows, as a leading and a trailing part."""
 

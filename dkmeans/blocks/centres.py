@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from dkmeans.blocks.sparse_centres import SparseCentres, lengths_of, sparse_part_way
 from dkmeans.blocks.sparse_rows import SparseRows
-from dkmeans.kernels.dense.centres import PackedCentres, empty_packed, pack_centres
 from dkmeans.kernels.dense.distance_table import scaled_columns
 from dkmeans.kernels.dense.nearest import SHARD
 from dkmeans.kernels.dense.rows import RowView
+from dkmeans.kernels.dense.screens.centres import PackedCentres, empty_packed, pack_centres
 from dkmeans.model import Floats, Space
 
 CentreValues: TypeAlias = Floats | SparseRows

@@ -111,9 +111,9 @@ class DenseBlock(Block):
     def distances(self, space: Space, centres: CentreValues | Centres, labels: NDArray[Any]) -> Distances:
         centres = centres.values if isinstance(centres, Centres) else centres
         rows, labels = view_rows(self.values, space), for_kernels(labels, np.int32)
-        squared, errors = np.empty(rows.size), np.zeros(len(centres))
-        total = scans.measure(rows, kernel_weights(self.weights), labels, centres, squared, errors, points_buffer(rows))
-        return Distances(squared, errors, total)
+        squared = np.empty(rows.size)
+        total = scans.measure(rows, kernel_weights(self.weights), labels, centres, squared, points_buffer(rows))
+        return Distances(squared, total)
 
     def distance_table(self, space: Space, centres: Centres, out: NDArray[Any]) -> bool:
         rows = view_rows(self.values, space)

@@ -14,7 +14,7 @@ from dkmeans.kernels.dense.assign import workspace_for
 from dkmeans.kernels.dense.nearest import SHARD
 from dkmeans.kernels.dense.rows import points_buffer, view_rows
 from dkmeans.kernels.dense.scans import BATCH
-from dkmeans.kernels.dense.tiles import TILE
+from dkmeans.kernels.dense.screens.tiles import TILE
 from dkmeans.kernels.jit import Repeated, aligned, for_kernels, padded
 from dkmeans.kernels.sizes.cheapest import (
     BOUNDS_SIZE,

@@ -19,9 +19,9 @@ from dkmeans.blocks.exact import AnySums, Extent
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.kernels.dense import scans
 from dkmeans.kernels.dense.assign import assign, workspace_for
-from dkmeans.kernels.dense.centres import empty_packed, pack_centres
 from dkmeans.kernels.dense.margins import fresh_margins
 from dkmeans.kernels.dense.rows import RowView, view_rows
+from dkmeans.kernels.dense.screens.centres import empty_packed, pack_centres
 from dkmeans.kernels.jit import Repeated, aligned
 from dkmeans.kernels.space import pad_rows
 from dkmeans.kernels.sums.pooling import scan_extent
@@ -65,7 +65,7 @@ class _Buffers:
         self.space, self.layout, self._view = space, (values.shape, values.dtype, k), rows[1:]
         self._centres, self._packed = aligned((k, rows.stride), np.float64), empty_packed(k, rows.width)
         self._margins, self._workspace = fresh_margins(rows, 0), workspace_for(rows, self._packed)
-        self._distances = np.empty(rows.size), np.zeros(k), self._workspace.points
+        self._distances = np.empty(rows.size), self._workspace.points
         self._pack, self._assign, self._measure = map(Repeated, (pack_centres, assign, scans.measure))
 
     def step(self, block: Block, centres: Floats, units: Floats) -> tuple[AnySums, tuple[float, float]]:

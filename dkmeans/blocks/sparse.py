@@ -107,9 +107,9 @@ class SparseBlock(Block):
         rows, labels = ViewedRows(self.values, space), for_kernels(labels, np.int32)
         sparse = (centres if isinstance(centres, Centres) else Centres(centres)).sparse(space)
         order = np.argsort((labels + 1).astype(np.min_scalar_type(len(sparse.rows))), kind="stable")  # By radix.
-        squared, errors, spread = np.empty(self.size), np.zeros(len(sparse.rows)), np.zeros(self.features)
+        squared, spread = np.empty(self.size), np.zeros(self.features)
         scans.measure(rows.view, order, labels, sparse.points, sparse.lengths, squared, spread, point_buffer(rows.view))
-        return Distances(squared, errors, scans.add_errors(kernel_weights(self.weights), labels, squared, errors))
+        return Distances(squared, scans.total_error(kernel_weights(self.weights), labels, squared))
 
     def remeasure(self, space: Space, centres: Centres, labels: Labels, squared: Floats, least: float) -> Floats:
         rows, squared = np.flatnonzero(squared >= least * (1 - 2.0**-30)), squared.copy()

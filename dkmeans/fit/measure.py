@@ -79,7 +79,7 @@ class _MeasurePass(NamedTuple):
             known, labels = handle.cached.labels.get(key, (None, None))
             if labels is None or known != labeller.centres.digest:
                 labels = labeller.assign(block, assignment)
-            squared, _, total = block.distances(labeller.space, labeller.centres, labels)
+            squared, total = block.distances(labeller.space, labeller.centres, labels)
             if labeller.checks:
                 check_weights(block)
                 if not total[0] < LARGEST_VALUE:  # Far from a lone centre, a huge value still has a margin.

@@ -13,9 +13,9 @@ from dkmeans.blocks.dense import as_block
 from dkmeans.fit.lloyd import LloydState, lloyd
 from dkmeans.kernels import target
 from dkmeans.kernels.dense.assign import assign, workspace_for
-from dkmeans.kernels.dense.centres import uses_bytes
 from dkmeans.kernels.dense.margins import LAST_SCALE, fresh_margins
 from dkmeans.kernels.dense.rows import view_rows
+from dkmeans.kernels.dense.screens.centres import uses_bytes
 from dkmeans.kernels.space import pad_rows
 from dkmeans.kernels.sums.limbs import limb_units, zero_sums
 from dkmeans.model import Space

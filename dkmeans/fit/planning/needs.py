@@ -11,9 +11,9 @@ from dkmeans.blocks.centres import MOST_KEPT_PACKED
 from dkmeans.engine.budget import Needs
 from dkmeans.fit.planning import sampling
 from dkmeans.kernels.coded.codes import SCALARS, suits_bytes, words_for
-from dkmeans.kernels.dense.centres import uses_bytes
+from dkmeans.kernels.dense.screens.centres import uses_bytes
+from dkmeans.kernels.dense.screens.tiles import TILE
 from dkmeans.kernels.dense.tile_bounds import quantised_row_bytes, tile_bound_bytes
-from dkmeans.kernels.dense.tiles import TILE
 from dkmeans.kernels.space import stride_of
 from dkmeans.kernels.sparse.assignment import LEAD_BYTES
 from dkmeans.kernels.sparse.centres import RUN_SHARE

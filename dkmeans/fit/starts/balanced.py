@@ -152,10 +152,10 @@ class _SampleRuns:
         state = LloydState(centres, max(tolerance, noise(self._space) * len(centres)), max_iter)
         state.has_momentum = is_last and isinstance(centres, np.ndarray)  # A swap's few steps gain nothing by it.
         lloyd([state], assign, self._space)
-        errors, pricing = sample.distances(space, state.centres, labels).errors, balancing.pricing
+        error, pricing = sample.distances(space, state.centres, labels).total[0], balancing.pricing
         balance = balance_of(pricing, np.bincount(labels, None, len(centres)), self.bounds)
         owed = (pricing.prices - pricing.level) * balance.excess[:-1]
-        return _Outcome(state.centres, balancing, math.fsum([*errors, *owed]), labels)
+        return _Outcome(state.centres, balancing, math.fsum([error, *owed]), labels)
 
 
 def _search(problem: Problem, start: Start | None, random: np.random.Generator) -> tuple[Start, Balancing]:

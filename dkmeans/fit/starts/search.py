@@ -21,7 +21,7 @@ from dkmeans.fit.lloyd import LloydState, lloyd, noise
 from dkmeans.fit.planning.sampling import SPARSE_OVERHEAD, seeds_wanted
 from dkmeans.fit.starts.merging import merge_down
 from dkmeans.fit.starts.seeding import seeds_to_search
-from dkmeans.kernels.dense.centres import empty_packed
+from dkmeans.kernels.dense.screens.centres import empty_packed
 from dkmeans.model import Floats, Labels, Space
 from dkmeans.threads import map_directly, raise_if_cancelled
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.centres import BYTE_ROUNDER
+from dkmeans.kernels.dense.screens.centres import BYTE_ROUNDER
 from dkmeans.kernels.jit import aligned, helper, kernel, padded
 from dkmeans.kernels.simd.arithmetic import convert, greater, lesser, magnitude, splat, view
 from dkmeans.kernels.simd.byte_products import dot_bytes

@@ -15,16 +15,22 @@ from numpy.typing import NDArray
 
 from dkmeans.kernels import target
 from dkmeans.kernels.dense import margins as skip
-from dkmeans.kernels.dense import screen
-from dkmeans.kernels.dense.byte_screen import ByteWorkspace, byte_workspace, is_quantised, screen_bytes, unquantised
-from dkmeans.kernels.dense.centres import GROUP, PackedCentres
 from dkmeans.kernels.dense.margins import DOWN, LAST_K, RADIUS, RUN, UNDERFLOW, Margins
 from dkmeans.kernels.dense.moves import move_rows
 from dkmeans.kernels.dense.reference import are_equal, is_finite, settle, settle_among
 from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, points_buffer, read_points
-from dkmeans.kernels.dense.screen import DISTANCE, LABEL, MARGIN, RESULTS_SIZE, UPPER, Shortlist
+from dkmeans.kernels.dense.screens import screen
+from dkmeans.kernels.dense.screens.byte_screen import (
+    ByteWorkspace,
+    byte_workspace,
+    is_quantised,
+    screen_bytes,
+    unquantised,
+)
+from dkmeans.kernels.dense.screens.centres import GROUP, PackedCentres
+from dkmeans.kernels.dense.screens.screen import DISTANCE, LABEL, MARGIN, RESULTS_SIZE, UPPER, Shortlist
+from dkmeans.kernels.dense.screens.tiles import NORM, SQUARE, TILE, float_rows, list_prefetches, pack
 from dkmeans.kernels.dense.tile_bounds import forget_stale_tiles, renew_tile_bounds, shortlist_centres
-from dkmeans.kernels.dense.tiles import NORM, SQUARE, TILE, float_rows, list_prefetches, pack
 from dkmeans.kernels.jit import aligned, helper, kernel
 from dkmeans.kernels.simd.arithmetic import splat
 from dkmeans.kernels.simd.lanes import bits, lane_numbers, lowest_bit, where

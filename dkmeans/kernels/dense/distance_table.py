@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.centres import SETTLE_GROUP
 from dkmeans.kernels.dense.rows import RowView, read_points
 from dkmeans.kernels.dense.scans import BATCH, list_rows
+from dkmeans.kernels.dense.screens.centres import SETTLE_GROUP
 from dkmeans.kernels.jit import aligned, kernel, padded
 from dkmeans.kernels.simd.arithmetic import convert, root, splat
 from dkmeans.kernels.simd.lanes import lane

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.centres import SETTLE_GROUP, PackedCentres
 from dkmeans.kernels.dense.reference import measure_group
 from dkmeans.kernels.dense.rows import RowView
+from dkmeans.kernels.dense.screens.centres import SETTLE_GROUP, PackedCentres
 from dkmeans.kernels.jit import aligned, helper, padded
 from dkmeans.kernels.simd.arithmetic import convert, greater, lesser, multiply_add, root, splat
 from dkmeans.kernels.simd.lanes import append_lanes, lane_numbers, where

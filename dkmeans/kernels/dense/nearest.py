@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkmeans.kernels import target
-from dkmeans.kernels.dense import screen
 from dkmeans.kernels.dense.assign import Workspace, list_everyone, room_for_scores, screen_tile
-from dkmeans.kernels.dense.byte_screen import unquantised
-from dkmeans.kernels.dense.centres import PackedCentres, rounding
 from dkmeans.kernels.dense.reference import is_nearer
 from dkmeans.kernels.dense.rows import LOOKAHEAD, RowView, read_points
-from dkmeans.kernels.dense.screen import LABEL, MARGIN, SECOND, UPPER, Shortlist
-from dkmeans.kernels.dense.tiles import SQUARE, TILE, list_prefetches
+from dkmeans.kernels.dense.screens import screen
+from dkmeans.kernels.dense.screens.byte_screen import unquantised
+from dkmeans.kernels.dense.screens.centres import PackedCentres, rounding
+from dkmeans.kernels.dense.screens.screen import LABEL, MARGIN, SECOND, UPPER, Shortlist
+from dkmeans.kernels.dense.screens.tiles import SQUARE, TILE, list_prefetches
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import lesser, splat, view
 from dkmeans.kernels.simd.lanes import bits, lowest_bit, where

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dkmeans.kernels.dense.centres import SETTLE_GROUP, PackedCentres
 from dkmeans.kernels.dense.rows import RowView
-from dkmeans.kernels.dense.screen import rank
+from dkmeans.kernels.dense.screens.centres import SETTLE_GROUP, PackedCentres
+from dkmeans.kernels.dense.screens.screen import rank
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.arithmetic import convert, splat
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, total

@@ -12,7 +12,7 @@ from dkmeans.kernels.dense.rows import PointBatch, RowView, point_batch, point_s
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import greater, lesser, splat, view
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, total, where
-from dkmeans.kernels.simd.memory import load, on_stack, pointer, prefetch, store
+from dkmeans.kernels.simd.memory import load, load_first, on_stack, pointer, prefetch, store, store_first
 from dkmeans.kernels.simd.segments import total_of_each
 from dkmeans.kernels.space import DOUBLES, FACTOR, SINGLES
 from dkmeans.kernels.sums.limbs import Sums, add_with_error, finer, grid_of, product_error, transfer
@@ -113,14 +113,12 @@ def add_moments(rows: RowView, weights: Any, plain: Sums, squares: Sums, points:
 
 
 @kernel
-def measure(
-    rows: RowView, weights: Any, labels: Any, centres: Any, squared: Any, errors: Any, points: Any
-) -> tuple[float, float]:
-    """Write each row's squared distance to the centre of its label, and add it, weighted, to that label's error.
+def measure(rows: RowView, weights: Any, labels: Any, centres: Any, squared: Any, points: Any) -> tuple[float, float]:
+    """Write each row's squared distance to the centre of its label, or NaN where that is -1.
 
-    A label of -1 gets NaN, and empty `weights` are all 1. Returns the total in two parts, good to about 100 bits.
+    Returns their weighted sum in two parts, good to about 100 bits. Empty `weights` are all 1.
     """
-    which, partials, shares = on_stack(BATCH, np.int32), on_stack(_PARTIALS, np.float64), on_stack(BATCH, np.float64)
+    which, partials = on_stack(BATCH, np.int32), on_stack(_PARTIALS, np.float64)
     stride, factors, itemsize = rows.stride, pointer(rows.space, FACTOR * rows.stride), rows.row_bytes // rows.width
     high = low = splat(0.0, DOUBLES)
     for first in range(0, rows.size, len(points)):
@@ -136,17 +134,12 @@ def measure(
                 squares += difference * difference
             store(partials, r * DOUBLES, squares)
         for r in range(0, count, DOUBLES):
-            store(shares, r, total_of_each(load(partials, r * DOUBLES, _VECTOR_OF_ROWS), DOUBLES))
-        for r in range(count):
-            if label[r] < 0:
-                out[r], shares[r] = math.nan, 0
-                continue
-            out[r] = shares[r]
+            squares = total_of_each(load(partials, r * DOUBLES, _VECTOR_OF_ROWS), DOUBLES)
+            has_label = where(lane_numbers(DOUBLES) < count - r, load_first(label, r, count - r, DOUBLES), -1) > -1
+            store_first(out, r, count - r, where(has_label, squares, math.nan))
             if len(weights):
-                shares[r] *= pointer(weights, first)[r]
-            pointer(errors, 0)[label[r]] += shares[r]
-        for r in range(0, count, DOUBLES):
-            high, lost = add_with_error(high, where(lane_numbers(DOUBLES) < count - r, load(shares, r, DOUBLES), 0))
+                squares *= load_first(weights, first + r, count - r, DOUBLES)
+            high, lost = add_with_error(high, where(has_label, squares, 0))
             low += lost
     leading, trailing = 0.0, total(low)
     for i in range(DOUBLES):

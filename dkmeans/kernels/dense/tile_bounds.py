@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.byte_screen import quantised_tile_size
-from dkmeans.kernels.dense.centres import GROUP, PackedCentres, uses_bytes
 from dkmeans.kernels.dense.margins import DOWN, DRIFT, LAST_K, UP, Margins
 from dkmeans.kernels.dense.rows import LOOKAHEAD, ORIGIN, STRETCH
-from dkmeans.kernels.dense.screen import DISTANCE, LARGEST_SQUARE, UPPER
-from dkmeans.kernels.dense.tiles import NORM, SQUARE, TILE
+from dkmeans.kernels.dense.screens.byte_screen import quantised_tile_size
+from dkmeans.kernels.dense.screens.centres import GROUP, PackedCentres, uses_bytes
+from dkmeans.kernels.dense.screens.screen import DISTANCE, LARGEST_SQUARE, UPPER
+from dkmeans.kernels.dense.screens.tiles import NORM, SQUARE, TILE
 from dkmeans.kernels.jit import aligned, helper
 from dkmeans.kernels.simd.arithmetic import greater, lesser, multiply_add, root, splat
 from dkmeans.kernels.simd.lanes import append_lanes, bits, count_bits, lane, lane_numbers, least, where

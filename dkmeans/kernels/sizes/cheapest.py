@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense import screen
 from dkmeans.kernels.dense.assign import Workspace
-from dkmeans.kernels.dense.centres import PackedCentres
 from dkmeans.kernels.dense.nearest import least_square, prepare_tiles, score_tile
 from dkmeans.kernels.dense.rows import RowView, read_points
 from dkmeans.kernels.dense.scans import list_rows
-from dkmeans.kernels.dense.tiles import SQUARE, TILE
+from dkmeans.kernels.dense.screens import screen
+from dkmeans.kernels.dense.screens.centres import PackedCentres
+from dkmeans.kernels.dense.screens.tiles import SQUARE, TILE
 from dkmeans.kernels.jit import helper, kernel
 from dkmeans.kernels.simd.arithmetic import convert, lesser, multiply_add, splat
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, lowest_bit, where

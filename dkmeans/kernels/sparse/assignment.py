@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.centres import FAR, rounding
 from dkmeans.kernels.dense.margins import UNDERFLOW, UP
-from dkmeans.kernels.dense.screen import LARGEST_SQUARE, TINY, rank
+from dkmeans.kernels.dense.screens.centres import FAR, rounding
+from dkmeans.kernels.dense.screens.screen import LARGEST_SQUARE, TINY, rank
 from dkmeans.kernels.jit import aligned, helper, kernel, padded
 from dkmeans.kernels.simd.arithmetic import multiply_add, splat
 from dkmeans.kernels.simd.lanes import bits, lane, lane_numbers, least, lowest_bit, where

@@ -116,13 +116,12 @@ def measure(
 
 
 @kernel
-def add_errors(weights: Any, labels: Any, squared: Any, errors: Any) -> tuple[float, float]:
-    """Add each row's weighted square to its label's error. Returns the total in two parts, good to about 100 bits."""
+def total_error(weights: Any, labels: Any, squared: Any) -> tuple[float, float]:
+    """The weighted sum of the labelled rows' squares, in two parts, good to about 100 bits."""
     high = low = 0.0
     for i in range(len(labels)):
         if labels[i] >= 0:
             error = squared[i] * weights[i] if len(weights) else squared[i]
-            errors[labels[i]] += error
             high, lost = add_with_error(high, error)
             low += lost
     return high, low

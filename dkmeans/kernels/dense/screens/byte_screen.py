@@ -20,22 +20,27 @@ import numpy as np
 from numba import typeof, types
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense import centres
-from dkmeans.kernels.dense.centres import BYTE_ROUNDER, FAR, GROUP, HALF_SQUARE, LENGTH, PackedCentres, rounding
 from dkmeans.kernels.dense.rows import RowView
-from dkmeans.kernels.dense.screen import (
+from dkmeans.kernels.dense.screens import centres
+from dkmeans.kernels.dense.screens.centres import BYTE_ROUNDER, FAR, GROUP, HALF_SQUARE, LENGTH, PackedCentres, rounding
+from dkmeans.kernels.dense.screens.rescoring import (
+    _ROOM,
+    list_rivals,
+    rescore_contested,
+    rescoring_error,
+)
+from dkmeans.kernels.dense.screens.screen import (
     BEST,
     LABEL,
     PER_LENGTH,
     PER_RESIDUAL,
     ROW_STEP,
-    SECOND,
     UPPER,
     Shortlist,
     prefetch_slowness,
     upper_end,
 )
-from dkmeans.kernels.dense.tiles import NORM, PEAK, TILE, FloatRows, float_rows, rescaler
+from dkmeans.kernels.dense.screens.tiles import NORM, PEAK, TILE, FloatRows, float_rows
 from dkmeans.kernels.jit import aligned, helper, routine
 from dkmeans.kernels.simd.arithmetic import (
     convert,
@@ -48,21 +53,13 @@ from dkmeans.kernels.simd.arithmetic import (
     view,
 )
 from dkmeans.kernels.simd.byte_products import BYTE_LEVELS, BYTE_OFFSET, dot_bytes
-from dkmeans.kernels.simd.lanes import bits, count_bits, lowest_bit, where
+from dkmeans.kernels.simd.lanes import lowest_bit, where
 from dkmeans.kernels.simd.memory import load, lookup, on_stack, pointer, prefetch, recast, routine_caller, store
-from dkmeans.kernels.simd.segments import load_rows, total_of_each
-from dkmeans.kernels.space import SINGLES
 from dkmeans.kernels.target import REGISTER, SPAN
 
-_PAIRS_AT_ONCE = 4
-"""Rescored together, so that they share the loads of the rescaling and their sums overlap."""
-_PAIRS_LANES = _PAIRS_AT_ONCE * SINGLES
-_rescale = rescaler(SINGLES, _PAIRS_AT_ONCE)
 _WORDS = BEST
 """A tile in bytes is the `results` up to here, which describe its rows, and then four columns in each int32 lane.
 Until it is filled its first NORM is zero, or minus the number of times that it is still to be screened in float32."""
-_ROOM = 3 * TILE
-"""For a list of up to a tile's worth, with what reading and appending touch past its end."""
 
 
 def quantised_tile_size(stride: int) -> int:
@@ -113,11 +110,6 @@ def unquantised(scratch: ByteWorkspace) -> Any:
 @helper
 def is_quantised(tile: Any) -> bool:
     return bool(tile[NORM] > 0)
-
-
-@helper
-def rescoring_error(width: int) -> Any:
-    return rounding(width // SINGLES + 5)  # Each lane's chain, then four halvings and the half square.
 
 
 @helper
@@ -205,71 +197,6 @@ def _bound_winners(shortlist: Any, packed: PackedCentres, width: int, places: An
         store(results, UPPER + r, upper_end(multiply_add(below, -2, best), length, norm, rescoring_error(width)))
 
 
-@helper
-def _list_rivals(shortlist: Any, rivals: Any, results: Any) -> tuple[int, int]:
-    """Those whose lower end is under a winner's upper end. Returns how many pairs that makes, and their rows' bits.
-
-    SECOND becomes the least of the other lower ends.
-    """
-    to_beat, rest = load(results, UPPER, TILE), splat(np.float32(FAR), TILE)
-    found = pairs = contested = 0
-    for p in range(shortlist.size):
-        score = load(shortlist.scores, p * TILE, TILE)
-        might_win = score <= to_beat
-        rest, mask = where(might_win, rest, lesser(score, rest)), bits(might_win)
-        rivals[found], rivals[found + 1] = p, mask
-        found += 2 * (mask != 0)
-        pairs, contested = pairs + count_bits(mask), contested | mask
-    store(results, SECOND, rest)
-    return pairs, contested
-
-
-@helper
-def _rescore(floats: FloatRows, places: Any, count: int, shortlist: Any, packed: PackedCentres, results: Any) -> None:
-    """Score in float32 the pairs at these `places` among the scores, and rank them. `floats.starts` goes by lane."""
-    starts, centre_starts, dots = on_stack(_ROOM, np.int64), on_stack(_ROOM, np.int64), on_stack(_ROOM, np.float32)
-    for i in range(count + -count % _PAIRS_AT_ONCE):
-        place = places[min(i, count - 1)]
-        starts[i], centre_starts[i] = floats.starts[place % TILE], shortlist.centres[place // TILE] * floats.stride
-    for i in range(0, count, _PAIRS_AT_ONCE):
-        sums = splat(np.float32(0), _PAIRS_LANES)
-        for f in range(0, floats.width, SINGLES):
-            x = load_rows(pointer(floats.values, f), pointer(starts, i), _PAIRS_AT_ONCE, SINGLES)
-            centre = load_rows(pointer(packed.negated, f), pointer(centre_starts, i), _PAIRS_AT_ONCE, SINGLES)
-            sums = multiply_add(_rescale(x, floats, f), centre, sums)
-        store(dots, i, total_of_each(sums, _PAIRS_AT_ONCE))
-    winners, scalars = pointer(recast(results, np.int32), LABEL), pointer(packed.scalars, 0)
-    slots, error = packed.scalars.shape[1], rescoring_error(floats.width)
-    for i in range(count):
-        j, r = shortlist.centres[places[i] // TILE], places[i] % TILE
-        half, length, norm = scalars[HALF_SQUARE * slots + j], scalars[LENGTH * slots + j], results[NORM + r]
-        score, best = dots[i] + (half - (half + length * norm) * error), results[BEST + r]
-        shortlist.scores[places[i]] = score
-        results[BEST + r], results[SECOND + r] = min(score, best), min(max(score, best), results[SECOND + r])
-        upper = upper_end(score, length, norm, error)
-        winners[r], results[UPPER + r] = (j, upper) if score < best else (winners[r], results[UPPER + r])
-
-
-@helper
-def _rescore_contested(
-    floats: FloatRows, places: Any, count: int, rivals: Any, pairs: int, shortlist: Any, packed: Any, results: Any
-) -> None:
-    """First the `count` winners at `places`, which rules out about half of the `pairs` in `rivals`; then the rest."""
-    at = 0
-    while count:
-        _rescore(floats, places, count, shortlist, packed, results)
-        count = 0
-        while pairs and count < TILE:
-            p, mask = rivals[at], rivals[at + 1]
-            r, others = lowest_bit(mask), mask & (mask - 1)
-            rivals[at + 1] = others
-            at, pairs = at + 2 * (others == 0), pairs - 1
-            score, places[count] = shortlist.scores[p * TILE + r], p * TILE + r
-            might_win = score <= results[UPPER + r]
-            results[SECOND + r] = min(results[SECOND + r], np.float32(FAR) if might_win else score)
-            count += might_win
-
-
 def _screen_bytes(
     rows: RowView,
     which: Any,
@@ -295,7 +222,7 @@ def _screen_bytes(
     _score(words, rows.width, shortlist, packed, prefetches, results)
     winning, places = on_stack(TILE, np.int32), on_stack(_ROOM, np.int32)
     _bound_winners(shortlist, packed, rows.width, winning, results)
-    pairs, contested = _list_rivals(shortlist, rivals, results)
+    pairs, contested = list_rivals(shortlist, rivals, results)
     # A pair costs as much as 160 more columns, and `screen_floats` as much as 16 pairs a centre, or 12 centres to pack.
     if pairs * (rows.width + 160) > 16 * (shortlist.size + 12) * rows.width:
         return False
@@ -314,5 +241,5 @@ def _screen_bytes(
     for i in range(listed):
         by_lane[places[i] % TILE] = by_pick[i]
     floats = FloatRows(floats.values, by_lane, floats.rescaling, floats.width, floats.stride)
-    _rescore_contested(floats, places, listed, rivals, pairs, shortlist, packed, results)
+    rescore_contested(floats, places, listed, rivals, pairs, shortlist, packed, results)
     return True

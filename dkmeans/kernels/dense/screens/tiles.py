@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkmeans.kernels.dense.centres import REST, SHIFT, TIMES, UNCHANGED, PackedCentres, rounding
 from dkmeans.kernels.dense.rows import FLOAT32, FLOAT64, RowView, read_floats
+from dkmeans.kernels.dense.screens.centres import REST, SHIFT, TIMES, UNCHANGED, PackedCentres, rounding
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.arithmetic import convert, greater, magnitude, multiply_add, root, splat
 from dkmeans.kernels.simd.lanes import bits, lane_numbers, where

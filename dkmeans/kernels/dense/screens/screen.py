@@ -25,8 +25,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkmeans.kernels.dense.centres import FAR, GROUP, HALF_SQUARE, LENGTH, PackedCentres, rounding
-from dkmeans.kernels.dense.tiles import NORM, SQUARE, TILE
+from dkmeans.kernels.dense.screens.centres import FAR, GROUP, HALF_SQUARE, LENGTH, PackedCentres, rounding
+from dkmeans.kernels.dense.screens.tiles import NORM, SQUARE, TILE
 from dkmeans.kernels.jit import helper
 from dkmeans.kernels.simd.arithmetic import greater, lesser, multiply_add, root, splat, view
 from dkmeans.kernels.simd.lanes import where
