@@ -32,6 +32,8 @@ _SIGN = r"[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]"
 _FORMULA = rf"^(?:[\t\r]|[\s\p{{Z}}]*{_SIGN})"
 _INNER_FORMULA = rf'([;\t\r\n])(["\p{{Z}}]*{_SIGN})'
 """A spreadsheet that splits at semicolons or tabs ignores quotes that follow a comma, so a cell may begin here too."""
+_INNER_NUMBERS = r"([;\t\r\n] *[+-]\d[\d.,]*)+([;\t\r\n]|$)"
+"""Signed numbers there are no formulas, so a place such as `48.1;-3.2` stays as it is."""
 _NUMBER = r"^[+-][.,]?\d[\d.,]*([eE][+-]?\d+)?%?$"
 # A spreadsheet may split at a semicolon or a tab too.
 _NEEDS_QUOTES = r'[",;\t\r\n]|^ '
@@ -199,5 +201,7 @@ def _defused(text: pa.Array) -> pa.Array:
     """An apostrophe before whatever a spreadsheet would run. A signed number is no formula."""
     runs = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
     text = pc.if_else(runs, pc.utf8_replace_slice(text, 0, 0, "'"), text) if pc.any(runs).as_py() else text
-    has_inner = pc.any(pc.match_substring_regex(text, _INNER_FORMULA)).as_py()
-    return pc.replace_substring_regex(text, _INNER_FORMULA, r"\1'\2") if has_inner else text
+    if not pc.any(pc.match_substring_regex(text, _INNER_FORMULA)).as_py():
+        return text
+    runs = pc.match_substring_regex(pc.replace_substring_regex(text, _INNER_NUMBERS, ";"), _INNER_FORMULA)
+    return pc.if_else(runs, pc.replace_substring_regex(text, _INNER_FORMULA, r"\1'\2"), text)
