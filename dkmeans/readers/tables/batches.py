@@ -54,7 +54,7 @@ class Batch(NamedTuple):
     """Where each of those starts."""
     numerals: pa.Array
     words: pa.Array
-    """The distinct cells of each kind among those that were examined as text."""
+    """The distinct cells of each kind among those that were examined as text; numerals only from numeric columns."""
     may_be_garbled: bool = False
     """Whether bytes that could not be decoded were replaced."""
 
@@ -82,8 +82,10 @@ class Converter:
     decimal: str
     mark: DecimalMark
     more_missing: Sequence[str]
+    numeric: set[int]
+    """The columns that hold numbers. Only they show the decimal mark, which a `1,2` among remarks does not."""
     plain: set[int]
-    """The columns that are wanted only as numbers."""
+    """Those that are wanted only as numbers."""
     opaque: set[int]
     """Those that are wanted only as text."""
     keys: list[str]
@@ -204,6 +206,9 @@ class Converter:
                 found[is_numeral] = to_floats(numerals, self.decimal)
                 values[is_unread] = found.take(codes)
                 numbers[textual] = values
+                in_numeric = np.repeat([at in self.numeric for at in textual], is_unread.sum(axis=1))
+                is_in_numeric = np.bincount(codes[in_numeric], minlength=len(distinct)) > 0
+                numerals = distinct.filter(as_mask(is_numeral & is_in_numeric))
             reasons = np.zeros(values.shape, np.uint8)
             reasons[is_unread] = np.uint8(OTHER_MARK * (is_numeral & np.isnan(found)) + WORD * is_text).take(codes)
             kinds[textual] = reasons

@@ -1,6 +1,6 @@
 """Whether a file's decimal mark is a point or a comma."""
 
-from collections.abc import Mapping
+from collections.abc import Set
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,18 +44,19 @@ class DecimalMark:
         elif point.any() and not self._ambiguous:
             self._ambiguous = numerals[int(point.argmax())].as_py()
 
-    def settle(self, known: Mapping[str | None, str], name: str, warnings: list[str]) -> str | None:
-        """The file's own numbers decide; else the mark that is `known` to go with its delimiter; else custom.
+    def settle(self, known: Set[tuple[str | None, str]], name: str, warnings: list[str]) -> str | None:
+        """The file's own numbers decide; else the one mark that is `known` to go with its delimiter; else custom.
 
-        None if no number has a mark.
+        `known` has pairs of a delimiter and a mark. Returns None if no number has a mark.
         """
         cell, delimiter = self._ambiguous, self.delimiter
         if self.proven or not cell:
             return self.proven
-        self._assumed = known.get(delimiter, ".")
-        if delimiter in known or ("." in cell and delimiter == ","):
+        marks = [mark for other, mark in known if other == delimiter]
+        self._assumed = marks[0] if len(marks) == 1 else "."
+        if len(marks) == 1 or ("." in cell and delimiter == ","):
             return self._assumed
-        if "," in known.values() or delimiter == ";" or ("," in cell and delimiter != ","):
+        if any(mark == "," for _, mark in known) or delimiter == ";" or ("," in cell and delimiter != ","):
             raise DataError(
                 f"Numbers such as {cell!r} in {name} may have decimals or thousands; "
                 "give the decimal mark with --decimal ',' or --decimal '.'."

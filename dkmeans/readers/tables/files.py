@@ -7,7 +7,7 @@ import numpy as np
 
 from dkmeans.errors import DataError
 from dkmeans.readers import arrow
-from dkmeans.readers.tables.batches import BLANK, DATA, Batch
+from dkmeans.readers.tables.batches import BLANK, DATA, EMPTY, Batch
 from dkmeans.readers.tables.decimals import DecimalMark
 from dkmeans.readers.tables.footers import Footer
 from dkmeans.readers.tables.layout import Layout
@@ -56,6 +56,7 @@ class File:
 
     def __init__(self, sheet: Sheet, layout: Layout, numeric: Iterable[int], mark: DecimalMark) -> None:
         self.lines, self.footer, self.mark = Lines(sheet.name, layout.start), Footer(len(layout.names)), mark
+        self._may_start_with_names = layout.may_start_with_names
         voters = sorted(numeric)[:_VOTERS]
         cells = (cell_at(row, at) for row in sheet.head[layout.start :][:_VOTERS] for at in voters)
         mark.add_head(tidied(arrow.from_strings([cell for cell in cells if isinstance(cell, str)])))
@@ -66,6 +67,8 @@ class File:
         """Take note of all the batches, and pass on their rows above `end`."""
         try:
             for batch in batches:
+                if self._may_start_with_names and not self.footer.rows:  # As an empty row, it suits both readings.
+                    batch = batch._replace(lines=EMPTY + batch.lines[1:])
                 self.footer.add(batch)
                 self.lines.letters.append(batch.lines if BLANK in batch.lines else len(batch.lines))
                 self.mark.add(batch.numerals)

@@ -27,7 +27,8 @@ class Header(NamedTuple):
     titles: Sequence[str] = ()
     index_columns: int = 0
     """How many of the first columns the header shows to be a named index."""
-    warnings: Sequence[str] = ()
+    may_start_with_names: bool = False
+    """Whether the first row of data, which has ids and no values, may as well be pandas' row of names for the ids."""
 
 
 def find_header(sheet: Sheet, body: Body, options: ReadOptions, known: Collection[str]) -> Header:
@@ -41,24 +42,36 @@ def find_header(sheet: Sheet, body: Body, options: ReadOptions, known: Collectio
     if not body.numeric:  # Then nothing tells a header from the data, but for lists of numbers.
         first = next(at for at, row in enumerate(rows) if filled(row))
         has_lists = any(VECTOR.fullmatch(str(cell).strip()) for cell in rows[first][:WIDEST])
-        return _stacked(sheet, first, []) if is_guess and not has_lists else Header(None, first)
+        return _stacked(sheet, first, [], known) if is_guess and not has_lists else Header(None, first)
     words, data = _words_over_data(rows, body, known) if is_guess else ([], _first_data(rows, body))
     if words:
         row = max(words, key=lambda at: len(set(_names(rows[at])) - {""}))
         are_groups = len({cell_at(rows[row], at) for at in body.numeric}) < len(body.numeric)
         if are_groups and data == row + 1 and _numbers_are_names(sheet, data, body):
             row = data
-        return _stacked(sheet, row, body.numeric)
+        return _stacked(sheet, row, body.numeric, known)
     if data is None:
         return Header(None, 0)
     if is_guess and options.learned("header") != "none" and _numbers_are_names(sheet, data, body):
-        return _stacked(sheet, data, body.numeric)
+        return _stacked(sheet, data, body.numeric, known)
     with_gaps = takewhile(lambda row: _may_be_data(row, body, sheet), reversed(rows[:data]))
     return Header(None, data - len(list(with_gaps)))
 
 
 def _names(row: Row) -> list[str]:
     return [" ".join(unicodedata.normalize("NFC", as_typed(cell)).split()) for cell in row]
+
+
+def made_distinct(titles: Iterable[str]) -> list[str]:
+    """A name that is taken gets a number: `a`, `a (2)`, `a (3)`."""
+    uses: dict[str, int] = {}
+    for title in titles:
+        name = title
+        while name in uses:
+            uses[title] += 1
+            name = f"{title} ({uses[title]})"
+        uses[name] = 1
+    return list(uses)
 
 
 def _is_data(row: Row, body: Body) -> bool:
@@ -116,6 +129,15 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     cells = [cell_at(each, at) for each in (first, *below) for at in numeric]
     numerals = tidied(arrow.from_strings([as_typed(cell) if is_number(cell) else "0" for cell in cells]))
     values = np.fmin(to_floats(numerals, "."), to_floats(numerals, ",")).reshape(-1, len(numeric))
+    # Over an index, the first cell is empty, or is the only one that is no number.
+    has_corner = len(numeric) < len(first) and (not filled(first[:1]) or len(numeric) < len(body.numeric))
+    groups = list(_spread(_names([cell_at(sheet.head[row - 1], at) if row else "" for at in numeric])))
+    are_groups = any(map(is_word, groups)) and groups == sorted(groups, key=groups.index)  # Units lie in no runs.
+    is_grouped = are_groups and len(set(zip(groups, values[0], strict=True))) == len(numeric)
+    _, firsts, uses = np.unique(values[0], return_index=True, return_counts=True)
+    is_pivot = is_grouped and (uses > 1).all()  # A pivot table has the same titles under each of its groups.
+    if is_grouped:  # A title may come again in another group. Its first column stands for all.
+        values = values[:, np.sort(firsts)]
     own, rest = values[0], values[1:]
     if not below or len(own) < 2 or len(set(own)) < len(own) or not np.isfinite(values).all():
         return False
@@ -124,7 +146,6 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     even = rising & (steps == steps[:, :1]).all(axis=1)
     # That the row rises from left to right, or does so in even steps, counts only if most other rows do not.
     rises, is_even = (holds[0] and (len(own) < 3 or holds[1:].mean() < 0.5) for holds in (rising, even))
-    has_corner = len(own) < len(first) and (not filled(first[:1]) or len(own) < len(body.numeric))  # As over an index.
     is_whole, is_long = (own % 1 == 0).all(), len(rest) >= _LONG_ROWS
     is_telling = len(own) > 2 or has_corner  # Two numbers rise, or are whole, by chance.
     never_recurs = is_long and not (rest == own).all(axis=1).any()
@@ -137,23 +158,27 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     are_series = rises and len(own) > (3 if has_corner else 7)  # Such as wavelengths.
     if is_even and len(own) > 5:
         return True
-    if not (are_years or are_positions or over_fractions or lie_apart or are_series):
+    has_sign = are_years or are_positions or over_fractions or lie_apart or are_series
+    if not (has_sign or is_pivot):
         return False
-    if has_corner or (are_years and rises) or (count_from_0 and (over_fractions or lie_apart)):
+    is_confirmed = has_corner or is_pivot or (are_years and rises) or (count_from_0 and (over_fractions or lie_apart))
+    if has_sign and is_confirmed:
         return True
     raise DataError(
         f"Row {row + 1} of {sheet.name} may be data, or may name the columns; say which with --header {row + 1} or "
-        "--header none."
+        f"--header {row if is_pivot else 'none'}."
     )
 
 
-def _stacked(sheet: Sheet, header: int, numeric: list[int]) -> Header:
+def _stacked(sheet: Sheet, header: int, numeric: list[int], known: Collection[str]) -> Header:
     """A header may have a row of groups above it, and below it rows of units and, from pandas, the index's names."""
     rows, start = sheet.head, header + 1
     own = _names(rows[header])
     groups = _names(rows[header - 1]) if header and len(rows[header - 1]) == len(own) else []
     groups = groups if any(cell_at(groups, at) for at in numeric if at) else []
     titles = _with_groups(own, groups)
+    if not set(known) <= set(titles) and set(known) <= set(made_distinct(own)):  # A model has `max` and `max (2)`.
+        titles = own
     while start < min(len(rows), header + 1 + _UNIT_ROWS) and _is_units(rows[start:], titles, numeric):
         start += 1
     has_levels = len(set(groups)) < len(groups) or start > header + 1
@@ -162,31 +187,33 @@ def _stacked(sheet: Sheet, header: int, numeric: list[int]) -> Header:
     verdict = _index_names_or_data(rows[start:], own, groups, numeric) if has_levels else "data"
     if verdict == "data":
         return Header(header, start, titles)
-    names, warnings = _names(rows[start]), []
-    used = filled(names)
-    if verdict == "likely names":
-        warnings.append(
-            f"Row {start + 1} of {sheet.name} was taken to give the ids the name {names[used[0]]!r}, as pandas writes "
-            f"it; if it is a row of data, give --header {header + 1}."
-        )
+    names = _names(rows[start])
+    index_columns = max(filled(names), default=-1) + 1
+    if verdict == "either":
+        return Header(header, start, titles, index_columns, may_start_with_names=True)
     titles = [str(cell_at(names, at)) or title for at, title in enumerate(titles)]
-    return Header(header, start + 1, titles, max(used, default=-1) + 1, warnings)
+    return Header(header, start + 1, titles, index_columns)
 
 
 def _repeat(titles: Sequence[str]) -> bool:
     return len(set(filter(None, titles))) < len(filled(titles))
 
 
+def _spread(groups: list[str]) -> Iterable[str]:
+    """Each group's name also over the empty cells to its right, as over merged cells."""
+    return accumulate(groups, lambda left, group: group or left)
+
+
 def _with_groups(titles: list[str], groups: list[str]) -> list[str]:
     """Titles that repeat get their group's name before them, and a column with no title takes the cell above."""
     if groups and _repeat(titles):
-        spread: Iterable[str] = accumulate(groups, lambda left, group: group or left)  # As over merged cells.
+        spread = _spread(groups)
         titles = [f"{group} {title}".strip() if title else "" for group, title in zip(spread, titles, strict=True)]
     return [title or str(cell_at(groups, at)) for at, title in enumerate(titles)]
 
 
-def _cells_below(rows: Sequence[Row], at: int) -> set[str]:
-    return set(_names([cell_at(row, at) for row in rows[1 : 1 + SAMPLE_ROWS]])) - {""}
+def _cells_below(rows: Sequence[Row], at: int) -> list[str]:
+    return list(filter(None, _names([cell_at(row, at) for row in rows[1 : 1 + SAMPLE_ROWS]])))
 
 
 def _is_like_the_data(rows: Sequence[Row]) -> bool:
@@ -214,10 +241,11 @@ def _is_units(rows: Sequence[Row], titles: Sequence[str], numeric: list[int]) ->
 
 def _index_names_or_data(
     rows: Sequence[Row], titles: Sequence[str], groups: Sequence[str], numeric: list[int]
-) -> Literal["names", "likely names", "data"]:
+) -> Literal["names", "either", "data"]:
     """Below several rows of titles, pandas gives the names of its index a row of their own. Is the first row that?
 
-    A row of data with an id and no values looks much the same, and stays data unless the rest is as pandas writes it.
+    A row of data with an id and no values looks much the same. So it takes two signs, out of three: the header is
+    as pandas writes it; the word is not written as the ids are; and it is out of their order, which `groupby` sorts.
     """
     if len(rows) < 2 or not rows[0]:
         return "data"
@@ -229,16 +257,16 @@ def _index_names_or_data(
     if is_over_values or not all(is_word(row[at]) for at in used) or _is_like_the_data(rows):
         return "data"
     cell, ids = row[used[0]], _cells_below(rows, used[0])
-    stands_out = _style(cell) not in map(_style, ids)
-    if not corner:
-        return "names" if stands_out else "likely names"
-    # The corner is the title of the ids, or else pandas' word for what the titles are, such as "year".
-    is_no_id = stands_out and (cell.islower() or not any(map(is_word, ids))) and not cell_at(groups, first)
-    is_id_title = Column(corner).marked_as or corner.lower().endswith("name") or titles.count(corner) > 1
-    are_titles_values = (_repeat(titles) or is_number(titles[-1])) and not is_id_title
-    if is_no_id and are_titles_values:
-        return "names"
-    return "likely names" if is_no_id or are_titles_values else "data"
+    is_unlike_ids = _style(cell) not in map(_style, ids)
+    is_out_of_order = len(ids) >= _LONG_ROWS and all(map(is_word, ids)) and ids == sorted(ids) and cell > ids[0]
+    is_as_pandas_writes = True
+    if corner:  # It is the title of the ids, or else pandas' word for what the titles are, such as "year".
+        is_id_title = Column(corner).marked_as or corner.lower().endswith("name") or titles.count(corner) > 1
+        is_as_pandas_writes = (_repeat(titles) or is_number(titles[-1])) and not is_id_title
+        is_unlike_ids &= (cell.islower() or not any(map(is_word, ids))) and not cell_at(groups, first)
+        is_out_of_order &= not is_id_title
+    signs = is_as_pandas_writes + is_unlike_ids + is_out_of_order
+    return "names" if signs > 1 else "either" if signs else "data"
 
 
 def _style(text: str) -> tuple[bool, bool]:

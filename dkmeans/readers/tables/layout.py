@@ -1,12 +1,12 @@
 """Where the table stands in a sheet, and what its columns are called."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dkmeans.errors import DataError
 from dkmeans.options.reading import ReadOptions
 from dkmeans.readers.names import check_width
-from dkmeans.readers.tables.header import find_header, has_row_name
+from dkmeans.readers.tables.header import find_header, has_row_name, made_distinct
 from dkmeans.readers.tables.numerals import is_number, is_word
 from dkmeans.readers.tables.sheets import (
     SAMPLE_ROWS,
@@ -36,7 +36,8 @@ class Layout(NamedTuple):
     has_header: bool
     start: int
     """The first row of data, counted from 0."""
-    warnings: Sequence[str]
+    may_start_with_names: bool
+    """As in `Header`."""
 
 
 def find_layout(sheet: Sheet, options: ReadOptions, known: Collection[str]) -> Layout:
@@ -46,7 +47,7 @@ def find_layout(sheet: Sheet, options: ReadOptions, known: Collection[str]) -> L
     body = body_of(sheet.head)
     check_width(body.cells, sheet.name)
     check_memory(body.cells * _COLUMN_BYTES, f"{sheet.name}, with {body.cells:,} columns,", "save it as .npy", options)
-    row, start, titles, index, warnings = find_header(sheet, body, options, known)
+    row, start, titles, index, may_start_with_names = find_header(sheet, body, options, known)
     if row is None:
         sheet.notes.append(f"No header row: columns are named by position, from row {start + 1} on.")
     else:
@@ -57,23 +58,11 @@ def find_layout(sheet: Sheet, options: ReadOptions, known: Collection[str]) -> L
     # Beyond the last column that has a name or holds numbers there are only remarks, unless it is mostly filled.
     width = max(max([*filled(titles), *body.numeric], default=-1) + 1, body.width)
     width = body.cells if sheet.delimiter and row is None else width
-    names = _made_distinct(str(cell_at(titles, at)) or f"column {at + 1}" for at in range(width))
+    names = made_distinct(str(cell_at(titles, at)) or f"column {at + 1}" for at in range(width))
     unnamed = {name for at, name in enumerate(names) if not cell_at(titles, at)}
     numeric = {*body.numeric, *range(WIDEST, width)}
     cells = max(body.cells, len(titles), width)
-    return Layout(names, unnamed, index, numeric, cells, row is not None, start, warnings)
-
-
-def _made_distinct(titles: Iterable[str]) -> list[str]:
-    """A name that is taken gets a number: `a`, `a (2)`, `a (3)`."""
-    uses: dict[str, int] = {}
-    for title in titles:
-        name = title
-        while name in uses:
-            uses[title] += 1
-            name = f"{title} ({uses[title]})"
-        uses[name] = 1
-    return list(uses)
+    return Layout(names, unnamed, index, numeric, cells, row is not None, start, may_start_with_names)
 
 
 def _blanked(row: Row, missing: Collection[str]) -> Row:

@@ -91,7 +91,10 @@ class Survey:
         mark = self._marks.setdefault(index, DecimalMark(options.decimal, sheet.delimiter))
         file = self.files[index] = File(sheet, layout, layout.numeric - opaque, mark)
         plain, missing = self._plain(layout.names) - opaque, more_missing(options)
-        convert = Converter(layout, sheet.delimiter, file.decimal, mark, missing, plain, opaque, list(added.values()))
+        numeric = {at for at, name in enumerate(layout.names) if name in self._numeric}
+        convert = Converter(
+            layout, sheet.delimiter, file.decimal, mark, missing, numeric, plain, opaque, list(added.values())
+        )
         batches = in_order(convert, chain([sheet.head[layout.start :]], sheet.blocks()), options.parallelism)
         for batch in file.follow(batches, self._plan.ends.get(index)):
             self._examine(batch, columns)
@@ -100,7 +103,11 @@ class Survey:
                     self.extractor.begin_file(names, layout.has_header, file.lines)
                 yield self.extractor(batch)
         self.notes += sheet.notes
-        self.warnings += layout.warnings
+        if layout.may_start_with_names:
+            self.warnings.append(
+                f"The first row of data, {file.lines.place(0)}, has no values and gets the label -1. It may only name "
+                "the ids, as pandas writes a table; if so, delete it, or pass over its label."
+            )
 
     def _columns_named(self, names: list[str], layout: Layout, keys: Collection[str]) -> list[_CellColumn]:
         for at, name in enumerate(names):
@@ -188,8 +195,9 @@ class Survey:
 
     def _settle_marks(self) -> None:
         learned = self._options.learned
-        known = {learned("delimiter"): learned("decimal")} if learned("decimal") else {}
-        known |= {file.mark.delimiter: file.mark.proven for file in self.files.values() if file.mark.proven}
+        known = {(file.mark.delimiter, file.mark.proven) for file in self.files.values() if file.mark.proven}
+        if learned("decimal") and learned("delimiter") not in dict(known):
+            known.add((learned("delimiter"), learned("decimal")))
         for file in self.files.values():
             with self._deferring_faults():
                 if mark := file.mark.settle(known, file.lines.name, self.warnings):

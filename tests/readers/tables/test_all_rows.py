@@ -243,3 +243,22 @@ def test_two_decimal_marks_far_apart_are_refused(tmp_path):
     filler = "7\t8\n" * 3 * ROWS
     with pytest.raises(DataError, match="'1,5', which has another decimal mark"):
         dkmeans.open(write(tmp_path, "t.tsv", f"a\tb\n{filler}2.5\t1\n3.5\t1\n{filler}1,5\t1\n"))
+
+
+@pytest.mark.parametrize("rows", [5, 3 * ROWS])
+def test_a_number_among_remarks_does_not_decide_the_decimal_mark(tmp_path, rows):
+    path = write(tmp_path, "t.csv", "a,b,note\n" + "1.234,8,ok\n" * rows + '2.345,1,"1,2"\n')
+    assert whole(dkmeans.open(path).data)[[0, -1], 0].tolist() == [1.234, 2.345]
+    path = write(tmp_path, "u.csv", "a;b;note\n" + "1,234;8;ok\n" * rows + "2,345;1;1.2\n")
+    with pytest.raises(DataError, match="decimals or thousands"):
+        dkmeans.open(path)
+
+
+@pytest.mark.parametrize("marks", [".,", ",."])
+def test_files_that_differ_in_their_decimal_mark_do_not_decide_that_of_a_third(tmp_path, marks):
+    for at, mark in enumerate(marks):
+        write(tmp_path, f"parts/{at}.csv", f"a;b\n1{mark}5;2\n3;4\n")
+    assert whole(dkmeans.open(tmp_path / "parts").data)[:, 0].tolist() == [1.5, 3, 1.5, 3]
+    write(tmp_path, "parts/2.csv", "a;b\n1,234;2\n3;4\n")
+    with pytest.raises(DataError, match=r"'1,234' in .*2\.csv may have decimals or thousands"):
+        dkmeans.open(tmp_path / "parts")

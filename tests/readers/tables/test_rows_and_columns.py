@@ -84,28 +84,84 @@ def test_stray_words_in_the_first_row_are_no_part_of_the_header(tmp_path, top):
         dkmeans.open(tmp_path / "t.csv")
 
 
-def test_a_pivot_table_of_one_value_keeps_the_name_of_its_index(tmp_path):
-    (tmp_path / "t.csv").write_text(",sales,sales\nregion,N,S\nstore,,\n17,1.5,2\n4,3.5,7\n")
-    source = dkmeans.open(tmp_path / "t.csv")
-    assert (source.records.ids, source.data.tolist()) == (("store",), [[1.5, 2], [3.5, 7]])
+@pytest.mark.parametrize(
+    ("top", "ids"),
+    [
+        (",x,x\n,mean,max\n", ["Ann", "Bob", "Cy"]),
+        (",x,x\n,mean,max\n", ["Country", "Peru", "Chad"]),
+        (",sales,sales\nregion,N,S\n", ["store", "17", "4"]),
+        (",s,s\n,mean,max\n", ["who", "x", "y"]),
+    ],
+)
+def test_a_first_row_that_may_name_the_index_gets_no_cluster(tmp_path, top, ids):
+    (path := tmp_path / "t.csv").write_text(top + "{},,\n{},1.5,2\n{},3.5,7\n".format(*ids))
+    source = dkmeans.open(path)
+    assert ids_of(source) == ids
+    with pytest.warns(UserWarning, match="row 3 of .* may only name the ids"):
+        model = dkmeans.KMeans(1).fit(path)
+    assert (np.asarray(model.labels_).tolist(), model.cluster_centers_.tolist()) == ([-1, 0, 0], [[2.5, 4.5]])
+
+
+def save(frame, folder, kind):
+    getattr(frame, f"to_{kind}")(path := folder / ("t.csv" if kind == "csv" else "t.xlsx"))
+    return path
 
 
 @pytest.mark.parametrize("kind", ["csv", "excel"])
 @pytest.mark.parametrize("level", [None, "stat"])
 @pytest.mark.parametrize(
-    ("index", "is_doubtful"),
+    "index",
     [
-        (pd.Index(["Peru", "Chad", "Iran"]), False),
-        (pd.Index(["Peru", "Chad", "Iran"], name="country"), False),
-        (pd.Index(["Peru", "Chad", "Iran"], name="Country"), True),
-        (pd.Index([17, 4, 9], name="Shop"), False),
+        pd.Index(["Peru", "Chad", "Iran"]),
+        pd.Index(["Peru", "Chad", "Iran"], name="country"),
+        pd.Index([f"{letter}ia" for letter in "ABCDEFGHIJKL"], name="Country"),
+        pd.Index([17, 4, 9], name="Shop"),
     ],
 )
-def test_the_row_in_which_pandas_names_its_index_is_no_data(tmp_path, kind, level, index, is_doubtful):
+def test_the_row_in_which_pandas_names_its_index_is_no_data(tmp_path, kind, level, index):
     columns = pd.MultiIndex.from_product([["x", "y"], ["mean", "max"]], names=[None, level])
-    frame = pd.DataFrame(np.random.default_rng(0).random((3, 4)).round(2), index, columns)
-    getattr(frame, f"to_{kind}")(path := tmp_path / ("t.csv" if kind == "csv" else "t.xlsx"))
-    source = dkmeans.open(path)
+    frame = pd.DataFrame(np.random.default_rng(0).random((len(index), 4)).round(2), index, columns)
+    source = dkmeans.open(save(frame, tmp_path, kind))
     np.testing.assert_array_equal(source.data, frame)
-    assert ids_of(source) == list(map(str, index))
-    assert any("if it is a row of data" in warning for warning in source.warnings) == is_doubtful
+    assert (ids_of(source), source.warnings) == (list(map(str, index)), ())
+
+
+@pytest.mark.parametrize("kind", ["csv", "excel"])
+@pytest.mark.parametrize("name", [None, "country"])
+@pytest.mark.parametrize("titles", [[2019, 2020], [1, 2, 3]])
+def test_numbers_that_repeat_under_the_groups_of_a_pivot_table_are_titles(tmp_path, kind, name, titles):
+    columns = pd.MultiIndex.from_product([["x", "y"], titles], names=[None, "when"])
+    index = pd.Index([f"{letter}ia" for letter in "PCIMAB"], name=name)
+    frame = pd.DataFrame(np.random.default_rng(0).random((6, len(columns))).round(2), index, columns)
+    source = dkmeans.open(save(frame, tmp_path, kind))
+    np.testing.assert_array_equal(source.data, frame)
+    assert source.feature_names == tuple(f"{group} {title}" for group, title in columns)
+
+
+def test_repeating_numbers_under_groups_that_may_be_data_are_refused(tmp_path):
+    (path := tmp_path / "t.csv").write_text(",x,x,y,y\nAnn,1,2,1,2\nBob,5,2,3,4\nCy,2,1,1,1\n")
+    with pytest.raises(DataError, match="header=2 or header=1"):
+        dkmeans.open(path)
+    assert dkmeans.open(path, header=1).data[0].tolist() == [1, 2, 1, 2]
+
+
+def test_numbers_that_repeat_within_a_group_are_data(tmp_path):
+    (path := tmp_path / "t.csv").write_text("name,x,x,y,y\nAnn,0,0,1,1\nBob,0.5,0.2,0.3,0.4\nCy,0.2,0.1,0.7,0.1\n")
+    assert dkmeans.open(path).data[0].tolist() == [0, 0, 1, 1]
+
+
+def test_numbers_that_repeat_under_units_are_data(tmp_path):
+    (path := tmp_path / "t.csv").write_text("x,,y,\nmean,max,mean,max\nm,-,kg,-\n2,2,3,3\n2,2,0,1\n4,1,0,1\n")
+    assert dkmeans.open(path).data[0].tolist() == [2, 2, 3, 3]
+
+
+def test_titles_keep_their_groups_when_the_only_feature_has_none(tmp_path):
+    (path := tmp_path / "t.csv").write_text(",,x,x,y,y\nid,age,N,S,N,S\nc1,30,1.5,2,1,2\nc2,41,5,2,3,4\n")
+    assert dkmeans.open(path, columns="age", weights="y S").weights.tolist() == [2, 4]
+
+
+def test_a_model_finds_repeated_titles_that_it_knows_without_their_groups(tmp_path):
+    (path := tmp_path / "t.csv").write_text(",x,x,y,y\nregion,N,S,N,S\nAnn,1.5,2,1,2\nBob,5,2,3,4\nCy,2,1,1,1\n")
+    model = dkmeans.KMeans(2).fit(dkmeans.open(path, header=2))
+    assert model.feature_names_in_.tolist() == ["N", "S", "N (2)", "S (2)"]
+    np.testing.assert_array_equal(model.predict(path), model.labels_)

@@ -193,7 +193,7 @@ def test_what_is_unclear_gets_a_message_that_names_the_cause(tmp_path, content, 
         ("x\ng1\t1.5\ng2\t3\n", {}, ("x",), [1.5]),
         (",s,s,v\n,mean,max,sum\nwho,,,\nc1,1,2,3\nc2,4,5,7\n", {}, ("mean", "max", "sum"), [1, 2, 3]),
         (",s,v\n,sum,sum\nwho,,\n7,1,2\n3,4,5\n", {}, ("s", "v"), [1, 2]),
-        (",s,s,v,v\nstat,a,b,a,b\nwho,,,,\nx,1,2,3,4\ny,5,6,8,9\n", {}, ("s a", "s b", "v a", "v b"), [1, 2, 3, 4]),
+        (",s,s,v,v\nstat,a,b,a,b\nwho,,,,\nX,1,2,3,4\nY,5,6,8,9\n", {}, ("s a", "s b", "v a", "v b"), [1, 2, 3, 4]),
         ('3 2\nthe 0.5 1 \n" 2 3 \nof 4 5 \n', {}, ("column 2", "column 3"), [0.5, 1]),
         ("1\t\t2\t3\n4\t5\t6\n7\t8\t\t\t1\n", {}, ("column 1", "column 2", "column 3"), [1, 2, 3]),
         ('1.5   2   \t"a b"\n3     4   \t"c d e"\n', {}, ("column 1", "column 2"), [1.5, 2]),
@@ -268,7 +268,7 @@ def test_ids_come_back_as_typed(save, tmp_path):
 
 
 def test_no_id_runs_as_a_formula(save, tmp_path):
-    ids = ["=1+1", "@cmd", "-2+3", "a;=1", "-7", "a;b", " b", 'say "hi",\n']
+    ids = ["=1+1", "@cmd", "-2+3", "a;=1", "-7", "a;b", "48.1;-3.2", "a;+1;-2,5", " b", 'say "hi",\n']
     source = dkmeans.open(save(as_text([["=id", "x"], *([id, 1.5] for id in ids)])), id=1)
     assert write_labels(source, tmp_path) == ["labels.zarr", "labels.csv", "labels.parquet"]
     with (tmp_path / "labels.csv").open(newline="") as file:
@@ -278,7 +278,7 @@ def test_no_id_runs_as_a_formula(save, tmp_path):
 
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_no_cell_is_a_formula_wherever_a_spreadsheet_splits(save, tmp_path, delimiter):
-    notes = ["a;=1+1;", 'a;"=1+1";', "a\t@cmd", "a\r\n=1+1", "a; -2+3", "a,=1"]
+    notes = ["a;=1+1;", 'a;"=1+1";', "a\t@cmd", "a\r\n=1+1", "a; -2+3", "a,=1", "a;-1;=2", "a;-;=1", "a;-1;-2*A1"]
     rows = [["id", "n;=1", "x"], *([f"c{at}", note, 1.5] for at, note in enumerate(notes))]
     write_labels(dkmeans.open(save(as_text(rows, quoting=csv.QUOTE_ALL)), delimiter=",", keep=2), tmp_path)
     with (tmp_path / "labels.csv").open(newline="") as file:
