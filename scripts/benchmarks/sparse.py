@@ -122,14 +122,13 @@ def time_default(program, path, k):
 
 
 def write_store(path, store):
-    """The text over and over, as an uncompressed AnnData store of four times the budget. Gives its rows and bytes."""
+    """The text over and over, uncompressed in AnnData's CSR layout, to four times the budget. Gives rows and bytes."""
     import zarr
 
     rows = load(path).astype(np.float32).sorted_indices()
     copies = -(-4 * BUDGET // (8 * rows.nnz))
     shape = [copies * rows.shape[0], rows.shape[1]]
-    root = zarr.create_group(store, attributes={"encoding-type": "anndata"})
-    group = root.create_group("X", attributes={"encoding-type": "csr_matrix", "shape": shape})
+    group = zarr.create_group(store, attributes={"encoding-type": "csr_matrix", "shape": shape})
     starts = np.append(0, np.tile(np.diff(rows.indptr), copies).cumsum())
     group.create_array("indptr", data=starts, chunks=(2**17,), compressors=None)
     for name, values in ("data", rows.data), ("indices", rows.indices):
