@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dkmeans.blocks.block import ASSIGNMENT_FIXED_BYTES, ASSIGNMENT_ROW_BYTES
 from dkmeans.engine.context import Context
-from dkmeans.engine.loading import is_resident
+from dkmeans.engine.loading import is_read_directly, is_resident
 from dkmeans.engine.resources import MB, find_resources
 from dkmeans.errors import OptionError
 from dkmeans.readers.rows import cut, is_reader, natural_edges
@@ -96,7 +96,7 @@ class Plan:
     coded_bytes: float = 0
     """For the sample of a search for many centres."""
     idle_readers: int = 0
-    """How many fewer threads read at once while assignments are cached, which have the room of their blocks."""
+    """How many threads wait their turn to read while assignments are cached. The cache gets their blocks' room."""
 
     @property
     def blocks(self) -> int:
@@ -240,7 +240,10 @@ class Budget:
         return self._with_assignments(plan, spare, fixed, least=ASSIGNMENT_ROW_BYTES)
 
     def _with_boundary_rows(self, plan: Plan, needs: Needs, spare: float, fixed: int) -> Plan:
-        """Where only some rows fit. They are cached after the sample's parts are joined, and go before the result."""
+        """Cache the rows nearest a boundary, where not all fit.
+
+        They are held only during the iterations, so they may use the room for joining the sample and for the result.
+        """
         longest = self._longest(plan.edges)
         working = self._working(needs, plan.threads, longest)
         fixed -= plan.blocks * needs.models * ASSIGNMENT_FIXED_BYTES * 3 // 4
@@ -251,7 +254,8 @@ class Budget:
 
         # A read on half of the threads takes twice as long at most, and a cache that is too small costs many reads.
         wanted = fixed + _ENOUGH_KEPT * self._source.rows * self._row_bytes * needs.models
-        most_idle = 0 if self._client else plan.threads // 2
+        can_take_turns = self._client is None and is_read_directly(self._source.data)
+        most_idle = plan.threads // 2 if can_take_turns else 0
         idle = next((idle for idle in range(most_idle + 1) if room(idle) >= wanted), 0)
         # Fewer than one row in 500 are too few to spare a read.
         return self._with_assignments(replace(plan, idle_readers=idle), room(idle), fixed, self._row_bytes / 500)

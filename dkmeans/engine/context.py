@@ -57,6 +57,6 @@ class Context:
     set_aside: int = 0
     """Bytes of `memory` that the caller needs in this process beside the passes: for scores, or a report."""
     set_aside_for_result: int = 0
-    """The part of that which is unused until the last pass, by when cached assignments may have been dropped."""
+    """The part of that which is unused until the last pass, and which cached rows may borrow until then."""
     scratch: str | None = None
     """A local folder for what exceeds the memory; by default the temporary folder."""

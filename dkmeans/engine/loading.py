@@ -29,6 +29,11 @@ def is_resident(data: Rows) -> bool:
     return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative and data.itemsize <= 8
 
 
+def is_read_directly(data: Rows) -> bool:
+    """Whether a pass's own task reads each block. A Dask array's may be computed ahead, by tasks of its own."""
+    return isinstance(data, np.ndarray | SparseRows) or is_reader(data)
+
+
 def as_dask(data: Rows, edges: Sequence[int]) -> da.Array:
     """The rows as a Dask array with one chunk for each block."""
     import dask.array as da
@@ -60,7 +65,7 @@ class BlockLoaders:
         self.graph: dict[Any, Any] = {}
         self.keys: list[Any] = []
         self.loaders: list[Loader] = [None] * (len(edges) - 1)
-        if data is not None and (isinstance(data, np.ndarray | SparseRows) or is_reader(data)):
+        if data is not None and is_read_directly(data):
             self.loaders = [_loader(data, *span) for span in pairwise(edges)]
         elif data is not None:
             self._from_dask(as_dask(data, edges))

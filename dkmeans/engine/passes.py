@@ -63,10 +63,11 @@ class Passes:
         self._has_used_caches = False
 
     def replan(self, plan: Plan) -> None:
-        """What is cached stays if the new plan has the same blocks, and keeps the same things."""
+        """What is cached stays if the new plan has the same blocks and readers, and keeps the same things."""
         before, self.plan = self.plan, plan
         kinds = [
-            (one.edges, one.threads, one.keeps_rows, bool(one.cache_bytes), one.shares_sums) for one in (before, plan)
+            (one.edges, one.threads, one.idle_readers, one.keeps_rows, bool(one.cache_bytes), one.shares_sums)
+            for one in (before, plan)
         ]
         if kinds[0] != kinds[1]:
             self.lay_out(plan)

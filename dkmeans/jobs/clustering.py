@@ -117,9 +117,10 @@ class Clustering:
 
             needed += report_bytes(self.source, max(ks))
         needed += grid_files_bytes(self.source, max(ks))
-        needed += _XARRAY if self.source.grid and "xarray" not in sys.modules else 0
+        # These two are taken before the last pass, so the caches cannot borrow them.
+        libraries = _XARRAY if self.source.grid and "xarray" not in sys.modules else 0
         scores = silhouette_bytes(self.source, ks) if self.job.sweeps else 0
-        return replace(self.context, set_aside=needed + scores, set_aside_for_result=needed)
+        return replace(self.context, set_aside=needed + libraries + scores, set_aside_for_result=needed)
 
     def _fit(self, folder: Folder, problem: Problem, previous: renumbering.Previous | None) -> dict[str, Any]:
         sweep = None

@@ -175,7 +175,7 @@ class _Attempt:
         """Within the job's cluster, if it has one. Its workers must see the input and the paths `shared`."""
         job = self._job
         if job.workers:
-            import_module("dkmeans.jobs.clustering")  # While the fork server is still at its own imports.
+            import_module("dkmeans.jobs.clustering")  # Now, while the fork server is busy with its own imports.
         with cluster.connect(job.workers, job.scheduler, job.threads, job.cluster_timeout) as client:
             if client and job.scheduler:
                 local = [path for path in map(storage.resolve, self._inputs.data) if Path(path).exists()]

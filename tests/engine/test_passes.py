@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from dataclasses import replace
 from functools import partial
 
 import dask.array as da
@@ -16,7 +17,7 @@ from dkmeans.engine import budget
 from dkmeans.engine.cache import BlockCache, CacheEntry
 from dkmeans.engine.context import Context, Progress
 from dkmeans.engine.loading import BlockLoaders
-from dkmeans.fit.driver import fit
+from dkmeans.fit.driver import fit, solve
 from dkmeans.fit.iteration import sum_clusters
 from dkmeans.fit.problem import Problem
 from dkmeans.kernels.space import pad_rows
@@ -83,14 +84,22 @@ def test_kept_rows_give_way_when_more_models_need_the_room():
         assert not any(cache.entries for cache in data.passes._caches)
 
 
-def test_a_reading_thread_gives_way_to_a_cache_that_spares_reads(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def overlapping(tmp_path_factory):
     random = np.random.default_rng(0)
     rows = (random.normal(size=(800_000, 16)) + 3 * np.eye(16)[random.integers(6, size=800_000)]).astype("f4")
-    stored = zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(50_000, 16))
+    return zarr.create_array(tmp_path_factory.mktemp("overlapping") / "rows.zarr", data=rows, chunks=(50_000, 16))
 
+
+def under_a_tight_budget(rows, memory=32_000_000):
+    context = Context(threads=2, memory=memory)
+    settings = Settings(init=np.asarray(rows[:6]), max_iter=20, tol=0)
+    return Problem(dkmeans.open(rows), settings, context, [6], wants_sample=False)
+
+
+def test_a_reading_thread_gives_way_to_a_cache_that_spares_reads(overlapping, monkeypatch):
     def fitted():
-        context, settings = Context(threads=2, memory=32_000_000), Settings(init=rows[:6], max_iter=20, tol=0)
-        with Problem(dkmeans.open(stored), settings, context, [6], wants_sample=False) as problem:
+        with under_a_tight_budget(overlapping) as problem:
             return fit(problem).model.centers, problem.reads, problem.plan.idle_readers
 
     with monkeypatch.context() as patch:
@@ -104,6 +113,21 @@ def test_a_reading_thread_gives_way_to_a_cache_that_spares_reads(tmp_path, monke
         tracemalloc.stop()
     assert (idle, one_idle) == (0, 1) and fewer < reads and peak < 32e6
     assert np.array_equal(centres, expected)
+
+
+def test_no_room_is_taken_from_threads_that_dask_gives_blocks_to():
+    lazy = da.random.default_rng(0).random((800_000, 16), chunks=(50_000, 16)).astype("f4")
+    with under_a_tight_budget(lazy - lazy[0], 28_000_000) as problem:  # Its chunks share a task, so Dask computes them.
+        assert problem.plan.keeps == "the rows nearest a boundary"
+        assert (problem.plan.threads, problem.plan.idle_readers) == (2, 0)
+
+
+def test_a_cache_gives_back_the_room_of_a_thread_that_is_to_read_again(overlapping):
+    with under_a_tight_budget(overlapping) as problem:
+        solve(problem, [6])
+        assert problem.plan.idle_readers and any(cache.entries for cache in problem.passes._caches)
+        problem.passes.replan(replace(problem.plan, idle_readers=0))
+        assert not any(cache.entries for cache in problem.passes._caches)
 
 
 def test_a_cache_travels_empty_and_a_process_takes_only_its_share():
