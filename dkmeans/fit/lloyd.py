@@ -62,6 +62,7 @@ class LloydState:
     has_momentum: bool = False
     """For dense centres. Until the last iteration they may then lie beyond their means: see `with_momentum`."""
     last_means: Floats | None = None
+    """With momentum: those of the iteration before."""
     shifts: list[float] = field(default_factory=list)
     """The summed squared distance from the centres to their means, in each iteration."""
     masses: Floats = field(default_factory=lambda: np.empty(0))
@@ -117,6 +118,7 @@ class UpdateStep:
         means = None if state.stops_on_gain else np.zeros(state.centres.shape)
         masses, shift, empty = self._move(state, sums, means)
         if empty and self._find_farthest:
+            state.last_means = None  # A jump to a far row is no move for momentum to carry on.
             return self._restart_empty(state, sums, np.flatnonzero(masses <= 0), self._find_farthest(state, empty))
         if means is None:
             is_taken = shift > state.tolerance or (state.is_rough and not state.shifts)

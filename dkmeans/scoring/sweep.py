@@ -80,7 +80,7 @@ class _Sweeper:
             self.problem.make_room(list(starts))
             refits = [refit(self.problem, centres) for centres in starts.values()]
             self._measure(dict(zip(starts, iterate(self.problem, refits, next(self._names), True), strict=True)))
-            # Lloyd never climbs, but at an inertia of nearly zero its rounding can. The start itself cannot be worse.
+            # Momentum can climb, and so can rounding at an inertia of nearly zero. The start itself cannot be worse.
             if stuck := {
                 k: fit.solution._replace(centers=starts[k], trail=starts[k][None][:0], means=None)
                 for k, fit in better.items()

@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 import sklearn.cluster
 
+import dkmeans
 from dkmeans import KMeans
 from dkmeans.blocks.dense import as_block
+from dkmeans.engine.context import Context
+from dkmeans.fit.iteration import iterate
 from dkmeans.fit.lloyd import LloydState, lloyd
 from dkmeans.fit.planning.sampling import thinned_by_error
+from dkmeans.fit.problem import Problem
 from dkmeans.fit.starts import search as swap_search
 from dkmeans.model import Space
+from dkmeans.options.fitting import Settings
 from tests.reference import nearest, overlapping
 
 
@@ -109,6 +114,58 @@ def test_momentum_settles_in_fewer_iterations_at_the_means(cosine):
     points = sample.points(space)
     mean = points[nearest(points, quick.centres[:, :3]) == 0].mean(axis=0)
     np.testing.assert_allclose(quick.centres[0, :3], mean / np.linalg.norm(mean) if cosine else mean, atol=1e-12)
+
+
+class EveryIteration:
+    """A journal that keeps the entry of each iteration, and resumes from the one that it is given."""
+
+    def __init__(self, saved=None):
+        self.saved, self.entries = saved, []
+
+    def recall(self, name):
+        return None
+
+    def take(self, name):
+        return self.saved
+
+    def record(self, name, entry):
+        if name.startswith("lloyd"):
+            self.entries.append(entry)
+
+
+def iterated(rows, centres, journal=None, **options):
+    """As after a search that found these `centres`."""
+    with Problem(dkmeans.open(rows), Settings(seed=0, **options), Context(journal=journal), [len(centres)]) as problem:
+        return iterate(problem, [swap_search.Start(centres.copy(), spread=1)], "lloyd", False)[0]
+
+
+def means_under(rows, centres):
+    labels = nearest(rows, centres)
+    return np.array([rows[labels == cluster].mean(axis=0) for cluster in range(len(centres))])
+
+
+def test_momentum_resumes_from_any_iteration_with_the_same_bits():
+    rows = np.random.default_rng(0).random((3000, 3))
+    whole = iterated(rows, rows[:10], journal := EveryIteration(), tol=0)
+    assert not np.allclose(whole.trail[3], means_under(rows, whole.trail[2]))
+    for entry in journal.entries:
+        assert np.array_equal(iterated(rows, rows[:10], EveryIteration(entry), tol=0).trail, whole.trail)
+
+
+@pytest.mark.parametrize("max_iter", [2, 3, 5])
+def test_the_last_step_has_no_momentum_when_the_iterations_run_out(max_iter):
+    rows = np.random.default_rng(0).random((3000, 3))
+    found = iterated(rows, rows[:10], max_iter=max_iter, tol=0)
+    assert not found.converged
+    np.testing.assert_allclose(found.centers, means_under(rows, found.trail[-2]), atol=1e-12)
+
+
+def test_a_centre_that_restarts_at_a_far_row_is_not_carried_past_it():
+    rows = np.array([-1.2, -1.1, -1, 1, 1.1, 1.2, 50, 53])[:, None]
+    # The middle centre takes -1 and 1, then loses both, and restarts at 50.
+    found = iterated(rows, np.array([[-2.1], [0], [2.1], [51]]), tol=0)
+    assert found.trail[2, 1, 0] == 50
+    np.testing.assert_allclose(found.centers[:, 0], [-1.1, 50, 1.1, 53])
 
 
 def test_thinning_by_error_keeps_the_sums_and_the_rows_that_matter():
