@@ -125,13 +125,22 @@ def search_effort(rows: int, features: int, k: int) -> float:
     return max(min(20, 4 + k / 2) * one_pass, min(300 * one_pass, 2.5e6 * k, 4e9) + 4.5e6)
 
 
+def search_patience(rows: int, searched: int, k: int) -> int:
+    """How many swaps in a row must fail to end a search on `searched` of the `rows`.
+
+    More searched rows and more centres hide more improvements. The larger the input, the less of a fit a swap costs.
+    """
+    return min(k + 1 + searched // 2000, 7) + min(k, 32) // 10 * min(1 + rows // 2**19, 4)
+
+
 def search_rows(rows: int, features: int, k: int, is_sparse: bool = False) -> int:
     """How many rows the swap search works on."""
     affordable = search_effort(rows, features, k) / (60 * row_cost(features, k))  # It needs some 60 iterations.
     if is_sparse:
         affordable = max(affordable / SPARSE_OVERHEAD, min(affordable, 400 * k))
-    # A search overfits few rows for each centre, the more so in many dimensions.
-    useful = max(_SMALL, 400 * k, min(4 * _SMALL, k * (256 + 100 * features)))
+    # A search overfits few rows for each centre, the more so in many dimensions. Even in three, 16,000 rows misjudge
+    # two minima by up to 1%, so it also takes a share of a large input that adds little to the fit's time.
+    useful = max(_SMALL, 400 * k, min(4 * _SMALL, max(k * (256 + 100 * features), rows // 64)))
     storable = max(_SAMPLE_VALUES // features, min(96 * k, 4 * _SAMPLE_VALUES // features))
     return int(min(rows, max(8 * k, min(affordable, useful, storable))))
 

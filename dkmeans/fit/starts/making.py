@@ -22,6 +22,7 @@ from dkmeans.fit.planning.sampling import (
     SPARSE_OVERHEAD,
     fewest_searched,
     search_effort,
+    search_patience,
     search_rows,
     thinned,
     thinned_by_error,
@@ -201,6 +202,7 @@ class _StartMaker(NamedTuple):
             part = thinned_by_error(part, *part.nearest(self.space, seeds), fewest, random.random())
             least = self.time * max(_UNNOTICED, _LEAST_ITERATIONS * part.size * row_cost(self.width, self.k))
             effort = max(_THINNED_EFFORT * effort, min(effort, least))
+        patience = patience or search_patience(self.rows, part.size, self.k)
         found = search(part, self.space, self.k, effort, random, self.threads, seeds, patience)
         cheapest, weight = merge_costs(found.centres, found.masses, self.space)[1].min(), found.masses.sum()
         return Start(unpadded(found.centres, part.features), found.error / weight, cheapest / weight)

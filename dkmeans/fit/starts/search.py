@@ -18,7 +18,7 @@ from dkmeans.blocks.exact import UNIT_VECTORS, AnySums, Extent, add_sums, units_
 from dkmeans.blocks.sparse_rows import SparseRows
 from dkmeans.engine.budget import WORK_FOR_A_THREAD, row_cost
 from dkmeans.fit.lloyd import LloydState, lloyd, noise
-from dkmeans.fit.planning.sampling import SPARSE_OVERHEAD, seeds_wanted
+from dkmeans.fit.planning.sampling import SPARSE_OVERHEAD, search_patience, seeds_wanted
 from dkmeans.fit.starts.merging import merge_down
 from dkmeans.fit.starts.seeding import seeds_to_search
 from dkmeans.kernels.dense.screens.centres import empty_packed
@@ -33,6 +33,8 @@ _WORTHWHILE = 3
 """A swap that gains less than this many such iterations has only gone on converging, and counts as a failure."""
 _FEW = 12
 """So few centres are often better seeded afresh than swapped, and take turns at each."""
+_MOST_RESEEDED_WITH_SURPLUS = 10_000
+"""Rows. On more, fresh seeds that are merged down keep ending in the layout that the first ones found."""
 _MOST_AT_ONCE = 3
 """Swaps that are tried at once, each on a thread. About one in three succeeds, which wastes those after it."""
 
@@ -131,7 +133,8 @@ class _Swap(NamedTuple):
         gain = _TRIAL_GAIN * min(0.3, 8 * depth / k)
         tolerance = runs.tolerance(best, gain)
         if failures % 2 and k <= _FEW:
-            centres = _merged_seeds(runs, seeds_to_search(sample, space, k, random), k)
+            seeds = seeds_to_search(sample, space, k, random, surplus=sample.size <= _MOST_RESEEDED_WITH_SURPLUS)
+            centres = _merged_seeds(runs, seeds, k)
         else:
             # After a failure the next try differs: in how many it adds, where, for how long, and which it joins.
             count = depth - (failures // 2 if k <= _FEW else failures) % depth
@@ -154,8 +157,7 @@ def search(
 ) -> Partition:
     """From `k` or more `seeds`, swap until `patience` swaps in a row have failed, or they have cost `effort`."""
     seeds = seeds_to_search(sample, space, k, random) if seeds is None else seeds
-    # More rows and more centres hide more improvements.
-    patience = patience or min(k + 1 + sample.size // 2000, 7) + min(k, 32) // 10
+    patience = patience or search_patience(sample.size, sample.size, k)
     overhead = SPARSE_OVERHEAD if isinstance(sample.values, SparseRows) else 1
     swap, cost = _Swap(int(random.integers(2**62)), min(k, max(3, k // 8))), _iteration_cost(sample, k) * overhead
     most = max(seeds_wanted(k, isinstance(sample.values, SparseRows)), k + swap.depth)

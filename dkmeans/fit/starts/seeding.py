@@ -45,11 +45,11 @@ def plus_plus(sample: Block, space: Space, k: int, random: np.random.Generator) 
     return sample.points(space, np.resize(np.concatenate(picks), k))
 
 
-def seeds_to_search(sample: Block, space: Space, k: int, random: np.random.Generator) -> Floats:
-    """The `seeds_wanted`, by k-means++ on a few of dense rows. The search's swaps find the groups that those miss."""
+def seeds_to_search(sample: Block, space: Space, k: int, random: np.random.Generator, surplus: bool = True) -> Floats:
+    """`k` seeds and the search's surplus, by k-means++ on a few dense rows. Swaps find the groups that those miss."""
     is_sparse = isinstance(sample.values, SparseRows)
     few = sample if is_sparse else thinned(sample, max(_FEWEST_SEEDED, 8 * k), int(random.integers(2**32)))
-    return plus_plus(few, space, seeds_wanted(k, is_sparse), random)
+    return plus_plus(few, space, seeds_wanted(k, is_sparse) if surplus else k, random)
 
 
 def _most_rows(sample: Block, k: int) -> int:
