@@ -168,6 +168,13 @@ def test_a_centre_that_restarts_at_a_far_row_is_not_carried_past_it():
     np.testing.assert_allclose(found.centers[:, 0], [-1.1, 50, 1.1, 53])
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_opposite_rows_merge_into_a_unit_centre(method):
+    model = getattr(KMeans(1, metric="cosine", random_state=0), method)(np.array([[1.0, 0], [-1, 0]] * 5))
+    assert np.abs(model.cluster_centers_).tolist() == [[1, 0]]
+    assert model.inertia_ == KMeans(1, metric="cosine", init=[[1, 0]]).fit([[1, 0], [-1, 0]] * 5).inertia_
+
+
 def test_thinning_by_error_keeps_the_sums_and_the_rows_that_matter():
     random = np.random.default_rng(0)
     squared, labels, weights = random.exponential(size=50_000) ** 2, random.integers(5, size=50_000), np.ones(50_000)

@@ -52,7 +52,10 @@ def cheapest_partners(
 
 
 def merge_down(centres: Any, masses: Floats, k: int, space: Space) -> Any:
-    """Join the cheapest pairs until `k` centres are left. The others keep their places, and so their margins."""
+    """Join cheap pairs until `k` centres are left. The others keep their places, and so their margins.
+
+    A round joins each centre at most once, so it may take a dearer pair than `ward_merges` would. Swaps undo that.
+    """
     while len(centres) > k:
         partners, costs = merge_costs(centres, masses, space)
         touched: set[int] = set()
@@ -66,7 +69,9 @@ def merge_down(centres: Any, masses: Floats, k: int, space: Space) -> Any:
                 dropped.append(gone)
         masses[joined] += masses[dropped]
         shares = masses[dropped] / np.where(masses[joined], masses[joined], 1)
-        means = part_way(centres[np.array(joined)], centres[np.array(dropped)], shares)
+        if space.cosine:  # Halfway between opposite unit vectors there is no direction.
+            shares[shares == 0.5] -= 2.0**-20
+        means = part_way(centres[np.array(joined)], centres[np.array(dropped)], shares, space.cosine)
         origins = np.arange(len(centres))  # Of each centre, among the present ones and then the means.
         origins[joined] = np.where(shares == 1, dropped, len(centres) + np.arange(len(joined)))
         left = len(centres) - len(dropped)
