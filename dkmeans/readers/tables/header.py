@@ -7,6 +7,7 @@ from itertools import accumulate, takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkmeans.errors import DataError, OptionError
 from dkmeans.options.reading import ReadOptions
@@ -119,6 +120,34 @@ def _words_over_data(rows: Sequence[Row], body: Body, known: Collection[str]) ->
     return words, min(data, default=None)
 
 
+def _values(rows: Sequence[Row], columns: list[int]) -> NDArray[np.float64]:
+    """Under whichever decimal mark gives less. A cell that holds no number counts as 0."""
+    cells = [cell_at(row, at) for row in rows for at in columns]
+    numerals = tidied(arrow.from_strings([as_typed(cell) if is_number(cell) else "0" for cell in cells]))
+    return np.fmin(to_floats(numerals, "."), to_floats(numerals, ",")).reshape(-1, len(columns))
+
+
+def _are_years(row: NDArray[np.float64], rest: NDArray[np.float64], share: float) -> bool:
+    """Whether the row's values could all be years, while under this `share` of the rest are anywhere near."""
+    return bool((row % 1 == 0).all() and (abs(row - 2000) <= 100).all() and (abs(rest - 2000) <= 200).mean() < share)
+
+
+def _dates_the_titles(sheet: Sheet, at: int, numeric: list[int]) -> bool:
+    """Whether the row under the titles gives each column's year. With no empty id to confirm that, it is refused."""
+    rows = list(filter(filled, sheet.head[at : at + SAMPLE_ROWS]))
+    if len(rows) < 3 or len(numeric) < 2 or not filled(sheet.head[at]) or set(filled(rows[0])) - set(numeric):
+        return False
+    values = _values(rows, numeric)
+    if all(set(filled(row)) - set(numeric) for row in rows[1:]):
+        return _are_years(values[0], values[1:], 0.5)
+    if len(numeric) > 2 and _are_years(values[0], values[1:], 0.02):
+        raise DataError(
+            f"Row {at + 1} of {sheet.name} may be data, or may give each column's year; "
+            f"say which with --header {at} or --header {at + 1}."
+        )
+    return False
+
+
 def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     """Columns are also named by years, wavelengths, positions or codes.
 
@@ -126,9 +155,7 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     """
     first, *below = filter(None, sheet.head[row : row + SAMPLE_ROWS])
     numeric = [at for at in body.numeric if is_number(cell_at(first, at))]
-    cells = [cell_at(each, at) for each in (first, *below) for at in numeric]
-    numerals = tidied(arrow.from_strings([as_typed(cell) if is_number(cell) else "0" for cell in cells]))
-    values = np.fmin(to_floats(numerals, "."), to_floats(numerals, ",")).reshape(-1, len(numeric))
+    values = _values([first, *below], numeric)
     # Over an index, the first cell is empty, or is the only one that is no number.
     has_corner = len(numeric) < len(first) and (not filled(first[:1]) or len(numeric) < len(body.numeric))
     groups = list(_spread(_names([cell_at(sheet.head[row - 1], at) if row else "" for at in numeric])))
@@ -150,7 +177,7 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     is_telling = len(own) > 2 or has_corner  # Two numbers rise, or are whole, by chance.
     never_recurs = is_long and not (rest == own).all(axis=1).any()
 
-    are_years = is_whole and (abs(own - 2000) <= 100).all() and (abs(rest - 2000) <= 200).mean() < 0.5
+    are_years = _are_years(own, rest, 0.5)
     count_from_0, count_from_1 = is_even and own[:2].tolist() == [0, 1], is_even and own[:3].tolist() == [1, 2, 3]
     are_positions = (count_from_0 and (is_telling or never_recurs)) or (count_from_1 and never_recurs)
     over_fractions = is_whole and (rest % 1 == 0).mean() < (0.5 if count_from_0 else 0.2 if is_telling else 0)
@@ -182,6 +209,8 @@ def _stacked(sheet: Sheet, header: int, numeric: list[int], known: Collection[st
     while start < min(len(rows), header + 1 + _UNIT_ROWS) and _is_units(rows[start:], titles, numeric):
         start += 1
     has_levels = len(set(groups)) < len(groups) or start > header + 1
+    if _dates_the_titles(sheet, start, numeric):
+        return Header(header, start + 1, titles)
     if not all(own) and all(lowest := _names(rows[start - 1])):  # A lower row of titles has filled the corner.
         own = lowest
     verdict = _index_names_or_data(rows[start:], own, groups, numeric) if has_levels else "data"

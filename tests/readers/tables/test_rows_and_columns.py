@@ -165,3 +165,22 @@ def test_a_model_finds_repeated_titles_that_it_knows_without_their_groups(tmp_pa
     model = dkmeans.KMeans(2).fit(dkmeans.open(path, header=2))
     assert model.feature_names_in_.tolist() == ["N", "S", "N (2)", "S (2)"]
     np.testing.assert_array_equal(model.predict(path), model.labels_)
+
+
+def test_a_row_of_years_under_the_titles_is_not_data(tmp_path):
+    (tmp_path / "t.csv").write_text("name,pop,area,gdp\n,2019,2020,2020\nAnn,1.5,7,30\nBob,2.5,4,10\nCy,0.5,9,20\n")
+    source = dkmeans.open(tmp_path / "t.csv")
+    assert source.feature_names == ("pop", "area", "gdp")
+    assert whole(source.data).tolist() == [[1.5, 7, 30], [2.5, 4, 10], [0.5, 9, 20]]
+
+
+def test_a_row_that_may_be_years_or_data_is_refused_until_the_header_is_given(tmp_path):
+    (tmp_path / "t.csv").write_text("pop,area,gdp\n2019,2020,2020\n1.5,7,30\n2.5,4,10\n0.5,9,20\n")
+    with pytest.raises(DataError, match="Row 2 .* may give each column's year"):
+        dkmeans.open(tmp_path / "t.csv")
+    assert [dkmeans.open(tmp_path / "t.csv", header=row).rows for row in (1, 2)] == [4, 3]
+
+
+def test_a_first_row_of_years_above_more_years_is_data(tmp_path):
+    (tmp_path / "t.csv").write_text("name,born,wed,died\n,1901,1930,1980\nAnn,1920,1944,2001\nBob,1910,1950,1977\n")
+    assert dkmeans.open(tmp_path / "t.csv").rows == 3
