@@ -33,6 +33,7 @@ from dkmeans.kernels.numba_internals import (
     sole_entry_point,
     uncompiled_cfunc,
 )
+from dkmeans.limits import LARGEST_VALUE
 
 Compiled = Callable[..., Any]
 
@@ -47,7 +48,7 @@ _gc_thresholds: list[tuple[int, int, int]] = []
 def cache_folder() -> Path:
     """Where compiled code is kept: each version of the kernels on each kind of processor has a folder of its own."""
     versions = __version__, numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
-    digest = hashlib.sha256(f"{target.NAME} {versions}".encode())
+    digest = hashlib.sha256(f"{target.NAME} {versions} {LARGEST_VALUE}".encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("dkmeans"), digest.hexdigest()[:16])

@@ -3,7 +3,7 @@
 1. Skip the rows whose margin or lead shows that their label holds (`drift`).
 2. Pack the centres by feature, in float32 (`centres`).
 3. Screen a row: its score for each centre, |C|^2 / 2 - X.C, takes only its stored values (`products`).
-4. Certify the label if its score leads by more than the error can be. The bound is that of `dense.screen`, for a chain
+4. Certify the label if its score leads by more than the error can be. The bound is that of `dense.screens`, for a chain
    of as many terms as the row stores.
 5. Settle any other row among the centres that might win (`reference`).
 """
