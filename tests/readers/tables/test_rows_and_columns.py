@@ -176,7 +176,7 @@ def test_a_row_of_years_under_the_titles_is_not_data(tmp_path):
 
 def test_a_row_that_may_be_years_or_data_is_refused_until_the_header_is_given(tmp_path):
     (tmp_path / "t.csv").write_text("pop,area,gdp\n2019,2020,2020\n1.5,7,30\n2.5,4,10\n0.5,9,20\n")
-    with pytest.raises(DataError, match="Row 2 .* may give each column's year"):
+    with pytest.raises(DataError, match=r"Row 2 .* may give each column's year"):
         dkmeans.open(tmp_path / "t.csv")
     assert [dkmeans.open(tmp_path / "t.csv", header=row).rows for row in (1, 2)] == [4, 3]
 
