@@ -6,6 +6,8 @@ MAX_SPARSE_FEATURES = 2**24
 MAX_CLUSTERS = 1_000_000
 MAX_BOUNDED_CLUSTERS = 2**14
 """With bounds on their sizes."""
+MAX_TIGHT_CLUSTERS = 2**11
+"""With a least size, or little room above the mean. Past this a row's list of centres is too short to fill them all."""
 MAX_CLASSES = 100_000
 """Distinct known classes in a column of a table."""
 MAX_CHUNK_BYTES = 8 << 30

@@ -15,8 +15,11 @@ from scipy.optimize import linear_sum_assignment, linprog
 
 import dkmeans
 from dkmeans import KMeans
+from dkmeans.blocks.prices import Pricing
 from dkmeans.fit import driver
-from dkmeans.fit.sizes import balancing
+from dkmeans.fit.sizes import balancing, solving
+from dkmeans.fit.sizes.bounds import Bounds
+from dkmeans.kernels.sizes.transport import Tactics
 from tests.fit.test_many_centres import least_budget
 from tests.reference import overlapping
 
@@ -128,6 +131,45 @@ def test_tie_breaks_stay_tiny_after_a_start_far_from_most_rows(max_iter):
     assert model.inertia_ == pytest.approx(costs[linear_sum_assignment(costs)].sum(), rel=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_small_clusters_in_far_groups_settle_on_the_cheapest_labels(seed):
+    random = np.random.default_rng(seed)
+    rows = random.normal(size=(148, 2)) + 1e3 * random.geometric(0.6, size=(148, 1))
+    model = KMeans(64, size_max=3, init="k-means++", max_iter=1, random_state=seed).fit(rows)
+    costs = np.repeat(squared_distances(rows, model.cluster_centers_), 3, axis=1)
+    assert model.cluster_sizes_.max() <= 3
+    assert model.inertia_ == pytest.approx(costs[linear_sum_assignment(costs)].sum(), rel=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::dkmeans.errors.ClusteringWarning")
+@pytest.mark.parametrize(("is_repeated", "least", "most"), [(True, 2, 201), (False, 1, 2)])
+def test_rows_that_are_tied_among_more_centres_than_a_list_holds(is_repeated, least, most):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(200 + is_repeated, 3))
+    rows[: 150 * is_repeated] = 1
+    weights = np.ones(len(rows)) if is_repeated else random.integers(3, size=len(rows))
+    model = KMeans(100, size_min=least, size_max=most, random_state=0).fit(rows, sample_weight=weights)
+    costs = squared_distances(rows, model.cluster_centers_) * weights[:, None]
+    assert least <= model.cluster_sizes_.min() <= model.cluster_sizes_.max() <= most
+    assert model.inertia_ == pytest.approx(least_cost(costs, least, most), rel=1e-7)
+
+
+@pytest.mark.parametrize("bounds", [Bounds(4, 4), Bounds(3, 200), Bounds(0, 5)])
+def test_a_price_that_draws_in_every_row_is_raised_before_any_search(bounds, monkeypatch):
+    def settle(choices, balance, tactics):
+        excesses.append(balance.excess[:-1].max())
+        return plain(choices, balance, tactics)
+
+    excesses, plain = [], solving.settle
+    monkeypatch.setattr(solving, "settle", settle)
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    costs, labels = squared_distances(rows, rows[:50]), np.tile(np.arange(50, dtype="i4"), (200, 1))
+    problem = solving.Transport(np.arange(200), labels, costs, np.full(200, -1, "i4"), np.ones(200, "i8"))
+    solved = solving.solve(problem, Pricing(np.r_[-100.0, np.zeros(49)]), bounds, Tactics())
+    assert max(excesses) <= 8
+    assert costs[np.arange(200), solved.choices.assigned].sum() == pytest.approx(least_cost(costs, *bounds), rel=1e-9)
+
+
 def test_rows_that_weigh_nothing_fill_the_clusters_and_leave_the_centres_free():
     rows = np.random.default_rng(0).normal(size=(900, 2)) + 1e3 * np.repeat([0, 1, 2, 0], [250, 40, 10, 600])[:, None]
     weights = np.arange(900) < 300
@@ -234,6 +276,12 @@ def test_bounds_that_cannot_be_met_are_refused_before_any_read(options, message)
 
     with pytest.raises(ValueError, match=re.escape(message)):
         KMeans(7, **options).fit(da.from_array(ROWS).map_blocks(unread, meta=ROWS[:0]))
+
+
+@pytest.mark.parametrize("options", [{"equal_sizes": True}, {"size_min": 2}, {"size_max": 5}])
+def test_tight_bounds_on_very_many_clusters_are_refused(options):
+    with pytest.raises(ValueError, match=r"limit of 2,048 clusters .* size_max=6 or more would do"):
+        KMeans(2400, **options).fit(ROWS)
 
 
 def test_what_cannot_keep_bounds_says_so():

@@ -20,7 +20,7 @@ from dkmeans.blocks.prices import Pricing
 from dkmeans.errors import DataError
 from dkmeans.fit.sizes.bounds import FEWEST_LISTED, Bounds, fits_table, most_listed, wanted_candidates
 from dkmeans.fit.sizes.candidates import EARLIER, PINNED, SPREAD, CandidatePass, Candidates, Chances, TablePass
-from dkmeans.fit.sizes.solving import Solved, solve
+from dkmeans.fit.sizes.solving import Solved, margins_of, solve
 from dkmeans.kernels.sizes.transport import TIED, Tactics
 from dkmeans.model import Floats, Space
 
@@ -32,6 +32,8 @@ _NEARLY = 0.05
 """Within the iterations, prices will do once a round has moved no more than this share of the rows."""
 _MOST_ROUNDS, _MOST_NEARLY = 100, 8
 """For the final labels, and within an iteration."""
+_USUAL_CHECKS = 6
+"""Past so many rounds for the final labels, rows are likely to be tied among more centres than their lists hold."""
 _TABLE_REACHES = 1 / 16, 1 / 4, 1, math.inf
 """See `Tactics`. With many centres a short reach lets prices overshoot along chains of clusters, so lists have none."""
 _SPREAD_ROWS = 16
@@ -58,6 +60,8 @@ class Balancing(NamedTuple):
     """How many of its cheapest centres a candidate may choose among."""
     is_stuck: bool = False
     """The lists have proved too short, so every candidate gets a choice from its position."""
+    checks: int = 0
+    """The rounds so far that were for the final labels."""
 
     @classmethod
     def of(cls, prices: Floats, typical: float) -> "Balancing":
@@ -97,7 +101,7 @@ class Balancer(NamedTuple):
     def finish(self, centres: Centres, state: Balancing, after_round: Callable[[Balancing], None]) -> Pricing:
         """The prices and pinned rows of the cheapest assignment that keeps the bounds."""
         for _ in range(_MOST_ROUNDS):
-            state = self._round(centres, state, is_final=True)
+            state = self._round(centres, state, is_final=True)._replace(checks=state.checks + 1)
             if not state.moved:
                 return state.pricing
             after_round(state)
@@ -108,8 +112,12 @@ class Balancer(NamedTuple):
 
     def _round(self, centres: Centres, state: Balancing, is_final: bool) -> Balancing:
         spread = min(state.pricing.typical * _SPREAD, state.band or math.inf)
-        solve_round = self._round_on_table if fits_table(self.rows, len(state.earlier)) else self._round_on_lists
-        return solve_round(centres, state, spread, is_final)
+        if fits_table(self.rows, k := len(state.earlier)):
+            return self._round_on_table(centres, state, spread, is_final)
+        # Spreading the prices would favour a centre that is tied but not listed, and the next round would undo that.
+        if state.checks >= _USUAL_CHECKS and self.rows <= 2 * wanted_candidates(self.rows, k, most_listed(k)):
+            state, spread = state._replace(listed=most_listed(k)), 0
+        return self._round_on_lists(centres, state, spread, is_final)
 
     def _round_on_table(self, centres: Centres, state: Balancing, spread: float, is_final: bool) -> Balancing:
         """Every row starts where it was, and is pinned where it ends."""
@@ -142,7 +150,7 @@ class Balancer(NamedTuple):
             moved = moved if is_cramped else min(moved, _NEARLY)
             return Balancing(after, pricing.prices, 0, moved, rounds, listed, is_stuck)
 
-        margins, typical = _margins(found, solved), pricing.typical
+        margins, typical = margins_of(solved.choices, solved.pricing.prices), pricing.typical
         if not solved.moved:  # Only rows on a tie are not at their first choice.
             pinned = np.flatnonzero(assigned != found.labels[:, 0])
         else:
@@ -165,15 +173,6 @@ class Balancer(NamedTuple):
         return CandidatePass(
             centres, self.space, pricing, state.earlier, chances, 2 * wanted, min(k, state.listed), period, seed
         )
-
-
-def _margins(found: Candidates, solved: Solved) -> Floats:
-    """How much more each candidate's next best choice costs than its own, at the new prices."""
-    priced = found.costs + solved.pricing.prices[found.labels]
-    own = np.arange(len(found.rows)), solved.choices.flows.argmax(axis=1)
-    paid = priced[own]
-    priced[own] = math.inf
-    return np.maximum(priced.min(axis=1) - paid, 0)  # type: ignore[no-any-return]
 
 
 def _most_in_doubt(found: Candidates, solved: Solved, margins: Floats, most: int) -> NDArray[np.intp]:

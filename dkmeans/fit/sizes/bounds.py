@@ -7,7 +7,7 @@ from dkmeans.engine.budget import Needs
 from dkmeans.errors import OptionError
 from dkmeans.fit.checks import Checks
 from dkmeans.kernels.sizes.transport import graph_bytes
-from dkmeans.limits import MAX_BOUNDED_CLUSTERS
+from dkmeans.limits import MAX_BOUNDED_CLUSTERS, MAX_TIGHT_CLUSTERS
 from dkmeans.options.fitting import Settings
 from dkmeans.readers.source import Source
 
@@ -27,7 +27,7 @@ class Bounds(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, rows: int, k: int) -> "Bounds":
-        """For this many usable rows. Raises if they cannot be met."""
+        """For this many usable rows. Raises if they cannot be met, or are too tight for so many clusters."""
         floor, ceiling = rows // k, -(-rows // k)
         least, most = (floor, ceiling) if settings.equal_sizes else (settings.size_min or 0, settings.size_max or rows)
         if least > floor or most < ceiling:
@@ -35,6 +35,12 @@ class Bounds(NamedTuple):
                 f"{rows:,} rows cannot make {k:,} clusters of "
                 + (f"at least {least:,}" if least > floor else f"at most {most:,}")
                 + f" rows each. Up to --size-min {floor} would do, and from --size-max {ceiling} on."
+            )
+        roomy = -(-6 * rows // (5 * k))  # A fifth above the mean.
+        if k > MAX_TIGHT_CLUSTERS and (least > 1 or most < roomy):
+            raise OptionError(
+                f"K={k:,} is past the limit of {MAX_TIGHT_CLUSTERS:,} clusters with bounds as tight as these. "
+                f"--size-max {roomy} or more would do, with no other bound."
             )
         return cls(least, min(most, rows))
 

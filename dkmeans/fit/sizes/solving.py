@@ -17,6 +17,9 @@ _FEW = 12
 """The solver takes a search for each row of the largest excess. So a problem is scaled down until that is about this,
 as far as leaves a cluster this many rows."""
 _MOST_LEVELS = 4
+_CROWDED, _MOST_RAISES = 2, 16
+"""A cluster whose excess is over so many times the mean size has its price raised outright, up to so many times. One
+price that is far too low draws in every row, and the solver would need a search for every few of them."""
 _place = Repeated(place)
 
 
@@ -65,6 +68,14 @@ def solve(problem: Transport, pricing: Pricing, bounds: Bounds, tactics: Tactics
     had_excess = bool(balance.excess.any())
     if not tactics.is_gradual and not had_excess:
         return Solved(pricing.unpinned(), choices, 0, 0, True)
+    lists_every_row = not tactics.is_gradual and len(problem.rows) == sizes.sum()
+    for _ in range(_MOST_RAISES if lists_every_row else 0):
+        crowded = np.flatnonzero(balance.excess[:k] > _CROWDED * len(problem.rows) / k)
+        if not len(crowded):
+            break
+        pricing = _raised(pricing, choices, sizes, balance, crowded)
+        choices, sizes = _placed(problem, pricing.prices, 0)
+        balance = balance_of(pricing, sizes, bounds)
     for turn in range(_MOST_LEVELS):  # Rough prices first, from a problem in which `unit` rows count as one.
         unit = int(min(np.abs(balance.excess[:k]).max(), sizes.sum() // k)) // _FEW
         if unit < 3:
@@ -80,6 +91,28 @@ def solve(problem: Transport, pricing: Pricing, bounds: Bounds, tactics: Tactics
     unplaced = int(np.abs(balance.excess).sum())
     moved = max(int(problem.counts[choices.assigned != before].sum()) + unplaced, int(has_moved or had_excess))
     return Solved(_repriced(pricing, balance), choices, moved, unplaced, is_exact)
+
+
+def margins_of(choices: Choices, prices: Floats) -> Floats:
+    """How much more each row's next best choice costs than its own, with prices."""
+    priced = choices.costs + prices[choices.labels]
+    own = np.arange(len(priced)), choices.flows.argmax(axis=1)
+    paid = priced[own]
+    priced[own] = math.inf
+    return np.maximum(priced.min(axis=1) - paid, 0)  # type: ignore[no-any-return]
+
+
+def _raised(
+    pricing: Pricing, choices: Choices, sizes: NDArray[np.int64], balance: Balance, crowded: NDArray[np.intp]
+) -> Pricing:
+    """Each `crowded` cluster's price goes up until its excess would leave, or to the level, where its quota changes."""
+    margins, prices = margins_of(choices, pricing.prices), pricing.prices.copy()
+    order = np.lexsort((margins, choices.assigned))
+    last_to_leave = order[(np.cumsum(sizes) - balance.quotas[:-1] - 1)[crowded]]
+    ceilings = np.where(prices[crowded] < pricing.level, pricing.level, math.inf)
+    rises = np.nan_to_num(margins[last_to_leave], posinf=0)  # A row may have no other choice.
+    prices[crowded] = np.minimum(prices[crowded] + rises, ceilings)
+    return pricing._replace(prices=prices)
 
 
 def _repriced(pricing: Pricing, balance: Balance) -> Pricing:

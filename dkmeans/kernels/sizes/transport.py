@@ -11,8 +11,9 @@ The graph has a node for each cluster. The *arc* from one to another holds, in a
 move, by what it adds to their cost. One more node, the *hub*, is owed every row. Each cluster hands it a *quota*
 within the bounds: the most if its price is above the hub's, and the least if it is below.
 
-One search serves many chains if it spreads out from the hub. So searches first go backwards, from the hub and every
-cluster that lacks rows, until none has too many. Then they go forwards, from the hub to those that still lack some.
+One search serves many chains. It goes backwards, from the hub and every cluster that lacks rows, or forwards, from
+every node that has too many. The directions alternate: a search leaves large trees of free moves, and another in the
+same direction would send each whole tree to one cluster, which has room for few of its rows.
 """
 
 import math
@@ -34,8 +35,8 @@ _TAIL, _HEAD = range(2)  # The ends of an arc. A search leaves a node by the arc
 _MOVES, _ARCS = range(2)  # How many of each are in use.
 TIED = 2.0**-46
 """Of the terms in a comparison of costs plus prices: what rounding may have put between them."""
-_MOST_GRAPHS = 12
-"""Two or three are usual. Rounding among huge prices could call for any number."""
+_USUAL_GRAPHS, _MOST_GRAPHS = 3, 12
+"""Rounding among huge prices could call for any number."""
 _SPREADINGS = 48
 """A chain of tied moves comes apart from its ends, by about one cluster each time."""
 
@@ -62,8 +63,8 @@ class Balance(NamedTuple):
 
 class Tactics(NamedTuple):
     reaches: tuple[float, ...] = (math.inf,)
-    """A graph holds only the moves that lose less than such a share of their two costs. If one is too short for the
-    excess, the next is tried."""
+    """A graph holds only the moves that lose less than such a share of their two costs. The next is tried if one is
+    too short for the excess, or if prices keep overshooting the moves that are left out."""
     is_gradual: bool = False
     """Rows that start in a dear place go a few at a time, and not all at once."""
     tolerated: float = math.inf
@@ -111,7 +112,7 @@ def settle(choices: Choices, balance: Balance, tactics: Tactics) -> tuple[bool, 
     """
     k, reaches, has_moved = len(balance.prices) - 1, list(tactics.reaches), False
     prices, quotas = balance.prices, balance.quotas
-    for _ in range(_MOST_GRAPHS):
+    for graphs in range(1, _MOST_GRAPHS + 1):
         moves, arcs = _room_for(int(np.count_nonzero(choices.flows)), choices.labels.shape[1], k)
         table, (ends, nexts) = np.full(2 << arcs.bit_length(), -1, np.int32), np.empty((2, 2, arcs), np.int32)
         firsts, used = np.full((2, k + 1), -1, np.int32), np.zeros(2, np.int64)
@@ -129,7 +130,7 @@ def settle(choices: Choices, balance: Balance, tactics: Tactics) -> tuple[bool, 
         np.minimum(np.maximum(prices, lowest), highest, out=prices)
         if is_full:
             continue
-        if balance.excess.any():
+        if balance.excess.any() or (graphs >= _USUAL_GRAPHS and len(reaches) > 1):
             del reaches[0]
         if not reaches or (moved <= tactics.tolerated and not balance.excess.any()):
             break
@@ -372,14 +373,14 @@ def _settle(choices: Choices, balance: Balance, graph: _Graph, paths: _Paths, is
         moved += released
         if released and not is_gradual:
             continue
-        for end in range(_HEAD, _TAIL - 1, -1):
-            before = -1
-            while moved > before:
-                before = moved
-                for at in range(_search(choices, balance, graph, paths, end)):
-                    if not _has_room(choices, graph, len(paths.found)):
-                        return moved, True
-                    moved += _send(choices, balance, graph, paths, paths.found[at], end) > 0
+        end, idle = _HEAD, 0
+        while idle < 2:  # Until neither direction moves a row.
+            before = moved
+            for at in range(_search(choices, balance, graph, paths, end)):
+                if not _has_room(choices, graph, len(paths.found)):
+                    return moved, True
+                moved += _send(choices, balance, graph, paths, paths.found[at], end) > 0
+            end, idle = 1 - end, idle + 1 if moved == before else 0
         if not released:
             return moved, not _has_room(choices, graph, 1)
 
