@@ -10,6 +10,8 @@ from scipy import sparse
 from dkmeans.api.choosing_k import silhouette_score, sweep
 from dkmeans.api.kmeans import KMeans
 from dkmeans.errors import ClusteringWarning, RetryableError
+from dkmeans.kernels.dense.rows import as_stored
+from dkmeans.kernels.dense.transposing import LEAST_TRANSPOSED
 from dkmeans.kernels.jit import cache_folder, can_keep_kernels
 from dkmeans.model import Floats
 
@@ -58,6 +60,8 @@ def _use_stored_types(rows: Floats) -> None:
         stored.flags.writeable = False  # To Numba that is another type.
         model.partial_fit(stored)
         KMeans(3, random_state=0, metric=metric, init="random", missing="mean").fit(stored)
+    for dtype in "f4", "f8":
+        as_stored(np.zeros((LEAST_TRANSPOSED, 2), dtype, order="F"))
 
 
 def _use_many_clusters(rows: Floats) -> None:

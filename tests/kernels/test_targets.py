@@ -20,7 +20,8 @@ FIT_THEN_TEST = """
 import sys, pytest
 from tests.kernels.test_targets import fingerprint
 print(fingerprint(), flush=True)
-sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-p", "no:xdist", "tests/kernels/test_assign.py"]))
+files = ["tests/kernels/test_assign.py", "tests/kernels/test_transposing.py"]
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-p", "no:xdist", *files]))
 """
 
 

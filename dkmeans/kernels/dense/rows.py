@@ -13,6 +13,7 @@ from numba import from_dtype, types
 from numpy.typing import NDArray
 
 from dkmeans.kernels import target
+from dkmeans.kernels.dense.transposing import by_rows
 from dkmeans.kernels.jit import aligned, helper, routine
 from dkmeans.kernels.simd.arithmetic import convert, splat
 from dkmeans.kernels.simd.lanes import lane_numbers, total, where
@@ -49,7 +50,7 @@ class RowView(NamedTuple):
 def as_stored(values: NDArray[Any]) -> NDArray[Any]:
     """The same values in a layout that kernels read; usually the array itself."""
     dtype = np.dtype(np.float64) if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
-    return np.ascontiguousarray(values, dtype)
+    return by_rows(values) if dtype == values.dtype else np.ascontiguousarray(values, dtype)
 
 
 def view_rows(values: NDArray[Any], space: Space) -> RowView:

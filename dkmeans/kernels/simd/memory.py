@@ -1,4 +1,7 @@
-"""Moving vectors to and from memory. A `place` is an array, read as flat, or a pointer; indices are unchecked."""
+"""Moving vectors to and from memory. A `place` is an array, read as flat, or a pointer; indices are unchecked.
+
+A `dtype` is a NumPy type, or an array of that type.
+"""
 
 from typing import Any
 
