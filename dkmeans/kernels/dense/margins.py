@@ -26,6 +26,8 @@ UP, DOWN = 1 + 2.0**-20, 1 - 2.0**-20
 UNDERFLOW = 2.0**-100
 RUN = 512
 """Rows whose margins are shrunk and searched in one go, while they are in cache and the next are on their way."""
+DEAR_ROW = 6000
+"""Of K (width + 8), the cost of screening a row. From here on `tile_bounds` pay, and they rule out far centres too."""
 
 # The rows of the table of clusters. GROWTH is the part of RADIUS, the R above, that came from drift.
 LOSS, CAP, RADIUS, GROWTH, DRIFT = range(5)
@@ -60,7 +62,8 @@ def fresh_margins(rows: RowView, k: int) -> Margins:
 def tracks_neighbours(rows: RowView, k: int) -> bool:
     """Whether far centres are likely enough to be worth measuring all pairs of centres for."""
     # Few centres in many dimensions are all neighbours. The k^2 pairs may cost a twelfth of screening every row.
-    return rows.width <= 8 and 8 * rows.width <= 3 * k and 12 * k <= rows.size
+    is_worth_it = rows.width <= 8 and 8 * rows.width <= 3 * k and 12 * k <= rows.size
+    return is_worth_it and k * (rows.width + 8) < DEAR_ROW
 
 
 @helper

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.margins import DOWN, DRIFT, LAST_K, UP, Margins
+from dkmeans.kernels.dense.margins import DEAR_ROW, DOWN, DRIFT, LAST_K, UP, Margins
 from dkmeans.kernels.dense.rows import LOOKAHEAD, ORIGIN, STRETCH
 from dkmeans.kernels.dense.screens.byte_screen import quantised_tile_size
 from dkmeans.kernels.dense.screens.centres import GROUP, PackedCentres, uses_bytes
@@ -30,7 +30,7 @@ _GROUP_SCORES = GROUP * TILE
 def tile_bound_bytes(k: int, width: int) -> float:
     """For each row: its place in the order, and its share of a tile's padded bounds. 0 where they would not pay."""
     # They cost a sort and scattered reads, so screening a row against every centre must be dear.
-    return 4 + 4 * (k + 32) / TILE if k >= 128 and k * (width + 8) >= 6000 else 0
+    return 4 + 4 * (k + 32) / TILE if k >= 128 and k * (width + 8) >= DEAR_ROW else 0
 
 
 def quantised_row_bytes(k: int, width: int) -> float:
@@ -41,10 +41,12 @@ def quantised_row_bytes(k: int, width: int) -> float:
 
 def _kd_tree_places(centres: NDArray[np.float64]) -> NDArray[np.intp]:
     """Each centre's place in an order that keeps neighbours together: that of the leaves of a k-d tree."""
-    k, columns = len(centres), np.argsort(-np.ptp(centres, axis=0))[:16]  # One for each level, widest first.
-    columns, places = columns[: max(1, np.count_nonzero(np.ptp(centres[:, columns], axis=0)))], np.zeros(k, np.intp)
-    for level in range(k.bit_length() - 1):
-        places[np.lexsort((centres[:, columns[level % len(columns)]], (places << level) // k))] = np.arange(k)
+    k, spans = len(centres), np.ptp(centres, axis=0)
+    levels, places = k.bit_length() - 1, np.zeros(k, np.intp)
+    widest = np.argsort(-spans)[: max(1, min(levels, np.count_nonzero(spans)))]
+    ranks = centres.T[widest].argsort().argsort()
+    for level in range(levels):  # Each halves every part, by the next of the widest columns.
+        places[np.argsort((places << level) // k * k + ranks[level % len(ranks)])] = np.arange(k)
     return places
 
 
