@@ -75,13 +75,6 @@ def sum_of(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any
     return reduce(builder.fadd, split(builder, vector.value, result.lanes))
 
 
-@operation(_one_segment)
-def largest_of(builder: Any, result: Vector, vector: Operand, count: Operand) -> Any:
-    """Of `count` segments of floats, lane by lane. It may pass over a NaN."""
-    segments = split(builder, vector.value, result.lanes)
-    return reduce(lambda x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), segments)
-
-
 @operation(lambda vector, first, length: Vector(vector.dtype, vector.lanes // length.literal_value))
 def column(builder: Any, result: Vector, vector: Operand, first: Operand, length: Operand) -> Any:
     """Lane `first` of each segment of this `length`."""

@@ -23,12 +23,7 @@ from numpy.typing import NDArray
 from dkmeans.kernels.dense.rows import RowView
 from dkmeans.kernels.dense.screens import centres
 from dkmeans.kernels.dense.screens.centres import BYTE_ROUNDER, FAR, GROUP, HALF_SQUARE, LENGTH, PackedCentres, rounding
-from dkmeans.kernels.dense.screens.rescoring import (
-    _ROOM,
-    list_rivals,
-    rescore_contested,
-    rescoring_error,
-)
+from dkmeans.kernels.dense.screens.rescoring import ROOM, list_rivals, rescore_contested, rescoring_error
 from dkmeans.kernels.dense.screens.screen import (
     BEST,
     LABEL,
@@ -40,13 +35,14 @@ from dkmeans.kernels.dense.screens.screen import (
     prefetch_slowness,
     upper_end,
 )
-from dkmeans.kernels.dense.screens.tiles import NORM, PEAK, TILE, FloatRows, float_rows
+from dkmeans.kernels.dense.screens.tiles import NORM, TILE, FloatRows, float_rows
 from dkmeans.kernels.jit import aligned, helper, routine
 from dkmeans.kernels.simd.arithmetic import (
     convert,
     fused_multiply_add,
     greater,
     lesser,
+    magnitude,
     multiply_add,
     root,
     splat,
@@ -117,7 +113,9 @@ def _quantise_tile(tile: Any, width: int, words: Any, results: Any) -> None:
     """Round each row to whole numbers of its own ROW_STEP, and give the error for each unit of |c| and of |h|."""
     error = rescoring_error(width)
     for r in range(0, TILE, SPAN):
-        peak = greater(load(results, PEAK + r, SPAN), 2.0**-60)  # Not zero, which would be divided by.
+        peak = splat(np.float32(2.0**-60), SPAN)  # Not zero, which would be divided by.
+        for f in range(width):
+            peak = greater(magnitude(load(tile, f * TILE + r, SPAN)), peak)
         steps, lost = BYTE_LEVELS / peak, splat(np.float32(0), SPAN)
         for first in range(0, width, 4):
             word = splat(np.int32(0), SPAN)
@@ -220,7 +218,7 @@ def _screen_bytes(
     for r in range(0, _WORDS, TILE):
         store(copy, r, load(source, r, TILE))
     _score(words, rows.width, shortlist, packed, prefetches, results)
-    winning, places = on_stack(TILE, np.int32), on_stack(_ROOM, np.int32)
+    winning, places = on_stack(TILE, np.int32), on_stack(ROOM, np.int32)
     _bound_winners(shortlist, packed, rows.width, winning, results)
     pairs, contested = list_rivals(shortlist, rivals, results)
     # A pair costs as much as 160 more columns, and `screen_floats` as much as 16 pairs a centre, or 12 centres to pack.
@@ -230,7 +228,7 @@ def _screen_bytes(
         scores[winning[r]] = results[BEST + r]
     if not contested:
         return True
-    picked, listed = on_stack(_ROOM, np.int32), np.intp(0)
+    picked, listed = on_stack(ROOM, np.int32), np.intp(0)
     while contested:
         r, contested = lowest_bit(contested), contested & (contested - 1)
         picked[listed], places[listed] = which[r if r < count else 0], winning[r]

@@ -18,7 +18,7 @@ _PAIRS_AT_ONCE = 4
 """Rescored together, so that they share the loads of the rescaling and their sums overlap."""
 _PAIRS_LANES = _PAIRS_AT_ONCE * SINGLES
 _rescale = rescaler(SINGLES, _PAIRS_AT_ONCE)
-_ROOM = 3 * TILE
+ROOM = 3 * TILE
 """For a list of up to a tile's worth, with what reading and appending touch past its end."""
 
 
@@ -49,7 +49,7 @@ def list_rivals(shortlist: Any, rivals: Any, results: Any) -> tuple[int, int]:
 @helper
 def _rescore(floats: FloatRows, places: Any, count: int, shortlist: Any, packed: PackedCentres, results: Any) -> None:
     """Score in float32 the pairs at these `places` among the scores, and rank them. `floats.starts` goes by lane."""
-    starts, centre_starts, dots = on_stack(_ROOM, np.int64), on_stack(_ROOM, np.int64), on_stack(_ROOM, np.float32)
+    starts, centre_starts, dots = on_stack(ROOM, np.int64), on_stack(ROOM, np.int64), on_stack(ROOM, np.float32)
     for i in range(count + -count % _PAIRS_AT_ONCE):
         place = places[min(i, count - 1)]
         starts[i], centre_starts[i] = floats.starts[place % TILE], shortlist.centres[place // TILE] * floats.stride

@@ -38,11 +38,11 @@ LARGEST_SQUARE = 2.0**60
 """Of a rescaled row whose scores can be trusted: see `centres.FAR`."""
 
 # A tile's `results` are float32, with TILE of each of these in turn, after those that `pack` gives.
-ROW_STEP, PER_LENGTH, PER_RESIDUAL = range(3 * TILE, 6 * TILE, TILE)  # The byte screen's own.
+ROW_STEP, PER_LENGTH, PER_RESIDUAL = range(2 * TILE, 5 * TILE, TILE)  # The byte screen's own.
 # From a screen: the two least lower ends, the winner as int32, and the winner's upper end.
-BEST, SECOND, LABEL, UPPER = range(6 * TILE, 10 * TILE, TILE)
-MARGIN, DISTANCE = 10 * TILE, 11 * TILE  # From `certify`.
-RESULTS_SIZE = 12 * TILE
+BEST, SECOND, LABEL, UPPER = range(5 * TILE, 9 * TILE, TILE)
+MARGIN, DISTANCE = 9 * TILE, 10 * TILE  # From `certify`.
+RESULTS_SIZE = 11 * TILE
 
 
 class Shortlist(NamedTuple):

@@ -7,16 +7,16 @@ import numpy as np
 from dkmeans.kernels.dense.rows import FLOAT32, FLOAT64, RowView, read_floats
 from dkmeans.kernels.dense.screens.centres import REST, SHIFT, TIMES, UNCHANGED, PackedCentres, rounding
 from dkmeans.kernels.jit import helper
-from dkmeans.kernels.simd.arithmetic import convert, greater, magnitude, multiply_add, root, splat
+from dkmeans.kernels.simd.arithmetic import convert, multiply_add, root, splat
 from dkmeans.kernels.simd.lanes import bits, lane_numbers, where
 from dkmeans.kernels.simd.memory import load, pointer, pointer_at, prefetch, store
-from dkmeans.kernels.simd.segments import largest_of, load_quads, repeat, store_rows, sum_of, transpose
+from dkmeans.kernels.simd.segments import load_quads, repeat, store_rows, sum_of, transpose
 from dkmeans.kernels.target import REGISTER
 
 TILE = 64
 """Rows screened together, one in each lane."""
-SQUARE, NORM, PEAK = range(0, 3 * TILE, TILE)
-"""The first of a tile's `results`: upper bounds on each row's square and length, and its largest magnitude."""
+SQUARE, NORM = 0, TILE
+"""The first of a tile's `results`: upper bounds on each row's square and length."""
 _QUAD_LANES = 4 * REGISTER
 
 
@@ -69,7 +69,10 @@ def list_prefetches(rows: RowView, which: Any, count: int, lines: Any) -> int:
     """
     count = max(0, count)
     each = (rows.row_bytes + 63) // 64 + (rows.row_bytes > 16 and (rows.row_bytes | rows.address) % 64 != 0)
-    if count and each < 8:
+    span = (which[count - 1] - which[0] + 1) * rows.row_bytes if count else 0
+    if 0 < span < 64 * (count * each - 1):  # The rows lie so close that they share lines: fetch them as one.
+        count, each = 1, span // 64 + 2
+    if count > 1 and each < 8:
         firsts = convert(load(which, 0, TILE), np.int64) * np.int32(rows.row_bytes) + rows.address
         for line in range(each):
             store(lines, line * count, firsts + min(64 * line, rows.row_bytes - 1))
@@ -89,7 +92,7 @@ def pack(rows: FloatRows, tile: Any, prefetches: Any, results: Any) -> None:
     (lines, wanted), fetched, goal = prefetches, 0, 0
     pace = -(-wanted // (TILE // REGISTER * -(-rows.width // 4)))
     for r in range(0, TILE, REGISTER):
-        squares, peak = splat(np.float32(0), _QUAD_LANES), splat(np.float32(0), REGISTER)
+        squares = splat(np.float32(0), _QUAD_LANES)
         for f in range(0, rows.width, 4):
             goal = min(wanted, goal + pace)
             while fetched < goal:
@@ -98,8 +101,7 @@ def pack(rows: FloatRows, tile: Any, prefetches: Any, results: Any) -> None:
                 fetched += 4
             columns = transpose(_rescale_quads(load_quads(pointer(rows.values, f), pointer(rows.starts, r)), rows, f))
             store_rows(pointer(tile, f * TILE + r), TILE, columns, 4)
-            squares, peak = multiply_add(columns, columns, squares), greater(largest_of(magnitude(columns), 4), peak)
+            squares = multiply_add(columns, columns, squares)
         square = multiply_add(sum_of(squares, 4), 1 + rounding(rows.width), 2.0**-90)  # The floor: see `screen`.
         store(results, SQUARE + r, square)
         store(results, NORM + r, root(square))
-        store(results, PEAK + r, peak)
