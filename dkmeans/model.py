@@ -51,7 +51,7 @@ class Model:
     centers: Floats
     space: Space
     options: Mapping[str, Any]
-    """`init` (its name, or "given"), `n_init`, `max_iter`, `tol`, `seed`, `metric`, `scale` and `missing`."""
+    """As `Settings.describe` gives them."""
     sizes: NDArray[np.int64]
     inertia: float
     n_iter: int

@@ -38,7 +38,6 @@ def parse_names(value: str | Sequence[str]) -> Names:
 
 
 def parse_size(size: str | float) -> int:
-
     from dask.utils import parse_bytes
 
     if isinstance(size, bool) or not isinstance(size, str | Real):

@@ -20,6 +20,7 @@ from dkmeans.readers import arrow
 from dkmeans.readers.partitions import key_columns
 from dkmeans.readers.source import Records, Source
 from dkmeans.results.row_arrays import RowArrays
+from dkmeans.storage.result_names import LABEL_TABLE
 from dkmeans.threads import in_order, streaming_threads
 
 _Batch: TypeAlias = tuple[int, int, list[pa.ChunkedArray]]
@@ -48,7 +49,7 @@ def write_label_tables(source: Source, arrays: Sequence[RowArrays], folder: str)
         pieces = partial(label_tables, source, arrays[:1], as_csv)
         if write_csv(_names(source, arrays[:1]), pieces, storage.join(folder, "labels.csv")) and len(arrays) == 1:
             return
-    location = storage.join(folder, "labels.parquet")
+    location = storage.join(folder, LABEL_TABLE)
     storage.retry(lambda: write_parquet(source, label_tables(source, arrays, lambda table: table), location), location)
 
 

@@ -14,6 +14,7 @@ from dkmeans.readers.source import Source
 from dkmeans.readers.zarr.chunks import ArrayHandle, open_array
 from dkmeans.results import stores
 from dkmeans.results.row_arrays import Columns, RowArrays
+from dkmeans.storage.result_names import LABELS
 
 _ARRAYS = {
     "labels": {"labels": (np.int32, -1), "distances": (np.float64, np.nan)},
@@ -36,7 +37,7 @@ class LabelWriter:
     def __init__(self, source: Source, folder: storage.PathLike, edges: Sequence[int], nearest: int = 0) -> None:
         self._source, self.nearest = source, nearest
         self._folder = storage.resolve(folder)
-        self._location = storage.join(self._folder, "labels.zarr")
+        self._location = storage.join(self._folder, LABELS)
         self._shape = source.grid.shape if source.grid else (source.rows,)
         self._kinds = ["labels", "nearest"] if nearest else ["labels"]
         arrays = self._reopen() or storage.retry(lambda: self._create(edges), self._location)
@@ -138,7 +139,7 @@ def _open_array(location: str, name: str, *, writable: bool = False) -> ArrayHan
 
 
 def open_labels(folder: storage.PathLike) -> ArrayHandle:
-    return _open_array(storage.join(storage.resolve(folder), "labels.zarr"), "labels")
+    return _open_array(storage.join(storage.resolve(folder), LABELS), "labels")
 
 
 def label_map(source: Source, folder: storage.PathLike, longest: int = 600) -> NDArray[np.int32] | None:

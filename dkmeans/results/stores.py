@@ -1,4 +1,4 @@
-"""Writing Zarr stores of our own: every chunk is written and checksummed, and a store appears whole."""
+"""Writing Zarr stores of our own: every chunk is written and checksummed."""
 
 import json
 from collections.abc import Mapping, Sequence
