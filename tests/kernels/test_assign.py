@@ -13,7 +13,7 @@ from dkmeans.blocks.dense import as_block
 from dkmeans.fit.lloyd import LloydState, lloyd
 from dkmeans.kernels import target
 from dkmeans.kernels.dense.assign import assign, workspace_for
-from dkmeans.kernels.dense.margins import LAST_SCALE, fresh_margins
+from dkmeans.kernels.dense.margins import LAST_SCALE, LAST_TRACKED, fresh_margins
 from dkmeans.kernels.dense.rows import view_rows
 from dkmeans.kernels.dense.screens.centres import uses_bytes
 from dkmeans.kernels.space import pad_rows
@@ -116,6 +116,19 @@ def test_labels_margins_and_sums_hold_as_centres_move(shape, hardships, dtype, i
             margins = assignment._margins.values[: len(rows)] / assignment._margins.last[LAST_SCALE]
             assert (margins <= closest[:, 1] - closest[:, 0]).all()
         centres = _moved(random, centres)
+
+
+@pytest.mark.parametrize("spare_bytes", [0, np.inf])
+def test_near_centres_are_tracked_until_there_are_tile_bounds(spare_bytes):
+    random, k = np.random.default_rng(0), 600
+    rows = random.random((13 * k, 2))
+    block, space, centres = as_block(rows), Space.plain(2), rows[:k]
+    assignment = block.assignment(space, k, limb_units(*block.survey(space).extent, len(rows)), spare_bytes)
+    for step in range(5):
+        assignment.update(Centres(pad_rows(centres)))
+        assert np.array_equal(assignment.labels, nearest(rows, centres))
+        assert assignment._margins.last[LAST_TRACKED] == (step == 0 or not spare_bytes)
+        centres = centres + random.normal(size=centres.shape) / 300
 
 
 @pytest.mark.parametrize("dtype", ["f2", "u1"])

@@ -238,7 +238,7 @@ def assign(
     everyone, scores, lines = list_everyone(k, scratch), room_for_scores(rows, scratch), pointer(scratch.lines, 0)
     remembers = len(margins.centres) > 0
     ratio = skip.measure_drift(rows, centres, packed, margins) if remembers else np.float32(1)
-    tracked = remembers and skip.tracks_neighbours(rows, k)
+    tracked = remembers and skip.tracks_neighbours(rows, k, margins)
     forget_stale_tiles(margins, packed)
     has_bytes = target.BYTE_PRODUCTS and len(packed.quantised) > 0
     # Rows are fetched so far ahead. A tile of narrow rows is done before memory can answer.

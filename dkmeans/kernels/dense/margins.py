@@ -26,12 +26,11 @@ UP, DOWN = 1 + 2.0**-20, 1 - 2.0**-20
 UNDERFLOW = 2.0**-100
 RUN = 512
 """Rows whose margins are shrunk and searched in one go, while they are in cache and the next are on their way."""
-DEAR_ROW = 6000
-"""Of K (width + 8), the cost of screening a row. From here on `tile_bounds` pay, and they rule out far centres too."""
 
 # The rows of the table of clusters. GROWTH is the part of RADIUS, the R above, that came from drift.
 LOSS, CAP, RADIUS, GROWTH, DRIFT = range(5)
-LAST_K, LAST_SCALE = range(2)
+# Of the last step: how many centres it had (0 at first), their packed `scale`, and whether it `tracks_neighbours`.
+LAST_K, LAST_SCALE, LAST_TRACKED = range(3)
 
 
 class Margins(NamedTuple):
@@ -41,7 +40,7 @@ class Margins(NamedTuple):
     values: NDArray[np.float32]  # NaN for such a row, and for the padding.
     clusters: NDArray[np.float32]  # The table of clusters, with a column for each.
     centres: NDArray[np.float64]
-    last: NDArray[np.float64]  # LAST_K, how many those centres are (0 at first), and LAST_SCALE, their packed `scale`.
+    last: NDArray[np.float64]  # By LAST_K and the two after it.
     order: NDArray[np.int32] = np.empty(0, np.int32)  # The rows, tile by tile, once there are tile bounds.
     tile_bounds: NDArray[np.float32] = np.empty((0, 0), np.float32)  # Tile by centre.
     quantised_tiles: NDArray[np.float32] = np.empty((0, 0), np.float32)  # Each tile in bytes, if there is room.
@@ -55,15 +54,14 @@ def fresh_margins(rows: RowView, k: int) -> Margins:
     labels, values = both[0], both[1].view(np.float32)
     values[rows.size :] = math.nan
     clusters = aligned((5, padded(k, 2 * SETTLE_GROUP)), np.float32)
-    return Margins(labels, values, clusters, aligned((k, rows.stride), np.float64), np.zeros(2))
+    return Margins(labels, values, clusters, aligned((k, rows.stride), np.float64), np.zeros(3))
 
 
 @helper
-def tracks_neighbours(rows: RowView, k: int) -> bool:
-    """Whether far centres are likely enough to be worth measuring all pairs of centres for."""
+def tracks_neighbours(rows: RowView, k: int, margins: Margins) -> bool:
+    """Whether far centres are likely enough to be worth measuring all pairs for. Tile bounds find them anyway."""
     # Few centres in many dimensions are all neighbours. The k^2 pairs may cost a twelfth of screening every row.
-    is_worth_it = rows.width <= 8 and 8 * rows.width <= 3 * k and 12 * k <= rows.size
-    return is_worth_it and k * (rows.width + 8) < DEAR_ROW
+    return rows.width <= 8 and 8 * rows.width <= 3 * k and 12 * k <= rows.size and not len(margins.tile_bounds)
 
 
 @helper
@@ -110,17 +108,18 @@ def measure_drift(rows: RowView, centres: Any, packed: PackedCentres, margins: M
         clusters[DRIFT * slots + j] = drift
         largest, runner_up = max(largest, drift), max(runner_up, min(largest, drift))
     ratio = scale / margins.last[LAST_SCALE] if known else 1.0
-    was_tracked = tracks_neighbours(rows, known) and 2.0**-20 < ratio < 2.0**20  # Or radii might leave float32.
+    was_tracked = margins.last[LAST_TRACKED] > 0 and 2.0**-20 < ratio < 2.0**20  # Or radii might leave float32.
     for j in range(slots):
         own = clusters[DRIFT * slots + j] = clusters[DRIFT * slots + j] if j < k else math.inf
         clusters[LOSS * slots + j] = (own + (runner_up if own >= largest else largest)) * UP if j < k else math.inf
         for row in RADIUS, GROWTH:
             clusters[row * slots + j] = clusters[row * slots + j] * ratio if was_tracked else 0
-    if tracks_neighbours(rows, k):
+    is_tracked = tracks_neighbours(rows, k, margins)
+    if is_tracked and was_tracked:
         _bound_far_centres(rows, centres, packed, clusters, slots)
-        for j in range(k if was_tracked else 0, slots):
-            clusters[LOSS * slots + j] = math.inf
-    margins.last[LAST_K], margins.last[LAST_SCALE] = k, scale
+    for j in range(k if was_tracked else 0, slots if is_tracked else 0):  # With no radii yet, screen every row.
+        clusters[LOSS * slots + j] = math.inf
+    margins.last[LAST_K], margins.last[LAST_SCALE], margins.last[LAST_TRACKED] = k, scale, is_tracked
     return np.float32(min(ratio, 1.0) * (1 - 2.0**-22))
 
 

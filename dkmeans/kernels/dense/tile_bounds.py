@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkmeans.kernels.dense.margins import DEAR_ROW, DOWN, DRIFT, LAST_K, UP, Margins
+from dkmeans.kernels.dense.margins import DOWN, DRIFT, LAST_K, UP, Margins
 from dkmeans.kernels.dense.rows import LOOKAHEAD, ORIGIN, STRETCH
 from dkmeans.kernels.dense.screens.byte_screen import quantised_tile_size
 from dkmeans.kernels.dense.screens.centres import GROUP, PackedCentres, uses_bytes
@@ -30,7 +30,7 @@ _GROUP_SCORES = GROUP * TILE
 def tile_bound_bytes(k: int, width: int) -> float:
     """For each row: its place in the order, and its share of a tile's padded bounds. 0 where they would not pay."""
     # They cost a sort and scattered reads, so screening a row against every centre must be dear.
-    return 4 + 4 * (k + 32) / TILE if k >= 128 and k * (width + 8) >= DEAR_ROW else 0
+    return 4 + 4 * (k + 32) / TILE if k >= 128 and k * (width + 8) >= 6000 else 0
 
 
 def quantised_row_bytes(k: int, width: int) -> float:
