@@ -19,6 +19,7 @@ from dkmeans.readers.tables.sheets import SAMPLE_ROWS, TOP_ROWS, WIDEST, Body, R
 _UNIT_ROWS = 3  # So many rows of units, or of further titles, may follow the header.
 _LONG_ROWS = 10  # Fewer rows do not show which values are usual.
 _DETAIL_ROWS = 4  # So many rows with numbers may be the details of an export, above the table.
+_YEAR = re.compile(r"(19|20)\d\d(\.0)?")
 
 
 class Header(NamedTuple):
@@ -127,23 +128,30 @@ def _values(rows: Sequence[Row], columns: list[int]) -> NDArray[np.float64]:
     return np.fmin(to_floats(numerals, "."), to_floats(numerals, ",")).reshape(-1, len(columns))
 
 
-def _are_years(row: NDArray[np.float64], rest: NDArray[np.float64], share: float) -> bool:
-    """Whether the row's values could all be years, while under this `share` of the rest are anywhere near."""
-    return bool((row % 1 == 0).all() and (abs(row - 2000) <= 100).all() and (abs(rest - 2000) <= 200).mean() < share)
+def _share_near_years(values: NDArray[np.float64]) -> float:
+    return float((abs(values - 2000) <= 200).mean())
 
 
-def _dates_the_titles(sheet: Sheet, at: int, numeric: list[int]) -> bool:
-    """Whether the row under the titles gives each column's year. With no empty id to confirm that, it is refused."""
-    rows = list(filter(filled, sheet.head[at : at + SAMPLE_ROWS]))
-    if len(rows) < 3 or len(numeric) < 2 or not filled(sheet.head[at]) or set(filled(rows[0])) - set(numeric):
+def _is_row_of_years(sheet: Sheet, at: int, numeric: list[int]) -> bool:
+    """Whether this row, under the titles, gives the columns' years.
+
+    It does if hardly a value below is near a year, and it lacks the id of the rows below. With one of those signs and
+    some of the other, it is refused.
+    """
+    row, below = _names(sheet.head[at]), list(filter(filled, sheet.head[at + 1 : at + SAMPLE_ROWS]))
+    row = ["" if cell.lower() in ("year", "years") else cell for cell in row]
+    dated = [column for column in numeric if cell_at(row, column)]
+    if min(len(dated), len(below)) < 2 or not all(_YEAR.fullmatch(row[column]) for column in dated):
         return False
-    values = _values(rows, numeric)
-    if all(set(filled(row)) - set(numeric) for row in rows[1:]):
-        return _are_years(values[0], values[1:], 0.5)
-    if len(numeric) > 2 and _are_years(values[0], values[1:], 0.02):
+    near = _share_near_years(_values(below, dated))
+    id_columns = {0} | {*filled(below[-1])}.difference(numeric)
+    lacks_id = not id_columns & {*filled(row)} and 2 * sum(bool(id_columns & {*filled(r)}) for r in below) > len(below)
+    if lacks_id and near < 0.02:
+        return True
+    if (lacks_id and near < 0.5) or (near < 0.02 and (len(dated) > 2 or len(below) >= _LONG_ROWS)):
         raise DataError(
-            f"Row {at + 1} of {sheet.name} may be data, or may give each column's year; "
-            f"say which with --header {at} or --header {at + 1}."
+            f"Row {at + 1} of {sheet.name} may be data, or may give each column's year. Delete it if it gives years, "
+            f"and otherwise say --header {at}."
         )
     return False
 
@@ -177,7 +185,7 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
     is_telling = len(own) > 2 or has_corner  # Two numbers rise, or are whole, by chance.
     never_recurs = is_long and not (rest == own).all(axis=1).any()
 
-    are_years = _are_years(own, rest, 0.5)
+    are_years = is_whole and (abs(own - 2000) <= 100).all() and _share_near_years(rest) < 0.5
     count_from_0, count_from_1 = is_even and own[:2].tolist() == [0, 1], is_even and own[:3].tolist() == [1, 2, 3]
     are_positions = (count_from_0 and (is_telling or never_recurs)) or (count_from_1 and never_recurs)
     over_fractions = is_whole and (rest % 1 == 0).mean() < (0.5 if count_from_0 else 0.2 if is_telling else 0)
@@ -198,7 +206,7 @@ def _numbers_are_names(sheet: Sheet, row: int, body: Body) -> bool:
 
 
 def _stacked(sheet: Sheet, header: int, numeric: list[int], known: Collection[str]) -> Header:
-    """A header may have a row of groups above it, and below it rows of units and, from pandas, the index's names."""
+    """A header may have a row of groups above it, and below it units, years and, from pandas, the index's names."""
     rows, start = sheet.head, header + 1
     own = _names(rows[header])
     groups = _names(rows[header - 1]) if header and len(rows[header - 1]) == len(own) else []
@@ -206,11 +214,10 @@ def _stacked(sheet: Sheet, header: int, numeric: list[int], known: Collection[st
     titles = _with_groups(own, groups)
     if not set(known) <= set(titles) and set(known) <= set(made_distinct(own)):  # A model has `max` and `max (2)`.
         titles = own
-    while start < min(len(rows), header + 1 + _UNIT_ROWS) and _is_units(rows[start:], titles, numeric):
+    end = min(len(rows), start + _UNIT_ROWS)
+    while start < end and (_is_units(rows[start:], titles, numeric) or _is_row_of_years(sheet, start, numeric)):
         start += 1
     has_levels = len(set(groups)) < len(groups) or start > header + 1
-    if _dates_the_titles(sheet, start, numeric):
-        return Header(header, start + 1, titles)
     if not all(own) and all(lowest := _names(rows[start - 1])):  # A lower row of titles has filled the corner.
         own = lowest
     verdict = _index_names_or_data(rows[start:], own, groups, numeric) if has_levels else "data"

@@ -184,3 +184,52 @@ def test_a_row_that_may_be_years_or_data_is_refused_until_the_header_is_given(tm
 def test_a_first_row_of_years_above_more_years_is_data(tmp_path):
     (tmp_path / "t.csv").write_text("name,born,wed,died\n,1901,1930,1980\nAnn,1920,1944,2001\nBob,1910,1950,1977\n")
     assert dkmeans.open(tmp_path / "t.csv").rows == 3
+
+
+VALUES = [[row + 0.5, 90 - row, 3 * row] for row in range(12)]
+
+
+def _below(top, name="n{}".format, values=VALUES):
+    return top + "".join(f"{name(at)},{','.join(map(str, row))}\n" for at, row in enumerate(values))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        _below("id,pop,area,gdp\n,2019,2020,2020\n", lambda at: 101 + at),
+        _below("name,pop,area,gdp\nYear,2019,2020,2020\n"),
+        _below("name,pop,area,gdp\n,2019,,2020\n"),
+        _below("name,pop,area,gdp\n,2019,2020,2020\n,m,km2,usd\n"),
+        _below("name,pop,area,gdp\n,m,km2,usd\n,2019,2020,2020\n"),
+        _below("name,pop,area,gdp\n,2019,2020,2020\n", lambda at: "" if at == 5 else f"n{at}"),
+        _below(",pop,area,gdp\n,2019,2020,2020\nname,,,\n"),
+    ],
+)
+def test_years_are_passed_over_however_the_header_is_stacked(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    source = dkmeans.open(tmp_path / "t.csv")
+    assert (source.feature_names, whole(source.data).tolist()) == (("pop", "area", "gdp"), VALUES)
+
+
+RENTS = [[800 + 200 * row, 3200 - 190 * row] for row in range(12)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        _below("name,rent,spend\n,2000,1950\n", values=RENTS),
+        _below("name,pop,area,gdp\nCensus,2019,2020,2020\n"),
+        _below("pop,area\n2019,2020\n", lambda at: at + 0.5, [row[1:2] for row in VALUES]),
+    ],
+)
+def test_years_with_too_few_signs_are_refused(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(DataError, match=r"Row 2 .* may give each column's year.*header=1"):
+        dkmeans.open(tmp_path / "t.csv")
+    assert dkmeans.open(tmp_path / "t.csv", header=1).rows == 13
+
+
+@pytest.mark.parametrize("first", [",$2000,$1950", ",2000.00,1950.00"])
+def test_amounts_are_not_years(tmp_path, first):
+    (tmp_path / "t.csv").write_text(_below(f"name,rent,spend\n{first}\n", values=[row[1:] for row in VALUES]))
+    assert whole(dkmeans.open(tmp_path / "t.csv").data)[0].tolist() == [2000, 1950]
