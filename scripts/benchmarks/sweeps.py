@@ -154,6 +154,7 @@ ESTIMATED = {
 def check_estimates(name, seeds=50):
     """One labelling, estimated with many seeds, against all pairs of rows."""
     import dkmeans
+    from dkmeans.blocks.pairs import DensePairs
     from dkmeans.engine.context import Context
     from dkmeans.fit.problem import Problem
     from dkmeans.options.fitting import Settings
@@ -163,7 +164,8 @@ def check_estimates(name, seeds=50):
     make, k = ESTIMATED[name]
     rows = make(np.random.default_rng(0))
     labels = dkmeans.KMeans(k, random_state=0).fit(rows).labels_
-    exact = row_silhouettes(np.float64(rows), np.ones(len(rows)), labels[None], np.arange(len(rows))).mean()
+    pairs = DensePairs(np.float64(rows))
+    exact = row_silhouettes(pairs, np.ones(len(rows)), labels[None], np.arange(len(rows))).mean()
     found = []
     for seed in range(seeds):
         with Problem(dkmeans.open(rows, truth=labels), Settings(seed=seed), Context(), [k]) as data:
