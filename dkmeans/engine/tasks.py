@@ -17,6 +17,8 @@ Merge = Callable[[Sequence[T]], T]
 
 # glibc keeps freed memory that lies between living allocations, and over many reads that adds up to more than a budget.
 _trim_heap = ctypes.CDLL(None).malloc_trim if platform.libc_ver()[0] == "glibc" else lambda _: None
+_BLOCKS_A_TRIM = 8
+"""Tasks grow with the store, so their ends are too far apart. Trimming after each block costs page faults."""
 
 
 class PassResult(NamedTuple):
@@ -79,7 +81,7 @@ class PassTask(NamedTuple):
         entries = cache.entries if cache and can_keep else {}
         of_task: dict[Any, Any] = {}
         with self.turns, cache.lock if cache else contextlib.nullcontext():
-            for number, start, size, loaders in spans:
+            for done, (number, start, size, loaders) in enumerate(spans, 1):
                 if computed and loaders:
                     pairs = zip(loaders, computed, strict=True)
                     loaders = [own if array is None else constant(array) for own, array in pairs]
@@ -91,9 +93,9 @@ class PassTask(NamedTuple):
                 if can_keep:
                     entries[number] = cached
                 result = merge_results(self.merge, result, visited) if result else visited
+                if self.trims_heap and result.rows_read and (done % _BLOCKS_A_TRIM == 0 or done == len(spans)):
+                    _trim_heap(0)
         assert result
-        if result.rows_read and self.trims_heap:
-            _trim_heap(0)
         return result
 
 

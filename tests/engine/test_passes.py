@@ -13,10 +13,10 @@ import zarr
 import dkmeans
 from dkmeans.blocks.centres import Centres
 from dkmeans.blocks.dense import as_block
-from dkmeans.engine import budget
+from dkmeans.engine import budget, tasks
 from dkmeans.engine.cache import BlockCache, CacheEntry
 from dkmeans.engine.context import Context, Progress
-from dkmeans.engine.loading import BlockLoaders
+from dkmeans.engine.loading import BlockLoaders, constant
 from dkmeans.fit.driver import fit, solve
 from dkmeans.fit.iteration import sum_clusters
 from dkmeans.fit.problem import Problem
@@ -35,6 +35,16 @@ def test_a_lazy_array_that_fits_is_computed_once():
     rows = da.map_blocks(partial(counted_block, calls), chunks=((600,) * 40, (2,)), meta=np.empty((0, 0)))
     assert dkmeans.KMeans(5, random_state=0).fit(rows).n_iter_ >= 1
     assert sorted(calls) == [(i, 0) for i in range(40)]
+
+
+@pytest.mark.parametrize(("reads", "trimmed_after"), [(True, [8, 16, 20]), (False, [])])
+def test_a_long_task_gives_freed_memory_back_as_it_reads(monkeypatch, reads, trimmed_after):
+    visited, trims = [], []
+    monkeypatch.setattr(tasks, "_trim_heap", lambda _: trims.append(len(visited)))
+    loaders = [constant(UNIFORM), None, None] if reads else None
+    spans = [tasks.Span(number, number * len(UNIFORM), len(UNIFORM), loaders) for number in range(20)]
+    tasks.PassTask(lambda handle: visited.append(handle.load()), any, trims_heap=True).run(spans, None)
+    assert trims == trimmed_after
 
 
 def test_blocks_are_made_in_their_task_unless_they_share_work():
