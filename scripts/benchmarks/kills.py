@@ -77,7 +77,9 @@ def time_checkpoints(store):
 
     def fit(every):
         open_folder(result).destroy()
-        job = Job("fit", input=str(store), output=result, k=(256,), report=False, checkpoint_every=every)
+        # A default fit would end before its first checkpoint.
+        slow = {"k": (1024,), "init": "random", "tol": 0, "max_iter": 80}
+        job = Job("fit", input=str(store), output=result, report=False, checkpoint_every=every, **slow)
         return run_job(job, Silent()).summary["seconds"]
 
     Checkpoint.flush = timed_flush
@@ -138,7 +140,7 @@ def run(bench):
             if "first" in times:
                 table.row(storage, *(f"{times[name]:.2f} s" for name in ("first", "alone", "one more", "none")))
     if bench.wants("cost"):
-        table = Table("A fit of 8M x 32, K=256", "with checkpoints", "without", "flushes", "time in flushes")
+        table = Table("80 iterations on 8M x 32, K=1,024", "with checkpoints", "without", "flushes", "time in flushes")
         with bench.scratch() as folder:
             shape = ["--rows", 8_000_000, "--features", 32, "--clusters", 100]
             bench.ours(run_command, [DKMEANS, "generate", "-o", folder / "rows.zarr", *shape])
