@@ -40,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help="the suites to run; all of them by default")
     add("--only", type=lambda text: text.split(","), metavar="A,B", help="run only these rows; * is a wildcard")
-    add("--data", type=Path, metavar="FOLDER", help="the folder that holds quality/ and files/")
+    add("--data", type=Path, metavar="FOLDER", help="the folder that holds quality/*.npz")
     add("--cache", type=Path, default=platformdirs.user_cache_path("dkmeans-bench"), help="where workloads are kept")
     add("--limit", type=int, default=300, metavar="SECONDS", help="stop a timed call after this long (default: 300)")
     add("--save", type=Path, metavar="FILE", help="add the peers' results to this JSON file as they finish")

@@ -18,7 +18,7 @@ Merge = Callable[[Sequence[T]], T]
 # glibc keeps freed memory that lies between living allocations, and over many reads that adds up to more than a budget.
 _trim_heap = ctypes.CDLL(None).malloc_trim if platform.libc_ver()[0] == "glibc" else lambda _: None
 _BLOCKS_A_TRIM = 8
-"""Tasks grow with the store, so their ends are too far apart. Trimming after each block costs page faults."""
+"""A task has more blocks on a larger store, so one trim at its end is too late. One a block costs page faults."""
 
 
 class PassResult(NamedTuple):

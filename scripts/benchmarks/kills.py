@@ -144,7 +144,7 @@ def run(bench):
         with bench.scratch() as folder:
             shape = ["--rows", 8_000_000, "--features", 32, "--clusters", 100]
             bench.ours(run_command, [DKMEANS, "generate", "-o", folder / "rows.zarr", *shape])
-            cost = bench.ours(time_checkpoints, folder / "rows.zarr")
+            cost = bench.ours(time_checkpoints, folder / "rows.zarr", limit=LIMIT)
         if "share" in cost:
             times = (f"{cost[name]:.2f} s" for name in ("seconds", "without"))
             table.row(*times, f"{cost['flushes']:.0f}", f"{cost['share']:.2%}")

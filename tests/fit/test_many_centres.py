@@ -42,6 +42,12 @@ def least_budget(fit):
     return int(re.search(r"(\d+)MB would do", str(refusal.value))[1]) * 10**6
 
 
+def test_a_million_centres_are_planned_within_four_times_their_size(tmp_path):
+    k, features = 1_000_000, 128
+    store = zarr.create_array(tmp_path / "rows.zarr", shape=(100 * k, features), chunks=(50_000, features), dtype="f4")
+    assert least_budget(lambda memory: KMeans(k, memory=memory).fit(store)) <= 4 * k * features * 8
+
+
 @pytest.mark.parametrize("job", JOBS)
 def test_one_model_for_any_threads_chunks_budget_and_cluster(job, tmp_path, cluster_address, monkeypatch):
     expected, rows = outcome(job), JOBS[job][0]
